@@ -21,6 +21,7 @@ AnyChange = (
     | moves.Flip
     | moves.Abandon
     | moves.Dissolve
+    | moves.Discharge
     | AnyOrder
 )
 

@@ -82,6 +82,26 @@ class Dissolve(Change, frozen=True):
         return without_shard(cluster, shard)
 
 
+class Discharge(Change, frozen=True):
+    """From the primary of a shard without slots, once no other shard needs its decisions."""
+
+    shard: NodeId
+    # Only an order, which changes this, can bring the shard slots and new decisions.
+    revision: Count
+
+    def is_settled(self, cluster: ClusterMap) -> bool:
+        shard = cluster.shard(self.shard)
+        is_due = shard is not None and must_agree_to_leave(cluster, shard.primary)
+        return not is_due or cluster.revision != self.revision
+
+    def apply(self, cluster: ClusterMap) -> ClusterMap:
+        shards = (
+            replace(shard, has_lost_slots=False) if shard.id == self.shard else shard
+            for shard in cluster.shards
+        )
+        return replace(cluster, shards=tuple(shards))
+
+
 def current_move(cluster: ClusterMap, shard_id: str) -> Move | None:
     """A shard takes part in one move at a time, and the moves keep their order."""
     busy: set[str] = set()

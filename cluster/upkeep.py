@@ -109,10 +109,12 @@ def _retire_replaced(cluster: ClusterMap) -> ClusterMap:
 
 
 def _dissolve_unled(cluster: ClusterMap) -> ClusterMap:
-    """A shard that is to go says itself when it is ready, unless its primary has been given up."""
+    """A shard that is to go says itself when it is ready, unless its primary has been given up
+    and holds no decision that another shard may need."""
     for shard in cluster.shards:
         primary = cluster.members[shard.primary]
-        if primary.failed and primary.leaving and is_spent(cluster, shard):
+        is_given_up = primary.failed and primary.leaving
+        if is_given_up and is_spent(cluster, shard) and not shard.has_lost_slots:
             cluster = Dissolve(shard.id).apply(cluster)
     return cluster
 

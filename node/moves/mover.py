@@ -5,7 +5,7 @@ from math import inf
 from typing import Final
 
 from cluster.map import ClusterMap, Shard, SlotRanges
-from cluster.moves import Dissolve, Round, current_move, is_spent
+from cluster.moves import Discharge, Dissolve, Round, current_move, is_spent, must_agree_to_leave
 from cluster.ranges import assigned_slots, bits_of, ranges_of
 from node.clustering.channel import Channel, Link, Network
 from node.clustering.topology import Topology
@@ -42,7 +42,7 @@ class Mover(RoleListener):
         self._retry_seconds = _FIRST_RETRY_SECONDS
         self._was_flushed = False
         self._replica_fence = Fence(context.engine)
-        self._is_dissolving = False
+        self._is_winding_up = False
         self._records.changed = self._guard_replica_reads
         # A snapshot would have to take all that has arrived in one step.
         context.storage.postpone_compaction_while(lambda: self._records.is_receiving)
@@ -70,7 +70,7 @@ class Mover(RoleListener):
             self._close_side(self._side)
         if cluster and shard and self._replication.is_leading:
             self._lead(cluster, shard)
-            if cluster.moves or is_spent(cluster, shard):
+            if cluster.moves or _winding_up(cluster, shard):
                 # Nothing announces a failing disk, a handover or the last transaction's end.
                 self._agenda.after(_POLL_SECONDS, self._steer)
         self._guard_replica_reads()
@@ -85,7 +85,7 @@ class Mover(RoleListener):
         elif self._side is None:
             self._start_receiving(cluster, shard)
             self._start_sending(cluster, shard)
-            self._dissolve(cluster, shard)
+            self._wind_up(cluster, shard)
 
     def _moved(self, round: Round, cluster: ClusterMap, shard: Shard) -> SlotRanges:
         """The slots of a closed round that have changed hands."""
@@ -143,14 +143,14 @@ class Mover(RoleListener):
     def _forget_early(self) -> None:
         self._early = None
 
-    def _dissolve(self, cluster: ClusterMap, shard: Shard) -> None:
+    def _wind_up(self, cluster: ClusterMap, shard: Shard) -> None:
         is_quiet = self._transactions.is_settled and not self._context.gate.held
-        if is_spent(cluster, shard) and is_quiet and not self._is_dissolving:
-            self._is_dissolving = True
-            self._context.control.propose(Dissolve(shard.id), self._dissolved)
+        if is_quiet and not self._is_winding_up and (change := _winding_up(cluster, shard)):
+            self._is_winding_up = True
+            self._context.control.propose(change, self._wound_up)
 
-    def _dissolved(self, cluster: ClusterMap) -> None:
-        self._is_dissolving = False
+    def _wound_up(self, cluster: ClusterMap) -> None:
+        self._is_winding_up = False
 
     def _guard_replica_reads(self) -> None:
         """The map and the log reach a replica apart. Neither alone must make keys seem gone."""
@@ -163,6 +163,14 @@ class Mover(RoleListener):
                 slots |= bits_of(departed)
             slots &= bits_of(shard.slots)
         self._replica_fence.enclose(ranges_of(slots))
+
+
+def _winding_up(cluster: ClusterMap, shard: Shard) -> Dissolve | Discharge | None:
+    """What a shard without slots has to say once its last transaction is over."""
+    if is_spent(cluster, shard):
+        return Dissolve(shard.id)
+    may_be_needed = must_agree_to_leave(cluster, shard.primary)
+    return Discharge(shard.id, cluster.revision) if may_be_needed else None
 
 
 def _is_ready(cluster: ClusterMap, target: Shard | None) -> bool:

@@ -30,6 +30,11 @@ from node.txn.service import Transactions
 from node.wire.errors import CommandError
 
 _NO_CLUSTER: Final = "ERR This node is not in a cluster yet"
+_UNSETTLED: Final = "ERR Other shards have yet to finish transactions with this node"
+_MAY_BE_NEEDED: Final = (
+    "ERR That node is down, and may be alone in knowing how some transactions ended. Start it, "
+    "or give its shard a replica and send that CLUSTER FAILOVER TAKEOVER"
+)
 _MEETING_SECONDS: Final = 5.0
 _DEPARTURES_KEPT: Final = 1024
 _FAREWELL_TIMEOUTS: Final = 2
@@ -84,7 +89,7 @@ class Steward:
         shard = self._topology.my_shard
         if shard is None:
             return bits_of(self._control.claims)
-        return bits_of(shard.slots) if shard.primary == self._control.me.id else 0
+        return bits_of(shard.slots) if self._is_primary() else 0
 
     def move_slot(self, client: Client, slot: int, node: str) -> None:
         """Answers once the slot, with all its keys, belongs to that node's shard."""
@@ -124,12 +129,12 @@ class Steward:
 
     def replicate(self, client: Client, primary: str) -> None:
         cluster, me = self._require_member(primary), self._control.me.id
-        shard, mine = cluster.shard_of_node(primary), self._topology.my_shard
+        shard = cluster.shard_of_node(primary)
         if primary == me:
             raise CommandError("ERR Can't replicate myself")
         if shard is None or shard.primary != primary:
             raise CommandError("ERR I can only replicate a master, not a replica.")
-        if mine is not None and mine.primary == me and self._has_keys():
+        if self._is_primary() and self._has_keys():
             raise CommandError(
                 "ERR To set a master the node must be empty and without assigned slots."
             )
@@ -139,16 +144,16 @@ class Steward:
         if node == self._control.me.id:
             raise CommandError("ERR I tried hard but I can't forget myself...")
         if node not in self._departed:
-            self._require_member(node)
+            cluster = self._require_member(node)
+            shard = cluster.shard_of_node(node)
+            if shard and not cluster.is_up(shard) and must_agree_to_leave(cluster, node):
+                raise CommandError(_MAY_BE_NEEDED)
         self._desk.answer_when(client, partial(self._is_forgotten, node))
 
     def reset(self, client: Client) -> None:
-        """Leaves the cluster in good order if it can, and in any case becomes a new node."""
-        shard, control, agenda = self._topology.my_shard, self._control, self._context.agenda
-        if self._has_keys() and shard is not None and shard.primary == control.me.id:
-            raise CommandError(
-                "ERR CLUSTER RESET can't be called with master nodes containing keys"
-            )
+        """Leaves the cluster in good order if it can, and becomes a new node."""
+        control, agenda = self._control, self._context.agenda
+        self._require_no_keys_of_its_own()
         deadline = agenda.now() + _FAREWELL_TIMEOUTS * self._context.timeout
         old_id = control.me.id
 
@@ -157,7 +162,11 @@ class Steward:
                 return False
             if control.me.id != old_id:
                 return control.is_saved
-            if agenda.now() > deadline or not self._takes_leave():
+            self._require_no_keys_of_its_own()
+            if self._is_primary() and not self._transactions.is_settled:
+                if agenda.now() > deadline:
+                    raise CommandError(_UNSETTLED)
+            elif agenda.now() > deadline or not self._takes_leave():
                 self._become_bare()
             return False
 
@@ -196,6 +205,16 @@ class Steward:
     def _assigned(self) -> int:
         cluster = self._topology.map
         return assigned_slots(cluster) if cluster else bits_of(self._control.claims)
+
+    def _is_primary(self) -> bool:
+        shard = self._topology.my_shard
+        return shard is not None and shard.primary == self._control.me.id
+
+    def _require_no_keys_of_its_own(self) -> None:
+        if self._is_primary() and self._has_keys():
+            raise CommandError(
+                "ERR CLUSTER RESET can't be called with master nodes containing keys"
+            )
 
     def _has_keys(self) -> bool:
         return any(db.table.count for db in self._context.engine.space.databases)

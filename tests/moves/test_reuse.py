@@ -1,4 +1,4 @@
-"""A primary without slots may join another shard only once nobody needs its decisions."""
+"""A primary without slots may leave its shard only once nobody needs its decisions."""
 
 import pytest
 
@@ -7,26 +7,35 @@ from node.txn.records import Records
 from slotwise import resize
 from slotwise.primaries import TransferError
 from slotwise.resizing.remote import Remote
+from tests.moves.conftest import error_of
 from tests.simulation.moving import order
 from tests.simulation.runs import recording
 from tests.simulation.simulation import Simulation
 from tests.txn.harness import A, B, C, Caller, cluster
 
 
+def strand_a_decision(sim):
+    """A's primary ends with no slots, and with a decision that B's, which is down, lacks."""
+    coordinator, participant, heir = map(sim.primary_of, (A, B, C))
+    caller = Caller(sim)
+    caller.post("MSET", A, "new", B, "new")
+    sim.wait(lambda: coordinator.process.engine.part(Records).decided, step=0.00005)
+    participant.kill()
+    assert caller.read() == b"OK"
+    old = sim.map.shard_of_node(coordinator.id)
+    order(sim, heir, Resize({heir.id: old.slots}))
+    sim.wait(lambda: not sim.map.shard(old.id).slots)
+    sim.run(0.05)
+    return coordinator, participant, heir
+
+
 @pytest.mark.parametrize("through", [A, C])
 @pytest.mark.parametrize("as_founder", [False, True])
 def test_a_decision_outlasts_the_slots_of_its_shard(through, as_founder):
     with cluster(databases=1) as sim:
-        coordinator, participant, heir = map(sim.primary_of, (A, B, C))
-        asked, caller = sim.primary_of(through), Caller(sim)
-        caller.post("MSET", A, "new", B, "new")
-        sim.wait(lambda: coordinator.process.engine.part(Records).decided, step=0.00005)
-        participant.kill()
-        assert caller.read() == b"OK"
+        asked = sim.primary_of(through)
+        coordinator, participant, heir = strand_a_decision(sim)
         old, kept = (sim.map.shard_of_node(each.id) for each in (coordinator, heir))
-        order(sim, heir, Resize({heir.id: old.slots}))
-        sim.wait(lambda: not sim.map.shard(old.id).slots)
-        sim.run(0.05)
         reuse = Replicate(coordinator.id, kept.id)
         order(sim, asked, Resize({}, (heir.id, coordinator.id)) if as_founder else reuse)
         sim.run(0.5)
@@ -35,6 +44,36 @@ def test_a_decision_outlasts_the_slots_of_its_shard(through, as_founder):
         assert sim.read(B, "GET", B) == b"new"
         replies = order(sim, coordinator, reuse)
         assert sim.wait(lambda: replies) == [b"OK"]
+
+
+def test_a_reset_waits_until_nobody_needs_the_nodes_decisions():
+    with cluster(databases=1) as sim:
+        coordinator, participant, _ = strand_a_decision(sim)
+        assert "transactions" in error_of(sim.ask(coordinator, "CLUSTER RESET"))
+        participant.start()
+        assert sim.read(B, "GET", B) == b"new"
+        assert sim.ask(coordinator, "CLUSTER RESET") == b"OK"
+
+
+@pytest.mark.parametrize("is_dead_first", [True, False])
+def test_a_dead_primary_is_not_forgotten_with_its_decisions(is_dead_first):
+    with recording(Simulation(1, shards=3, replicas=0, spares=2).start()) as sim:
+        coordinator, participant, heir = strand_a_decision(sim)
+        node = coordinator.id
+        if not is_dead_first:
+            assert sim.ask(heir, "CLUSTER", "FORGET", node) == b"OK"
+        coordinator.kill()
+        sim.wait(lambda: node not in sim.map.members or sim.map.members[node].failed)
+        if is_dead_first:
+            assert "transactions" in error_of(sim.ask(heir, "CLUSTER", "FORGET", node))
+        participant.start()
+        sim.run(1)
+        coordinator.start()
+        assert sim.read(B, "GET", B) == b"new"
+        sim.run(1)
+        coordinator.kill()
+        assert sim.ask(heir, "CLUSTER", "FORGET", node) == b"OK"
+        sim.wait(lambda: node not in sim.map.members)
 
 
 class SimulatedRemote(Remote):
