@@ -50,6 +50,10 @@ def needs_known_users(command: Command) -> bool:
     return not (command.flags & table.NO_AUTH or command.name in _LOOKING_ON)
 
 
+def changes_users(command: Command, args: list[bytes]) -> bool:
+    return _judged_as(command, args).name in _USER_CHANGES
+
+
 def _judged_as(command: Command, args: list[bytes]) -> Command:
     if command.name == "config|set" and b"requirepass" in map(bytes.lower, args[2::2]):
         return table.lookup([b"acl", b"setuser"])
