@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple, cast
 
 from cluster.slots import key_slot
+from node.pubsub.broker import EVENT_CHANNELS, NO_EVENT
 from node.wire.ends import Outlet, Receiver
 from node.wire.reply import encode_request
 from node.wire.responses import ResponseSplitter, decode
@@ -18,7 +19,7 @@ from proxy.session import Session
 from proxy.upstream import READY
 
 _MARKER = encode_request([b"PROXY", b"EPOCH"])
-_EVENT_CHANNELS = (b"__keyspace@", b"__keyevent@")
+_ATTACH = [b"PROXY", b"ATTACH", b"SHARED", b"0"]
 _MESSAGES = (b">3\r\n$7\r\nmessage\r\n", b">4\r\n$8\r\npmessage\r\n")
 _SHARD_MESSAGE = b">3\r\n$8\r\nsmessage\r\n"
 _SHARD_UNSUBSCRIBED = b">3\r\n$12\r\nsunsubscribe\r\n"
@@ -34,9 +35,9 @@ class Topic(NamedTuple):
     def is_on_every_shard(self) -> bool:
         if self.verb == b"psubscribe":
             fixed = _GLOB_SIGN.split(self.name, maxsplit=1)[0]
-            return any(fixed[: len(each)] == each[: len(fixed)] for each in _EVENT_CHANNELS)
+            return any(fixed[: len(each)] == each[: len(fixed)] for each in EVENT_CHANNELS)
         return self == MONITOR or (
-            self.verb == b"subscribe" and self.name.startswith(_EVENT_CHANNELS)
+            self.verb == b"subscribe" and self.name.startswith(EVENT_CHANNELS)
         )
 
 
@@ -128,7 +129,9 @@ class Feed(Receiver):
         self._peer = peer
         self._splitter = ResponseSplitter()
         self._outlet: Outlet | None = None
-        self._unsent = encode_request(READY) + encode_request(subscriber.session.route.hello(True))
+        handshake = READY, subscriber.session.route.hello(True), _ATTACH
+        self._unsent = b"".join(map(encode_request, handshake))
+        self._may_be_event = True
 
     def change(self, added: set[Topic], removed: set[Topic]) -> None:
         added, removed = added - self.topics, removed & self.topics
@@ -172,7 +175,8 @@ class Feed(Receiver):
     def _pass_on_once(self, message: bytes) -> None:
         # Every node gets what is published, so only the home's copy counts.
         is_home = self._subscriber.session.pool.owners[HOME_SLOT] is self._peer
-        if is_home or cast(list[bytes], decode(message))[-2].startswith(_EVENT_CHANNELS):
+        may_be_event, self._may_be_event = self._may_be_event, True
+        if is_home or (may_be_event and _channel_of(message).startswith(EVENT_CHANNELS)):
             self._subscriber.pass_on(message)
 
     def _note(self, reply: bytes) -> None:
@@ -180,10 +184,12 @@ class Feed(Receiver):
         if reply.startswith(b":"):
             self.unconfirmed -= 1
             subscriber.progressed(subscriber)
+        elif reply == NO_EVENT:
+            self._may_be_event = False
         elif reply.startswith(_NO_RIGHT):
             # As Redis does with a subscriber whose user has lost the right.
             subscriber.session.kill()
-        elif reply.startswith(b"-"):
+        elif reply.startswith((b"-", b"!")):
             self.close()
         elif reply.startswith(_SHARD_UNSUBSCRIBED) and not self.unconfirmed:
             self.topics.discard(Topic(b"ssubscribe", cast(list[bytes], decode(reply))[1]))
@@ -196,3 +202,7 @@ class Feed(Receiver):
 
     def _is_current(self) -> bool:
         return self._subscriber.feeds.get(self._peer) is self
+
+
+def _channel_of(message: bytes) -> bytes:
+    return cast(list[bytes], decode(message))[-2]

@@ -15,6 +15,11 @@ CHANNEL: Final = 0
 PATTERN: Final = 1
 SHARD_CHANNEL: Final = 2
 
+EVENT_CHANNELS: Final = (b"__keyspace@", b"__keyevent@")
+# A proxy hears events from every shard, but what is published from one. So this goes before a
+# published message that looks like an event.
+NO_EVENT: Final = b">1\r\n+published\r\n"
+
 _PREFIXES: Final = (b"", b"p", b"s")
 
 
@@ -96,17 +101,18 @@ class Broker(Part):
                     receivers += len(clients)
         return receivers
 
-    def deliver(self, kind: int, channel: bytes, message: bytes) -> int:
+    def deliver(self, kind: int, channel: bytes, message: bytes, is_event: bool = False) -> int:
         """To this node's subscribers only."""
         receivers = 0
+        is_marked = kind == CHANNEL and not is_event and channel.startswith(EVENT_CHANNELS)
         topics = self.topics[kind]
         if channel in topics.listeners:
             words = [topics.prefix + b"message", channel, message]
-            receivers += _send(topics.listeners[channel], words)
+            receivers += _send(topics.listeners[channel], words, is_marked)
         if kind == CHANNEL:
             for pattern, clients in self.topics[PATTERN].listeners.items():
                 if glob_matches(pattern, channel):
-                    receivers += _send(clients, [b"pmessage", pattern, channel, message])
+                    receivers += _send(clients, [b"pmessage", pattern, channel, message], is_marked)
         return receivers
 
     def client_reset(self, client: Client) -> None:
@@ -135,7 +141,11 @@ class Broker(Part):
         return message.take()
 
 
-def _send(clients: dict[Client, None], words: list[bytes]) -> int:
+def _send(clients: dict[Client, None], words: list[bytes], is_marked: bool) -> int:
+    if is_marked:
+        for client in clients:
+            if client.proxied:
+                client.push(NO_EVENT)
     array = encode_request(words)
     push = b""
     for client in clients:

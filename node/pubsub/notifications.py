@@ -61,9 +61,11 @@ class _Publisher(KeyListener):
     def key_event(self, db: Database, key: bytes, event_class: i64, event: bytes) -> None:
         if event_class & self._classes:
             if self._by_key:
-                self._broker.deliver(CHANNEL, b"__keyspace@%d__:%b" % (db.index, key), event)
+                channel = b"__keyspace@%d__:%b" % (db.index, key)
+                self._broker.deliver(CHANNEL, channel, event, is_event=True)
             if self._by_event:
-                self._broker.deliver(CHANNEL, b"__keyevent@%d__:%b" % (db.index, event), key)
+                channel = b"__keyevent@%d__:%b" % (db.index, event)
+                self._broker.deliver(CHANNEL, channel, key, is_event=True)
 
 
 class Notifications(Part):

@@ -53,3 +53,16 @@ def test_monitor_shows_every_shard(run, connect):
         run("GET", key)
         while not monitor.read().endswith(b'"GET" "%b"' % key):
             pass
+
+
+def test_a_message_on_a_keyspace_channel_arrives_once(cluster, run, connect):
+    listener, channel = connect(), "__keyevent@0__:set"
+    listener("SUBSCRIBE", channel)
+    run("CONFIG", "SET", "notify-keyspace-events", "E$")
+    for publisher in [run, *(connect(node.port) for node in cluster.nodes)]:
+        publisher("PUBLISH", channel, "made up")
+        assert listener.read()[2] == b"made up"
+        for key in (A, B, C):
+            run("SET", key, 1)
+            assert listener.read()[2] == key
+    run("CONFIG", "SET", "notify-keyspace-events", "")
