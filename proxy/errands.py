@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from cluster.map import ClusterMap, Shard
 from cluster.moves import is_vacant
 from node.commands import table
-from node.wire.errors import CommandError, text
+from node.wire.errors import CommandError
 from node.wire.responses import decode
 from proxy.front import Front
 from proxy.pool import shard_place
@@ -37,6 +37,13 @@ def errand(*names: str) -> Callable[[Recipe], Recipe]:
     return register
 
 
+class Refused(Exception):
+    """An error reply that becomes the client's. Whoever made it has counted it."""
+
+    def __init__(self, reply: bytes) -> None:
+        self.reply = reply
+
+
 class Errand(UntilPaid):
     """Steps that yield no request sleep until someone calls `proceed`."""
 
@@ -56,8 +63,8 @@ class Errand(UntilPaid):
             self.asked = self._step()
         except StopIteration as end:
             self._finish(session, end.value)
-        except CommandError as error:
-            self._finish(session, error_reply(session, error.message))
+        except (CommandError, Refused) as error:
+            self._finish(session, error_reply(session, error))
         except Exception:
             log.exception("Closing client %s after an internal error", session.outlet.peer)
             session.kill()
@@ -119,9 +126,12 @@ def verbatim(session: Session, content: bytes) -> bytes:
     return message.take()
 
 
-def error_reply(session: Session, error: str) -> bytes:
+def error_reply(session: Session, error: CommandError | Refused) -> bytes:
+    if isinstance(error, Refused):
+        return error.reply
+    session.engine.dispatcher.stats.count_error(error.message)
     message = session.new_message()
-    message.error(error)
+    message.error(error.message)
     return message.take()
 
 
@@ -133,7 +143,7 @@ def as_map(reply: bytes) -> dict[bytes, Any]:
 def checked(reply: bytes) -> bytes:
     """The reply, unless it is an error, which then becomes the client's."""
     if reply.startswith(b"-"):
-        raise CommandError(text(reply[1:-2]))
+        raise Refused(reply)
     return reply
 
 

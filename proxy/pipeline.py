@@ -121,11 +121,11 @@ class Pipeline:
             self.answered(request, b"")
             return
         if is_final and is_cause and len(request.members) == 0:
-            self.answered(request, reason)
+            self._give_up(request, reason)
             return
         if not (is_final or is_locked_out):
             if self._has_waited_enough():
-                self.answered(request, UNREACHABLE if reason.startswith(b"-MOVED") else reason)
+                self._give_up(request, UNREACHABLE if reason.startswith(b"-MOVED") else reason)
                 return
             self.pause()
         self._out -= 1
@@ -134,6 +134,11 @@ class Pipeline:
         for member in request.members:
             member.is_out = member.is_groupable = False
         self._rewind()
+
+    def _give_up(self, request: Request, reason: bytes) -> None:
+        if reason is not UNREACHABLE:
+            self._session.count_error(reason)
+        self.answered(request, reason)
 
     def _rewind(self) -> None:
         # Nothing more is sent until all that is out is back, so nothing overtakes.

@@ -11,11 +11,12 @@ from node.engine.client import Client
 from node.engine.engine import Engine
 from node.engine.seams import Wait
 from node.wire.ends import Outlet
+from node.wire.errors import text
 from node.wire.reply import DEFAULT_REPLY_LIMIT
 from proxy.pipeline import Pipeline
 from proxy.pool import Pool
 from proxy.request import HOME_SLOT, Request
-from proxy.upstream import OPEN_LOGIN, Route, Upstream
+from proxy.upstream import OPEN_LOGIN, UNKNOWN_OUTCOME, UNREACHABLE, Route, Upstream
 
 _NO_ARGS: Final[list[bytes]] = []
 
@@ -89,9 +90,15 @@ class Session(Client):
 
     def show(self, reply: bytes) -> None:
         """Add to the output, which leaves with `flush`."""
+        if reply is UNREACHABLE or reply is UNKNOWN_OUTCOME:
+            self.count_error(reply)
         self.reply.raw(reply)
         if self.outlet.backlog > DEFAULT_REPLY_LIMIT:
             self.reply.overflowed = True
+
+    def count_error(self, reply: bytes) -> None:
+        """For an error that no node has counted."""
+        self.engine.dispatcher.stats.count_error(text(reply[1:-2]))
 
     def flush(self) -> None:
         self.is_lingering = False

@@ -11,6 +11,7 @@ from proxy import settings
 from proxy.errands import (
     OK,
     RECIPES,
+    Refused,
     Steps,
     ask,
     check_permission,
@@ -79,9 +80,9 @@ def greet(session: Session) -> Steps[bytes]:
         yield from _become_default_user(session)
         if session.authenticated and session.engine.config[PROTECTED_MODE]:
             _require_local(session)
-    except CommandError as error:
+    except (CommandError, Refused) as error:
         session.close_after_reply()
-        return error_reply(session, error.message)
+        return error_reply(session, error)
     return b""
 
 

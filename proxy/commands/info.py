@@ -33,8 +33,9 @@ def info(session: Session, args: list[bytes]) -> Steps[bytes]:
     shards = primaries(session)
     reachable = [place for place in shards if place in session.pool.places]
     replies = yield from ask_each(session, reachable or shards, args)
-    sections = _merged([_parsed(cast(bytes, decode(checked(reply)))) for reply in replies])
+    reports = [_parsed(cast(bytes, decode(checked(reply)))) for reply in replies]
     own = gather(session.engine)
+    sections = _merged([*reports, _errors_in(own)])
     for name, fields in sections.items():
         if name in _OWN_SECTIONS:
             sections[name] = own[name]
@@ -50,6 +51,14 @@ def info(session: Session, args: list[bytes]) -> Steps[bytes]:
     if "server" in sections and session.is_cluster_aware:
         sections["server"]["redis_mode"] = "cluster"
     return verbatim(session, render(sections, [b"everything"]))
+
+
+def _errors_in(own: InfoSections) -> dict[str, dict[str, str]]:
+    """The errors that the proxy has made itself, as one more report to add."""
+    return {
+        "stats": {"total_error_replies": str(own["stats"]["total_error_replies"])},
+        "errorstats": {name: str(count) for name, count in own["errorstats"].items()},
+    }
 
 
 def _parsed(content: bytes) -> dict[str, dict[str, str]]:

@@ -7,7 +7,7 @@ from node.wire.errors import CommandError
 from node.wire.responses import ResponseSplitter
 from proxy import front
 from proxy.commands.config import is_own
-from proxy.errands import OK, Steps, ask, checked, errand, error_reply, front_of, here
+from proxy.errands import OK, Refused, Steps, ask, checked, errand, error_reply, front_of, here
 from proxy.request import Request
 from proxy.session import Session
 
@@ -110,12 +110,12 @@ def _runs_inside_too(command: Command, args: list[bytes]) -> bool:
 
 
 def _run_after(session: Session, command: Command, args: list[bytes]) -> Steps[bytes]:
-    if command.name == "client|reply":
-        return error_reply(session, "ERR CLIENT REPLY is not available inside a transaction")
     try:
+        if command.name == "client|reply":
+            raise CommandError("ERR CLIENT REPLY is not available inside a transaction")
         return (yield from front_of(session).desk.steps(session, command, args))
-    except CommandError as error:
-        return error_reply(session, error.message)
+    except (CommandError, Refused) as error:
+        return error_reply(session, error)
 
 
 def _pin(session: Session, request: Request) -> Steps[None]:

@@ -69,3 +69,12 @@ def test_the_slow_log_and_memory_are_those_of_all_shards(run):
 
 def test_export_is_told_where_the_nodes_are(cluster, run):
     assert {row[2][1] for row in run("SNAPSHOT", "SOURCES")} == {n.port for n in cluster.nodes}
+
+
+def test_each_error_is_counted_once_whoever_gave_it(run):
+    pipelined(run, ("SET", A, "text"), ("CONFIG", "RESETSTAT"))
+    own = [("NONSENSE",), ("GET",), ("SHUTDOWN",), ("DEBUG", "POPULATE", 1), ("SELECT", 99)]
+    pipelined(run, *own, ("LPOP", A), ("AUTH", "nobody", "word"))
+    counts = {"ERR": 5, "WRONGPASS": 1, "WRONGTYPE": 1}
+    assert info(run, "errorstats") == {f"errorstat_{k}": f"count={n}" for k, n in counts.items()}
+    assert info(run, "stats")["total_error_replies"] == "7"
