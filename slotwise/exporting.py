@@ -13,6 +13,7 @@ _HEADER_SIZE = 9
 _TRAILER_SIZE = 9
 _COPY_SIZE = 2**20
 _CLUSTER_SLOTS = [b"CLUSTER", b"SLOTS"]
+_HOLD = encode_request([b"SNAPSHOT", b"HOLD"])
 _READ = encode_request([b"SNAPSHOT", b"READ"])
 
 
@@ -64,8 +65,7 @@ class Exporter:
 
     def begin(self) -> int:
         """Fix each primary's instant. Returns about how many keys there are."""
-        for share in self._shares:
-            share.server.ask(b"PING")  # So that connecting does not spread the instants.
+        self._hold_transactions()
         question = encode_request(_CLUSTER_SLOTS)
         for share in self._shares:
             args = [b"SNAPSHOT", b"BEGIN"]
@@ -103,6 +103,16 @@ class Exporter:
         for share in self._shares:
             share.copy_records(write)
         target.write(_trailer(checksum))
+
+    def _hold_transactions(self) -> None:
+        """Everywhere, before any instant is fixed, so that none falls on both sides of it."""
+        servers = [share.server for share in self._shares]
+        for server in servers:
+            server.ask(b"PING")  # So that connecting does not prolong the hold.
+        for server in servers:
+            server.send(_HOLD)
+        for server in servers:
+            server.checked_reply()
 
     def _check_layout(self, server: Server) -> None:
         reply = server.reply()

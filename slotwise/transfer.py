@@ -63,10 +63,9 @@ def import_files(
 def export_file(file: Path, /, *, address: str = DEFAULT_ADDRESS) -> None:
     """Write all keys and function libraries of a running cluster or node to one RDB file.
 
-    The file shows each shard at one instant: when the export's first request reached it. It holds
-    every write that was answered before the export began. The shards' instants lie about one
-    network round trip apart, so a transaction across shards that is under way just then may show
-    in part. Clients are served throughout. The password is read from SLOTWISE_PASSWORD.
+    The file shows each shard at one instant, and holds every write that was answered before the
+    export began. A transaction across shards is in it whole or not at all; such transactions wait
+    for a moment at the start. The password is read from SLOTWISE_PASSWORD.
 
     Parameters
     ----------

@@ -1,6 +1,7 @@
 """Keeps requests away from slots that are changing hands."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from cluster.map import SlotRanges
@@ -107,7 +108,8 @@ class Pause:
         self._fence.enclose(slots)
         self._space.fence = self._fence.mask
         if slots:
-            self._end_hold = self._transactions.hold_off(each_slot(slots), self._note_drained)
+            holds = self._transactions.holds
+            self._end_hold = partial(holds.end, holds.begin(each_slot(slots), self._note_drained))
 
     def _note_drained(self) -> None:
         self.is_drained = True

@@ -1,13 +1,12 @@
 """A shard's side of transactions: it locks, runs steps, promises, and then does as it is told."""
 
 import logging
-from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from cluster.slots import key_slot
 from node.clustering.router import NO_SLOT
 from node.txn.branch import Branch
+from node.txn.holds import Holds
 from node.txn.locks import Claim, KeySet, Locks
 from node.txn.messages import (
     Ask,
@@ -42,11 +41,10 @@ class Participant:
         self.branches: dict[str, Branch] = {}
         self.locks = Locks(site.engine, site.agenda)
         self.readings = Readings(site.engine)
+        self.holds = Holds(site.agenda, self.branches, self.readings)
         self.steps = Steps(site.engine, site.peers.local)
         self._site = site
         self._engine = site.engine
-        # Slots that are on the move, with whom to tell once no lock is left in them.
-        self._held_off: dict[frozenset[int], Callable[[], None] | None] = {}
 
     def work(self, peer: Peer, work: Work) -> None:
         try:
@@ -93,7 +91,7 @@ class Participant:
     def step_down(self) -> None:
         """Promises stay in the records, for whoever leads next."""
         self.readings.break_all()
-        self._held_off = {}
+        self.holds.standing = []
         for branch in list(self.branches.values()):
             branch.withdraw()
             self._let_go(branch)
@@ -119,14 +117,6 @@ class Participant:
             if branch.peer is not self._site.peers.local and branch.id in self.branches:
                 self._bear_silence(branch)
 
-    def hold_off(self, slots: frozenset[int], drained: Callable[[], None]) -> None:
-        self._held_off[slots] = drained
-        self.readings.break_all()
-        self._site.agenda.soon(self._report_drained)
-
-    def end_hold(self, slots: frozenset[int]) -> None:
-        self._held_off.pop(slots, None)
-
     def _check_ownership(self, work: Work) -> None:
         topology = self._site.topology
         shard = topology.my_shard if self._site.led else None
@@ -134,15 +124,8 @@ class Participant:
             raise Setback(Status.UNAVAILABLE)
         if work.slots is not None and work.slots != shard.slots:
             raise Setback(Status.UNAVAILABLE)
-        if self._held_off and self._is_held_off(work):
+        if self.holds.standing and self.holds.bars(work.id, _wanted_by(work)):
             raise Setback(Status.UNAVAILABLE)
-
-    def _is_held_off(self, work: Work) -> bool:
-        """A transaction may finish with the locks that it has."""
-        branch = self.branches.get(work.id)
-        held = branch.held if branch else KeySet(set())
-        wanted = KeySet(set(work.keys) - held.keys, work.slots is not None)
-        return not held.everything and any(_touches(wanted, slots) for slots in self._held_off)
 
     def _read(self, peer: Peer, work: Work) -> None:
         if not work.is_first:
@@ -160,7 +143,7 @@ class Participant:
 
     def _advance(self, peer: Peer, work: Work) -> None:
         branch = self._branch_for(peer, work)
-        wanted = KeySet(set(work.keys), work.slots is not None)
+        wanted = _wanted_by(work)
         if not self.locks.take(branch.held, wanted):
             if work.locking is not Locking.WAIT:
                 raise Setback(Status.CONFLICT)
@@ -214,8 +197,7 @@ class Participant:
         if branch.is_prepared:
             self._site.records.forget([branch.id])
         self._let_go(branch)
-        if self._held_off:
-            self._site.agenda.soon(self._report_drained)
+        self.holds.review_soon()
 
     def _let_go(self, branch: Branch) -> None:
         del self.branches[branch.id]
@@ -242,12 +224,6 @@ class Participant:
         elif peer := branch.peer or self._site.primary_of(origin.shard):
             peer.send(Ask(branch.id))
 
-    def _report_drained(self) -> None:
-        for slots, drained in list(self._held_off.items()):
-            if drained and not any(_touches(each.held, slots) for each in self.branches.values()):
-                self._held_off[slots] = None
-                drained()
 
-
-def _touches(keys: KeySet, slots: frozenset[int]) -> bool:
-    return keys.everything or not slots.isdisjoint(map(key_slot, keys.keys))
+def _wanted_by(work: Work) -> KeySet:
+    return KeySet(set(work.keys), work.slots is not None)

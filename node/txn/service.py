@@ -1,6 +1,6 @@
 """Cross-shard transactions on one node, joined to its engine, its links and its role."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Final
 
@@ -8,6 +8,7 @@ from cluster.map import ClusterMap, Shard
 from node.clustering.agenda import Agenda
 from node.clustering.channel import Network
 from node.clustering.topology import Topology
+from node.commands.server.exporting import Exports
 from node.commands.table import Command
 from node.engine.client import LOCAL, ONE_SLOT, Client
 from node.engine.seams import InfoSections, Part, Wait
@@ -42,6 +43,7 @@ class Transactions(RoleListener):
         records = engine.part(Records)
         self._site = site = Site(engine, writer, agenda, topology, peers, records, is_busy)
         self.participant = Participant(site)
+        self.holds = engine.part(Exports).holds = self.participant.holds
         self.coordinator = Coordinator(site)
         self._alarms = Alarms(engine, agenda)
         self._primaries: set[tuple[str, int]] = set()
@@ -50,13 +52,6 @@ class Transactions(RoleListener):
         self._screen = engine.dispatcher.supervisor = Screen(engine, topology.router, self)
         engine.part(_Hooks).transactions = self
         topology.listeners.append(self._follow)
-
-    def hold_off(self, slots: Iterable[int], drained: Callable[[], None]) -> Callable[[], None]:
-        """Let no transaction take a new lock in these slots, and call `drained`, between
-        commands, once none is held there. It lasts until the returned call or the node's term."""
-        chosen = frozenset(slots)
-        self.participant.hold_off(chosen, drained)
-        return partial(self.participant.end_hold, chosen)
 
     @property
     def is_settled(self) -> bool:

@@ -135,7 +135,7 @@ RULES = {
     "moves-pause-the-slots": [("node/moves/fence.py", "client.id <= 0 or", "True or")],
     "moves-wait-for-locks": [
         ("node/moves/source.py", "while not self._pause.is_drained:", "while False:"),
-        ("node/moves/fence.py", "hold_off(each_slot(slots),", "hold_off((),"),
+        ("node/moves/fence.py", "begin(each_slot(slots),", "begin((),"),
     ],
 }
 # No story moves slots.

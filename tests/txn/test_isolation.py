@@ -165,7 +165,7 @@ def test_requests_that_arrive_together_share_their_commits(sim, by_script):
 def test_slots_can_be_drained_of_locks_and_kept_so(sim):
     stalled, drained = Stalled(sim, ["SET", B, 1]), []
     transactions = sim.primary_of(B).node.transactions
-    end = transactions.hold_off([key_slot(B)], lambda: drained.append(True))
+    hold = transactions.holds.begin([key_slot(B)], lambda: drained.append(True))
     sim.run(0.01)
     assert not drained
     stalled.commit()
@@ -175,5 +175,5 @@ def test_slots_can_be_drained_of_locks_and_kept_so(sim):
     caller.post("MSET", A, 2, B, 2)
     sim.run(0.1)
     assert not caller.has_reply
-    end()
+    transactions.holds.end(hold)
     assert caller.read() == b"OK"

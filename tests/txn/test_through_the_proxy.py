@@ -1,11 +1,14 @@
 """Real processes, and clients that know nothing of shards."""
 
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import pytest
 import redis
 
 from slotwise.local.cluster import LocalCluster
+from slotwise.transfer import export_file
+from tests.rdb.samples import loaded
 from tests.txn.harness import A, B, C
 
 ACCOUNTS = [A, B, C]
@@ -46,6 +49,25 @@ def test_a_script_publishes_to_the_channel_of_another_shard(cluster, client):
         assert subscriber.get_message(timeout=60)["type"] == "ssubscribe"
         client.eval("redis.call('spublish', ARGV[1], redis.call('incr', KEYS[1]))", 1, A, C)
         assert subscriber.get_message(timeout=60)["data"] == b"1"
+
+
+def test_an_export_holds_no_half_of_a_transaction(cluster, client, tmp_path):
+    done, file = Event(), tmp_path / "out.rdb"
+
+    def transfer(source, target):
+        while not done.is_set():
+            client.eval(TRANSFER, 0, source, target)
+
+    with ThreadPoolExecutor() as pool:
+        loads = [pool.submit(transfer, *pair) for pair in [(A, B), (B, C)]]
+        try:
+            for _ in range(10):
+                export_file(file, address=cluster.url)
+                balances = loaded(file.read_bytes()).connect()("MGET", *ACCOUNTS)
+                assert sum(int(balance or 0) for balance in balances) == 0
+        finally:
+            done.set()
+    assert [load.result() for load in loads] == [None, None]
 
 
 def test_totals_hold_while_a_primary_dies(cluster, client):

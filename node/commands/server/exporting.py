@@ -1,5 +1,10 @@
 """SNAPSHOT: hands an RDB file to a client, as fast as the client asks for it."""
 
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
 from cluster.slots import SLOT_COUNT
 from node.commands.arguments import as_int_between, syntax_error
 from node.commands.server.help import declare_help
@@ -7,9 +12,12 @@ from node.commands.table import Family
 from node.config.general import CLUSTER_ENABLED
 from node.engine.client import Client
 from node.engine.engine import Engine
-from node.engine.seams import Part
+from node.engine.seams import Part, Wait
 from node.rdb.writer import Snapshot, loads_function, saved_state
 from node.wire.errors import CommandError
+
+if TYPE_CHECKING:
+    from node.txn.holds import Hold, Holds
 
 family = Family("server")
 family.container("snapshot", summary="Read the node's data as an RDB file.")
@@ -19,21 +27,69 @@ _TRAITS = "admin noscript no_multi"
 # An open snapshot holds on to old values, and slows every write.
 _MOST_OPEN = 4
 _PATIENCE_SECONDS = 60
+# Transactions across shards wait meanwhile, and give up after five seconds.
+_LONGEST_HOLD_MS = 2000
+_HOLD_IS_OVER = "TRYAGAIN Transactions across shards could not be held back for long enough"
 
 
-class _Exports(Part):
+class _UntilDrained(Wait):
+    def time_out(self, client: Client) -> None:
+        client.engine.part(Exports).end_hold(client)
+        client.engine.dispatcher.reply_error(client, _HOLD_IS_OVER)
+
+
+class Exports(Part):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self.snapshots: dict[Client, Snapshot] = {}
+        # None outside a cluster.
+        self.holds: Holds | None = None
+        # Each with the time at which it lapses.
+        self._held: dict[Client, tuple[Hold, int]] = {}
+
+    def hold(self, client: Client, holds: Holds) -> None:
+        self.end_hold(client)
+        wait, deadline = _UntilDrained(False), self.engine.space.now + _LONGEST_HOLD_MS
+        self.engine.park(client, wait, deadline)
+        hold = holds.begin(range(SLOT_COUNT), partial(_confirm_hold, client, wait))
+        self._held[client] = hold, deadline
+
+    def end_hold(self, client: Client) -> bool:
+        """False if the client had one that has lapsed."""
+        if self.holds is None or client not in self._held:
+            return True
+        hold, _ = self._held.pop(client)
+        has_lasted = hold in self.holds.standing
+        self.holds.end(hold)
+        return has_lasted
 
     def tick(self) -> None:
+        for hold, deadline in self._held.values():
+            if self.holds and self.engine.space.now > deadline:
+                self.holds.end(hold)
         for client in list(self.snapshots):
             if self.engine.space.now - client.active_at > _PATIENCE_SECONDS * 1000:
                 self.client_reset(client)
 
     def client_reset(self, client: Client) -> None:
+        self.end_hold(client)
         if (snapshot := self.snapshots.pop(client, None)) is not None:
             snapshot.close()
+
+
+@family.command(
+    "snapshot|hold",
+    2,
+    _TRAITS,
+    summary="Keep transactions across shards off this node until SNAPSHOT BEGIN, for at most two "
+    "seconds. Answers once those under way have ended.",
+)
+def hold(client: Client, args: list[bytes]) -> None:
+    exports = client.engine.part(Exports)
+    if exports.holds is None or client.muted:
+        client.reply.ok()
+    else:
+        exports.hold(client, exports.holds)
 
 
 @family.command(
@@ -52,7 +108,9 @@ def begin(client: Client, args: list[bytes]) -> None:
         if len(set(slots)) < SLOT_COUNT:
             raise CommandError("ERR a standalone node has no slots to choose from")
         slots = None
-    exports = engine.part(_Exports)
+    exports = engine.part(Exports)
+    if not exports.end_hold(client):
+        raise CommandError(_HOLD_IS_OVER)
     exports.client_reset(client)
     if len(exports.snapshots) >= _MOST_OPEN:
         raise CommandError(f"ERR {_MOST_OPEN} snapshots are being read already")
@@ -69,7 +127,7 @@ def begin(client: Client, args: list[bytes]) -> None:
     summary="The number of keys written so far and the file's next bytes, or null after its end.",
 )
 def read(client: Client, args: list[bytes]) -> None:
-    snapshot = client.engine.part(_Exports).snapshots.get(client)
+    snapshot = client.engine.part(Exports).snapshots.get(client)
     if snapshot is None:
         raise CommandError(
             f"ERR no snapshot is open; one is dropped after {_PATIENCE_SECONDS} idle seconds"
@@ -80,6 +138,12 @@ def read(client: Client, args: list[bytes]) -> None:
     data = snapshot.step()
     client.saw_data = True
     client.reply.value([snapshot.keys, data])
+
+
+def _confirm_hold(client: Client, wait: Wait) -> None:
+    if client.wait is wait:
+        client.reply.ok()
+        client.engine.resume(client)
 
 
 def _as_slots(bounds: list[bytes]) -> list[int]:
