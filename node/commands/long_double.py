@@ -3,14 +3,20 @@
 import re
 from typing import Final
 
+from librt.strings import BytesWriter
+from mypy_extensions import i64
+
 from node.commands.arguments import NOT_A_FLOAT
 from node.wire.errors import CommandError
+from node.wire.numbers import plain_decimal, write_int
 
 _TEXT_LIMIT: Final = 5 * 1024
 _SIGNIFICAND_BITS: Final = 64
 _TOP_EXPONENT: Final = 16384
 _SMALLEST_UNIT: Final = -16445
-_PRINTED_DECIMALS: Final = 17
+_DECIMAL_UNITS: Final = 100_000_000_000_000_000
+_MINUS: Final = 0x2D
+_POINT: Final = 0x2E
 _DECIMAL: Final = re.compile(rb"([+-]?)(?=\.?\d)(\d*+)\.?(\d*+)(?:[eE]([+-]?\d{1,9}))?")
 _HEXADECIMAL: Final = re.compile(
     rb"(?i)([+-]?)0x(?=\.?[\da-f])([\da-f]*+)\.?([\da-f]*+)(?:p([+-]?\d{1,9}))?"
@@ -38,22 +44,37 @@ def as_long_double(text: bytes, error: str = NOT_A_FLOAT) -> LongDouble:
 
 def sum_as_text(first: LongDouble, second: LongDouble) -> bytes:
     """The sum with 17 decimals, less trailing zeros."""
-    exponent = min(first.exponent, second.exponent)
-    exact = (first.significand << (first.exponent - exponent)) + (
-        second.significand << (second.exponent - exponent)
-    )
-    total = _nearest(exact, 1, exponent)
+    if first.exponent > second.exponent:
+        first, second = second, first
+    exact = first.significand + (second.significand << (second.exponent - first.exponent))
+    total = _nearest(abs(exact), 1, first.exponent)
     if not (first.finite and second.finite and total.finite):
         raise CommandError("ERR increment would produce NaN or Infinity")
-    units = _divide(abs(total.significand) * 10**_PRINTED_DECIMALS, 1, total.exponent)
-    digits = _decimal_digits(units).rjust(_PRINTED_DECIMALS + 1, "0")
-    sign = "-" if total.significand < 0 and units else ""
-    printed = f"{sign}{digits[:-_PRINTED_DECIMALS]}.{digits[-_PRINTED_DECIMALS:]}"
-    return printed.rstrip("0").rstrip(".").encode()
+    units = _scaled(total.significand * _DECIMAL_UNITS, total.exponent)
+    whole = units // _DECIMAL_UNITS
+    decimals: i64 = units % _DECIMAL_UNITS
+    out = BytesWriter()
+    if exact < 0 and units != 0:
+        out.write(b"-")
+    _write_whole(out, whole)
+    if decimals > 0:
+        # A leading 1 keeps the zeros after it, and then gives its place to the point.
+        decimals += _DECIMAL_UNITS
+        while decimals % 10 == 0:
+            decimals //= 10
+        point = len(out)
+        write_int(out, decimals)
+        out[point] = _POINT
+    return out.getvalue()
 
 
 def _parse(text: bytes) -> LongDouble | None:
-    if match := _DECIMAL.fullmatch(text):
+    magnitude, scale = plain_decimal(text)
+    if scale > 0:
+        if magnitude == 0:
+            return LongDouble(0, 0)
+        number = _nearest(magnitude, scale, 0)
+    elif match := _DECIMAL.fullmatch(text):
         digits = (match.group(2) + match.group(3)).rjust(2, b"0")
         half = len(digits) // 2
         whole = int(digits[:-half]) * 10**half + int(digits[-half:])
@@ -71,30 +92,34 @@ def _parse(text: bytes) -> LongDouble | None:
         return LongDouble(0, 0, False) if _INFINITY.fullmatch(text) else None
     if not number.finite or number.significand == 0:
         return None
-    return LongDouble(-number.significand, number.exponent) if match.group(1) == b"-" else number
+    return LongDouble(-number.significand, number.exponent) if text[0] == _MINUS else number
 
 
 def _nearest(numerator: int, denominator: int, exponent: int) -> LongDouble:
-    """The long double nearest to the fraction times two to the `exponent`."""
-    size = abs(numerator)
-    unit = size.bit_length() - denominator.bit_length() - _SIGNIFICAND_BITS
-    if (size << max(-unit, 0)) >= (denominator << (max(unit, 0) + _SIGNIFICAND_BITS)):
-        unit += 1
-    unit = max(unit, _SMALLEST_UNIT - exponent)
-    significand = _divide(size, denominator, -unit)
-    return LongDouble(-significand if numerator < 0 else significand, unit + exponent)
+    """The long double nearest to a fraction, not negative, times two to the `exponent`."""
+    if denominator != 1:
+        # Two bits more than are kept, and a last one that stands for any remainder, round alike.
+        shift = max(0, _SIGNIFICAND_BITS + 2 + denominator.bit_length() - numerator.bit_length())
+        quotient, rest = divmod(numerator << shift, denominator)
+        numerator, exponent = (quotient | 1 if rest else quotient), exponent - shift
+    excess = max(numerator.bit_length() - _SIGNIFICAND_BITS, _SMALLEST_UNIT - exponent)
+    if excess <= 0:
+        return LongDouble(numerator, exponent)
+    return LongDouble(_scaled(numerator, -excess), exponent + excess)
 
 
-def _divide(numerator: int, denominator: int, exponent: int) -> int:
-    """The fraction times two to the `exponent`, rounded half to even."""
-    denominator <<= max(-exponent, 0)
-    quotient, rest = divmod(numerator << max(exponent, 0), denominator)
-    twice = 2 * rest
-    return quotient + (1 if twice > denominator or (twice == denominator and quotient & 1) else 0)
+def _scaled(number: int, exponent: int) -> int:
+    """The number times two to the `exponent`, rounded half to even."""
+    if exponent >= 0:
+        return number << exponent
+    halves = number >> (-exponent - 1)
+    is_tie = halves << (-exponent - 1) == number
+    return halves >> 1 if is_tie and halves & 3 == 1 else (halves + 1) >> 1
 
 
-def _decimal_digits(number: int) -> str:
+def _write_whole(out: BytesWriter, number: int) -> None:
     if number.bit_length() < 3 * _GROUP_DIGITS:
-        return str(number)
-    high, low = divmod(number, 10**_GROUP_DIGITS)
-    return (str(high) + str(low).rjust(_GROUP_DIGITS, "0")).lstrip("0")
+        write_int(out, number)
+    else:
+        high, low = divmod(number, 10**_GROUP_DIGITS)
+        out.write((str(high) + str(low).rjust(_GROUP_DIGITS, "0")).lstrip("0").encode())

@@ -24,7 +24,6 @@ from node.engine.upkeep import Upkeep
 from node.store.deadlines import Deadlines
 from node.store.journal import Effect
 from node.store.keyspace import Keyspace
-from node.store.prefetch import prefetch
 from node.wire.ends import Outlet
 from node.wire.errors import CommandError, ProtocolError, text
 
@@ -59,7 +58,6 @@ class Engine:
         # Set while a long script lets other clients be answered; see `answer_while_busy`.
         self.busy = False
         self._query_limit: i64 = 0
-        self._prefetched: i64 = 0
         self._last_client_id = 0
         self._run_queue: list[Client] = []
         self._timeouts: Deadlines[int] = Deadlines()
@@ -123,7 +121,7 @@ class Engine:
         """Run a turn's worth of the client's waiting requests."""
         if not (client.in_run_queue or client.running):
             self._run_requests(client)
-        queued: i64 = 0 if client.transaction is None else client.transaction.size
+        queued = i64(0) if client.transaction is None else client.transaction.size
         if client.parser.buffered() + queued > self._query_limit:
             log.warning("Closing client %s: its query buffer is full", client.outlet.peer)
             self.dispatcher.stats.query_overflows += 1
@@ -189,7 +187,7 @@ class Engine:
                 if index % _PREFETCHED_EFFECTS == 0:
                     coming = effects[index : index + _PREFETCHED_EFFECTS]
                     requests = [each for each in coming if isinstance(each, list)]
-                    self._prefetched = prefetch(client.db.table, requests)
+                    space.prefetcher.requests(client.db.table, requests)
                 self.dispatcher.call(client, table.lookup(effect), effect)
                 reply = client.reply.take()
                 if reply.startswith(b"-"):
@@ -277,7 +275,7 @@ class Engine:
         if client.parser.can_look_ahead():
             requests = client.parser.look_ahead()
             if len(requests) > 1:
-                self._prefetched = prefetch(client.db.table, requests)
+                self.space.prefetcher.requests(client.db.table, requests)
         try:
             args = client.parser.next()
         except ProtocolError as error:

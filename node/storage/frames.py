@@ -3,8 +3,8 @@
 import struct
 from collections.abc import Callable
 from typing import Final
-from zlib import crc32
 
+import anycrc
 import msgpack
 import msgspec
 
@@ -19,6 +19,8 @@ HEADER_SIZE: Final = 44
 # It writes the same bytes as msgpack's own packer, in a third of the time.
 encode_effects: Final[Callable[[list[Effect]], bytes]] = msgspec.msgpack.Encoder().encode
 _decode: Final[Callable[[bytes], list[Effect]]] = msgpack.unpackb
+# zlib's CRC-32, from a library that uses the processor's own instructions for it.
+crc32: Final[Callable[[bytes], int]] = anycrc.Model("CRC32").calc
 
 
 class BadFrame(Exception):

@@ -4,12 +4,11 @@ import contextlib
 import logging
 from collections import deque
 from collections.abc import Callable
-from zlib import crc32
 
 from node.engine.engine import Engine
 from node.storage.barrier import LOADING, Barrier, may_write, needs_log, uses_data
 from node.storage.directory import Directory
-from node.storage.frames import Frame, encode_effects
+from node.storage.frames import Frame, crc32, encode_effects
 from node.storage.gate import LogGate
 from node.storage.log import Log
 from node.storage.scan import LogScan

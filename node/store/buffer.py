@@ -52,7 +52,7 @@ class Buffer(Value):
             self.resize(position + 1)
         if self.recording():
             self.on_undo(self.set_byte, position, self.byte(position))
-        self.content[position] = byte
+        self.content[position] = int(byte)
 
     def resize(self, length: int) -> None:
         """Cut the string, or pad it with zero bytes."""

@@ -136,7 +136,7 @@ class Database:
     def deadline(self, key: bytes) -> i64:
         """When the key expires, or 0."""
         slot = self._locate(key)
-        return 0 if slot is None else slot.deadlines[self._position]
+        return i64(0) if slot is None else slot.deadlines[self._position]
 
     def set_deadline(self, key: bytes, deadline: i64) -> None:
         slot = self._locate(key)
@@ -145,7 +145,7 @@ class Database:
 
     def stamp(self, key: bytes) -> i32:
         slot = self._locate(key)
-        return 0 if slot is None else slot.stamps[self._position]
+        return i32(0) if slot is None else slot.stamps[self._position]
 
     def set_stamp(self, key: bytes, stamp: i32) -> None:
         slot = self._locate(key)

@@ -10,6 +10,7 @@ from node.store.database import Database
 from node.store.events import KeyListener
 from node.store.journal import Journal
 from node.store.ledger import UndoLog
+from node.store.prefetch import Prefetcher
 from node.store.reaper import Reaper
 from node.store.table import KeyTable
 from node.store.usage import Usage
@@ -26,6 +27,7 @@ class Keyspace:
         self.undo = UndoLog()
         self.reaper = Reaper(self.undo)
         self.usage = Usage(random)
+        self.prefetcher = Prefetcher()
         # Replaced, never changed, so that a listener may leave while it is being called.
         self.listeners: list[KeyListener] = []
         # The same list, except while `divert` has put others in their place.

@@ -45,4 +45,4 @@ def bytes_size(data: bytes) -> i64:
     """What CPython allocates for a bytes object: a 33-byte header, rounded up to 16. It shares
     one object among all equal strings of one byte or none."""
     length: i64 = len(data)
-    return (length + 48) & ~15 if length > 1 else 0
+    return (length + 48) & ~15 if length > 1 else i64(0)

@@ -1,61 +1,74 @@
-"""Brings a pipeline's keys into the processor's cache before its commands run."""
+"""Brings several keys into the processor's cache before commands use them."""
 
 from typing import Final
 
-from librt.vecs import append, vec
+from librt.vecs import vec
 from mypy_extensions import i64
 
-from node.store.slot import Slot, key_hash
+from node.store.key_hash import key_hash
 from node.store.table import KeyTable
 
 # A smaller table is in the cache anyway.
 _SMALLEST_TABLE: Final = 4096
 _LONGEST_KEY: Final = 256
+_MOST_KEYS: Final = 128
 
 
-def prefetch(table: KeyTable, requests: list[list[bytes]]) -> i64:
+class Prefetcher:
     """A lookup is a chain of cache misses, which took most of a pipelined GET's time. Short loops
-    over one link of every chain let the processor wait for many at once.
+    over one link of every chain let the processor wait for many at once."""
 
-    The first argument is taken for a key. The result only keeps the reads from being optimised out.
-    """
-    if table.count < _SMALLEST_TABLE:
-        return 0
-    numbers = vec[i64](capacity=len(requests))
-    codes = vec[i64](capacity=len(requests))
-    for args in requests:
-        if len(args) > 1 and len(args[1]) <= _LONGEST_KEY:
-            number = table.number_of(args[1])
-            numbers = append(numbers, number)
-            codes = append(codes, key_hash(args[1]))
-    slots: list[Slot | None] = [table.slots[number] for number in numbers]
-    total: i64 = 0
-    for index in range(len(codes)):
-        slot = slots[index]
-        if slot is not None:
-            total ^= slot.warm_index(codes[index])
-    found: list[Slot] = []
-    for index in range(len(codes)):
-        slot = slots[index]
-        if slot is not None:
-            codes[len(found)] = slot.guess(codes[index])
-            found.append(slot)
-    return total ^ _warm_entries(found, codes)
+    def __init__(self) -> None:
+        self._numbers = vec[i64]([0] * _MOST_KEYS)
+        # Each key's hash, and later its position.
+        self._codes = vec[i64]([0] * _MOST_KEYS)
+        self._count: i64 = 0
+        # This only keeps the reads from being optimised out.
+        self._sum: i64 = 0
 
+    def requests(self, table: KeyTable, requests: list[list[bytes]]) -> None:
+        """Each one's first argument is taken for a key."""
+        if table.count >= _SMALLEST_TABLE:
+            for args in requests:
+                if len(args) > 1:
+                    self._add(table, args[1])
+            self._fetch(table)
 
-def _warm_entries(slots: list[Slot], positions: vec[i64]) -> i64:
-    total: i64 = 0
-    count: i64 = len(slots)
-    for index in range(count):
-        slot = slots[index]
-        total ^= i64(slot.stamps[positions[index]])
-        if slot.expiring:
-            total ^= slot.deadlines[positions[index]]
-    for index in range(count):
-        total ^= len(slots[index].keys[positions[index]])
-    values = [slots[index].values[positions[index]] for index in range(count)]
-    for value in values:
-        if isinstance(value, bytes) and len(value) > 0:
-            size: i64 = len(value)
-            total ^= value[size >> 1] + value[size - 1]
-    return total
+    def keys(self, table: KeyTable, args: list[bytes], step: i64) -> None:
+        """Those of one request."""
+        if table.count >= _SMALLEST_TABLE and len(args) > 2 * step + 1:
+            position: i64 = 1
+            while position < len(args) and self._count < _MOST_KEYS:
+                self._add(table, args[position])
+                position += step
+            self._fetch(table)
+
+    def _add(self, table: KeyTable, key: bytes) -> None:
+        if len(key) <= _LONGEST_KEY and self._count < _MOST_KEYS:
+            self._numbers[self._count] = table.number_of(key)
+            self._codes[self._count] = key_hash(key)
+            self._count += 1
+
+    def _fetch(self, table: KeyTable) -> None:
+        slots, numbers, codes = table.slots, self._numbers, self._codes
+        count, self._count = self._count, 0
+        total: i64 = 0
+        for index in range(count):
+            if (slot := slots[numbers[index]]) is not None:
+                total ^= slot.expiring ^ slot.rank
+        for index in range(count):
+            if (slot := slots[numbers[index]]) is not None:
+                total ^= slot.warm_index(codes[index])
+        for index in range(count):
+            if (slot := slots[numbers[index]]) is not None:
+                codes[index] = slot.guess(codes[index])
+        for index in range(count):
+            if (slot := slots[numbers[index]]) is not None:
+                position = codes[index]
+                total ^= len(slot.keys[position]) ^ i64(slot.stamps[position])
+                value = slot.values[position]
+                if isinstance(value, bytes) and len(value) > 0:
+                    total ^= value[-1]
+                if slot.expiring:
+                    total ^= slot.deadlines[position]
+        self._sum = total

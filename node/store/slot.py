@@ -5,12 +5,12 @@ from typing import Final
 from librt.vecs import append, pop, vec
 from mypy_extensions import i32, i64, mypyc_attr
 
+from node.store.key_hash import key_hash
 from node.store.value import Stored
 
 NEVER: Final = 9223372036854775807
 
 _FIRST_CELLS: Final = 8
-_HASH_BITS: Final = 0x7FFFFFFF
 _POSITION_BITS: Final = 0xFFFFFFFF
 
 
@@ -54,9 +54,9 @@ class Slot:
         return -1
 
     def warm_index(self, code: i64) -> i64:
-        """Read the first memory that a lookup of this hash will. See `prefetch`."""
+        """Read the first memory that a lookup of this hash will. See `Prefetcher`."""
         cell = self._cells[code & (len(self._cells) - 1)]
-        return cell ^ i64(self.stamps[0]) ^ len(self.keys) ^ len(self.values)
+        return cell ^ len(self.keys) ^ len(self.values)
 
     def guess(self, code: i64) -> i64:
         """The position of a key with this hash, or else of any key."""
@@ -151,8 +151,3 @@ class Slot:
         for cell in old:
             if cell != 0:
                 self._insert(cell)
-
-
-def key_hash(key: bytes) -> i64:
-    code: i64 = hash(key)
-    return code & _HASH_BITS

@@ -44,7 +44,7 @@ class Link(Duplex):
         if self._broken:
             return
         waiting = self.backlog > 0
-        sent: i64 = 0 if waiting else self._try_write(data)
+        sent = i64(0) if waiting else self._try_write(data)
         if sent < len(data):
             self._unsent.append(memoryview(data)[sent:])
             self.backlog += len(data) - sent

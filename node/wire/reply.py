@@ -2,20 +2,20 @@
 
 from typing import Final
 
-from librt.strings import BytesWriter
-from mypy_extensions import i64
+from librt.strings import BytesWriter, write_i16_le, write_i32_le
+from mypy_extensions import i32, i64, u8
 
 from node.wire.errors import encoded
-from node.wire.numbers import format_double, format_int
+from node.wire.numbers import format_double, write_int
 
 # A few bytes of request can ask for any amount of reply, as in SRANDMEMBER with a negative count.
 DEFAULT_REPLY_LIMIT: Final = 2 * 1024**3
 
 _KEPT_CAPACITY: Final = 64 * 1024
-_SHORT: Final = 1000
-_NUMBER_LINES: Final = [b"%d\r\n" % number for number in range(_SHORT)]
-_LAST_DIGITS: Final = [b"%03d\r\n" % number for number in range(_SHORT)]
-_FIRST_DIGITS: Final = [b"%d" % number for number in range(_SHORT)]
+# A string this long is only referred to until `take`, which saves copying it twice.
+_LONG: Final = 8 * 1024
+_LINE_END: Final = 0x0A0D
+_ZERO: Final = 0x30
 
 
 class Reply:
@@ -27,27 +27,37 @@ class Reply:
         # Set once output was dropped for passing the limit; the connection must then close.
         self.overflowed = False
         self._out = BytesWriter()
+        # What comes before `_out`.
+        self._pieces: list[bytes] = []
+        self._piece_bytes: i64 = 0
 
     def size(self) -> i64:
-        return len(self._out)
+        return self._piece_bytes + len(self._out)
 
     def take(self) -> bytes:
-        data = self._out.getvalue()
-        if len(data) > _KEPT_CAPACITY:
-            self._out = BytesWriter()
-        else:
-            self._out.truncate(0)
-        return data
+        data = self._take_written()
+        if self._piece_bytes == 0:
+            return data
+        pieces, self._pieces, self._piece_bytes = self._pieces, [], 0
+        if len(data) > 0:
+            pieces.append(data)
+        return b"".join(pieces)
 
     def truncate(self, size: i64) -> None:
-        self._out.truncate(size)
+        while size < self._piece_bytes:
+            piece = self._pieces.pop()
+            self._piece_bytes -= len(piece)
+            self._out.truncate(0)
+            if size > self._piece_bytes:
+                self._out.write(piece[: size - self._piece_bytes])
+        self._out.truncate(size - self._piece_bytes)
 
     def raw(self, data: bytes) -> None:
         """Bytes that are RESP already."""
-        if len(self._out) > self.limit:
+        if self.size() > self.limit:
             self.overflowed = True
         else:
-            self._out.write(data)
+            self._write(data)
 
     def ok(self) -> None:
         self._out.write(b"+OK\r\n")
@@ -59,24 +69,19 @@ class Reply:
         self._line(0x2D, _one_line(encoded(message)))
 
     def integer(self, number: int) -> None:
-        if 0 <= number < _SHORT * _SHORT:
-            self._header(0x3A, number)
-        else:
-            self._line(0x3A, format_int(number))
+        self._header(0x3A, number)
 
     def flag(self, truth: bool) -> None:
         """The integer 1 or 0, in both protocols."""
         self._out.write(b":1\r\n" if truth else b":0\r\n")
 
     def bulk(self, data: bytes) -> None:
-        out = self._out
-        if len(out) > self.limit:
+        if self.size() > self.limit:
             self.overflowed = True
             return
         self._header(0x24, len(data))
-        out.write(data)
-        out.append(0x0D)
-        out.append(0x0A)
+        self._write(data)
+        write_i16_le(self._out, _LINE_END)
 
     def bulk_or_null(self, data: bytes | None) -> None:
         if data is None:
@@ -120,10 +125,10 @@ class Reply:
             self._header(0x2A, pairs * 2)
 
     def set(self, length: i64) -> None:
-        self._header(0x7E if self.resp3 else 0x2A, length)
+        self._header(u8(0x7E) if self.resp3 else u8(0x2A), length)
 
     def push(self, length: i64) -> None:
-        self._header(0x3E if self.resp3 else 0x2A, length)
+        self._header(u8(0x3E) if self.resp3 else u8(0x2A), length)
 
     def value(self, item: object) -> None:
         """Nested Python values, for replies where speed does not matter."""
@@ -149,22 +154,38 @@ class Reply:
         else:
             raise TypeError(f"{type(item).__name__} has no form in RESP")
 
-    def _line(self, kind: i64, line: bytes) -> None:
+    def _line(self, kind: u8, line: bytes) -> None:
         self._out.append(kind)
         self._out.write(line)
-        self._out.write(b"\r\n")
+        write_i16_le(self._out, _LINE_END)
 
-    def _header(self, kind: i64, number: i64) -> None:
-        out = self._out
-        if number < _SHORT:
-            out.append(kind)
-            out.write(_NUMBER_LINES[number])
-        elif number < _SHORT * _SHORT:
-            out.append(kind)
-            out.write(_FIRST_DIGITS[number // _SHORT])
-            out.write(_LAST_DIGITS[number % _SHORT])
+    def _header(self, kind: u8, number: int) -> None:
+        if 0 <= number < 10:
+            write_i32_le(self._out, _LINE_END << 16 | (_ZERO + i32(number)) << 8 | i32(kind))
         else:
-            self._line(kind, format_int(number))
+            self._out.append(kind)
+            write_int(self._out, number)
+            write_i16_le(self._out, _LINE_END)
+
+    def _write(self, data: bytes) -> None:
+        if len(data) < _LONG:
+            self._out.write(data)
+        else:
+            self._set_aside(self._take_written())
+            self._set_aside(data)
+
+    def _set_aside(self, piece: bytes) -> None:
+        if len(piece) > 0:
+            self._pieces.append(piece)
+            self._piece_bytes += len(piece)
+
+    def _take_written(self) -> bytes:
+        data = self._out.getvalue()
+        if len(data) > _KEPT_CAPACITY:
+            self._out = BytesWriter()
+        else:
+            self._out.truncate(0)
+        return data
 
 
 def _one_line(line: bytes) -> bytes:

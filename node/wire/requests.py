@@ -3,6 +3,7 @@
 from collections import deque
 from typing import Final
 
+from librt.strings import read_i64_le
 from mypy_extensions import i64
 
 from node.wire.errors import ProtocolError, text
@@ -25,6 +26,30 @@ _LOOK_AHEAD: Final = 32
 _INCOMPLETE: Final = -2
 _INVALID: Final = -3
 _NEGATIVE: Final = -1
+# An argument this long is joined straight from its chunks, which saves a copy.
+_LONG: Final = 64 * 1024
+_LONGEST_KNOWN_NAME: Final = 7
+_KNOWN_NAMES: Final = 251
+
+
+class _Name:
+    def __init__(self, code: i64, text: bytes) -> None:
+        self.code = code
+        self.text = text
+
+
+_NAMES: Final = [_Name(0, b"")] * _KNOWN_NAMES
+
+
+def _name_at(data: bytes, start: i64, length: i64) -> bytes:
+    """A recent command's name is the same object again, so it is neither made nor hashed anew."""
+    if length > _LONGEST_KNOWN_NAME or start + 8 > len(data):
+        return data[start : start + length]
+    code = read_i64_le(data, start) & ((i64(1) << 8 * length) - 1) | length << 56
+    name = _NAMES[code % _KNOWN_NAMES]
+    if name.code != code:
+        name = _NAMES[code % _KNOWN_NAMES] = _Name(code, data[start : start + length])
+    return name.text
 
 
 class RequestParser:
@@ -40,8 +65,10 @@ class RequestParser:
         self._arg_bytes: i64 = 0
         self._missing_args: i64 = 0
         self._bulk_length: i64 = -1
-        # Requests parsed early, the next one last, and the error that came after them.
+        self._joined: bytes | None = None
+        # Requests parsed early, how many of them are still to come, and the error after them.
         self._ahead: list[list[bytes]] = []
+        self._left_ahead: i64 = 0
         self._error: ProtocolError | None = None
 
     def feed(self, chunk: bytes) -> None:
@@ -57,13 +84,17 @@ class RequestParser:
         unparsed: i64 = len(self._data) - self._position + self._chunk_bytes
         if unparsed == 0 and self._missing_args == 0:
             return 0
-        held_args: i64 = len(self._args) if self._missing_args else 0
+        held_args = i64(len(self._args)) if self._missing_args else i64(0)
         return unparsed + self._arg_bytes + _OBJECT_BYTES * (held_args + len(self._chunks))
 
     def next(self) -> list[bytes] | None:
         """The next whole request, or None until more is fed. Raises ProtocolError."""
-        if len(self._ahead) > 0:
-            return self._ahead.pop()
+        if self._left_ahead > 0:
+            early = self._ahead[len(self._ahead) - self._left_ahead]
+            self._left_ahead -= 1
+            if self._left_ahead == 0:
+                self._ahead.clear()
+            return early
         if self._error is not None:
             raise self._error
         while True:
@@ -78,10 +109,10 @@ class RequestParser:
 
     def can_look_ahead(self) -> bool:
         # What a guest may send depends on whether the request before it authenticates.
-        return len(self._ahead) == 0 and self._position < len(self._data) and not self.guest
+        return self._left_ahead == 0 and self._position < i64(len(self._data)) and not self.guest
 
     def look_ahead(self) -> list[list[bytes]]:
-        """Parse a few requests early, and show them in no useful order. `next` still gives them."""
+        """Parse a few requests early, and show them. `next` still gives them."""
         ahead = self._ahead
         try:
             while (
@@ -96,7 +127,7 @@ class RequestParser:
                     ahead.append(request)
         except ProtocolError as error:
             self._error = error
-        ahead.reverse()
+        self._left_ahead = len(ahead)
         return ahead
 
     def _refill(self) -> bool:
@@ -105,7 +136,7 @@ class RequestParser:
         if rest == 0:
             self._data = b""
             self._position = 0
-        wanted: i64 = self._bulk_length + 2 - rest if self._bulk_length >= 0 else 1
+        wanted = self._bulk_length + 2 - rest if self._bulk_length >= 0 else i64(1)
         if self._chunk_bytes < wanted:
             return False
         pieces = [self._data[self._position :]] if rest else []
@@ -114,8 +145,18 @@ class RequestParser:
             pieces.append(chunk)
             wanted -= len(chunk)
             self._chunk_bytes -= len(chunk)
-        self._data = b"".join(pieces)
-        self._position = 0
+        beyond = 2 - wanted
+        if self._bulk_length >= _LONG and len(pieces[-1]) >= beyond:
+            # What is left to parse looks like an empty argument: its line end, and what follows.
+            self._data = last = pieces[-1]
+            self._position = len(last) - beyond
+            pieces[-1] = last[: self._position]
+            self._joined = b"".join(pieces)
+            self._arg_bytes += self._bulk_length
+            self._bulk_length = 0
+        else:
+            self._data = b"".join(pieces)
+            self._position = 0
         return True
 
     def _parse(self) -> list[bytes] | None:
@@ -147,7 +188,13 @@ class RequestParser:
                 self._bulk_length = length
                 self._args = args
                 return None
-            args.append(data[start : start + length])
+            if self._joined is not None:
+                args.append(self._joined)
+                self._joined = None
+            elif len(args) == 0:
+                args.append(_name_at(data, start, length))
+            else:
+                args.append(data[start : start + length])
             self._position = start + length + 2
             self._arg_bytes += length
             self._bulk_length = -1
@@ -174,11 +221,11 @@ class RequestParser:
         """Consume a line made of a type byte and a number."""
         data = self._data
         first = self._position + 1
-        last: i64 = len(data) - 1
+        last = i64(len(data)) - 1
         position = first
         number: i64 = 0
         while position < last and position - first < 10:
-            digit: i64 = data[position] - _ZERO
+            digit = i64(data[position]) - _ZERO
             if digit < 0 or digit > 9:
                 plain = position == first + 1 or (position > first and data[first] != _ZERO)
                 if digit == _CR - _ZERO and plain:

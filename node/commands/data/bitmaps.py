@@ -2,7 +2,8 @@
 
 from typing import Final
 
-from librt.strings import BytesWriter
+from librt.strings import BytesWriter, read_i32_le
+from mypy_extensions import i64
 
 from node.commands.arguments import as_int, as_int_between, syntax_error
 from node.commands.data.string_edits import text_length
@@ -85,7 +86,7 @@ def bitcount(client: Client, args: list[bytes]) -> None:
         expect_work(client, (stop - first) // _BITS_PER_ITEM)
         while first < stop:
             edge = _chunk_end(first, stop)
-            count += read_bits(value, first, edge).bit_count()
+            count += _count_bits(text_part(value, first >> 3, (edge + 7) >> 3), first, edge)
             first = edge
     client.reply.integer(count)
 
@@ -152,6 +153,24 @@ def read_bits(value: bytes | Buffer, first: int, stop: int) -> int:
     if stop & 7:
         number >>= -stop & 7
     return number & (1 << stop - first) - 1 if first & 7 else number
+
+
+def _count_bits(data: bytes, first: i64, stop: i64) -> i64:
+    """The set bits from `first` up to `stop`, given the bytes that hold them."""
+    count = -_ones(i64(data[0]) >> 8 - (first & 7)) - _ones(i64(data[-1]) & (1 << (-stop & 7)) - 1)
+    length: i64 = len(data)
+    for index in range(length >> 2):
+        count += _ones(i64(read_i32_le(data, 4 * index)))
+    for index in range(length & ~3, length):
+        count += _ones(data[index])
+    return count
+
+
+def _ones(bits: i64) -> i64:
+    """Among the lowest 32: the sums of pairs, then of fours, of bytes and of all."""
+    bits = (bits & 0x55555555) + (bits >> 1 & 0x55555555)
+    bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333)
+    return ((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24 & 0xFF
 
 
 def _as_unit(args: list[bytes], position: int) -> int:

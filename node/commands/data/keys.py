@@ -44,7 +44,10 @@ def delete(client: Client, args: list[bytes]) -> None:
     summary="Count the keys that exist.",
 )
 def exists(client: Client, args: list[bytes]) -> None:
-    client.reply.integer(sum(client.db.inspect(key) is not None for key in args[1:]))
+    found = 0
+    for position in range(1, len(args)):
+        found += client.db.inspect(args[position]) is not None
+    client.reply.integer(found)
 
 
 @family.command(

@@ -23,12 +23,16 @@ def _operands(client: Client, keys: list[bytes]) -> list[Set]:
 
 
 def _intersection(client: Client, sets: list[Set]) -> list[bytes]:
-    sets.sort(key=_length)
-    expect_work(client, sets[0].length() * len(sets))
-    names = sets[0].names()
-    for other in sets[1:]:
-        members = other.members
-        names = [name for name in names if name in members]
+    smallest = sets[0]
+    for other in sets:
+        if other.length() < smallest.length():
+            smallest = other
+    expect_work(client, smallest.length() * len(sets))
+    names = smallest.names()
+    for other in sets:
+        if other is not smallest:
+            members = other.members
+            names = [name for name in names if name in members]
     return names
 
 

@@ -169,6 +169,7 @@ def delex(client: Client, args: list[bytes]) -> None:
     summary="Read several strings.",
 )
 def mget(client: Client, args: list[bytes]) -> None:
+    client.db.space.prefetcher.keys(client.db.table, args, 1)
     client.reply.array(len(args) - 1)
     for position in range(1, len(args)):
         value = client.db.get(args[position])
@@ -233,6 +234,7 @@ def _store(db: Database, key: bytes, value: bytes, deadline: i64 = 0) -> None:
 
 
 def _store_pairs(db: Database, args: list[bytes]) -> None:
+    db.space.prefetcher.keys(db.table, args, 2)
     for position in range(1, len(args), 2):
         _store(db, args[position], args[position + 1])
 
