@@ -14,6 +14,14 @@ CORES = len(os.sched_getaffinity(0))
 # A module's top level runs once, but is so long that optimising it takes a third of the build.
 RUNS_ONCE = re.compile(r"^(?=char CPyDef_\w*__top_level__\(void\) \{|int CPyExec_\w+\(.*\)$)", re.M)
 UNOPTIMISED = '__attribute__((cold, noinline, optimize("O0")))\n'
+# The modules that every command passes through share a file, so that they can inline each other.
+SPINE = re.compile(
+    r"___(slots|router|strings|table|wire___\w+|engine___(client|dispatch|engine|outbox|seams|stats)"
+    r"|store___(database|journal|key_hash|keyspace|ledger|prefetch|reaper|slot|usage|value))\.c"
+)
+# Every file gets its own copy of these parts of mypyc's runtime, for the same reason.
+SMALL_RUNTIME = ("list_ops.c", "byteswriter_extra_ops.c")
+INLINED = re.compile(r"^(?=(PyObject \*CPyList_GetItem(Int64|Short)|char CPyBytesWriter_Wr))", re.M)
 
 
 class BuildOnEveryCore(build_ext):
@@ -25,10 +33,17 @@ class BuildOnEveryCore(build_ext):
                 groups = join_modules(extension.sources, 2 * CORES)
                 objects = pool.map(lambda source: self.compile_one(extension, source), groups)
             extension.sources, extension.extra_objects = [], list(objects)
+            extension.extra_link_args = ["-Wl,-z,muldefs", "-Wl,-Bsymbolic"]
         super().build_extension(extension)
 
     def compile_one(self, extension, source):
-        flags = [*extension.extra_compile_args, "-fno-semantic-interposition", "-fno-plt", "-w"]
+        flags = [
+            *extension.extra_compile_args,
+            "-fno-semantic-interposition",
+            "-fno-plt",
+            "-fvisibility=hidden",
+            "-w",
+        ]
         return self.compiler.compile(
             [source], self.build_temp, include_dirs=extension.include_dirs, extra_postargs=flags
         )[0]
@@ -38,9 +53,13 @@ def join_modules(sources, count):
     """Each module's C file includes the same large headers, so a few long files are quicker."""
     modules = [Path(source) for source in sources if Path(source).name.startswith("__native")]
     joined = [modules[0].with_name(f"joined_{number}.c") for number in range(count)]
-    for number, path in enumerate(joined):
-        code = "\n".join(module.read_text() for module in modules[number::count])
-        path.write_text(RUNS_ONCE.sub(UNOPTIMISED, code))
+    spine = [module for module in modules if SPINE.search(module.name)]
+    others = [module for module in modules if module not in spine]
+    groups = [spine, *(others[number :: count - 1] for number in range(count - 1))]
+    runtime = "".join(modules[0].with_name(name).read_text() for name in SMALL_RUNTIME)
+    for path, group in zip(joined, groups, strict=True):
+        code = RUNS_ONCE.sub(UNOPTIMISED, "\n".join(module.read_text() for module in group))
+        path.write_text(code + INLINED.sub("inline ", runtime))
     return [*map(str, joined), *(source for source in sources if Path(source) not in modules)]
 
 

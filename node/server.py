@@ -70,7 +70,9 @@ class Server(Host):
             async with trio.open_nursery() as nursery:
                 await nursery.start(watch_signals, self._signalled, self._retire)
                 await self._join_cluster(nursery)
-                self.reactor.turn_enders.insert(0, (self.cluster or self.engine).finish_turn)
+                node = self.cluster or self.engine
+                self.reactor.turn_enders.insert(0, node.finish_turn)
+                self.reactor.is_gathering = node.is_gathering
                 nursery.start_soon(self.reactor.run)
                 log.info("Ready to accept connections on %s", ", ".join(places))
                 await self._stopping.wait()

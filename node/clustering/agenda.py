@@ -51,6 +51,9 @@ class Agenda:
             self._soonest = min(self._timers.values(), default=inf)
             self._run_events()
 
+    def has_events(self) -> bool:
+        return bool(self._events)
+
     def delay(self) -> float:
         """The seconds until `run` has something to do."""
         return 0.0 if self._events else self._soonest - self.now()

@@ -63,6 +63,9 @@ class ClusterNode:
         self.agenda.run()
         return min(self.engine.finish_turn(), self.agenda.delay())
 
+    def is_gathering(self) -> bool:
+        return self.engine.is_gathering() and not self.agenda.has_events()
+
     def _start_once_loaded(self) -> None:
         """A new node joins only once it has a log, so a member without one has lost it."""
         writer = self.storage.writer

@@ -135,6 +135,13 @@ class Engine:
         if len(self.space.journal.effects) >= _EARLY_BATCH and not self.busy:
             self.outbox.flush()
 
+    def is_gathering(self) -> bool:
+        """Whether the turn loses nothing by staying open. One large batch costs the disk and the
+        replicas far less than many small ones."""
+        if len(self.space.journal.effects) == 0 or self.busy or len(self._run_queue) > 0:
+            return False
+        return self.outbox.gate.is_occupied()
+
     def schedule(self, client: Client) -> None:
         """Serve the client again before this turn ends, or in the next."""
         if not client.in_run_queue:

@@ -56,6 +56,10 @@ class CommitGate:
         gate lets replies go with `Outbox.release`."""
         return 0
 
+    def is_occupied(self) -> bool:
+        """Whether a batch that is submitted now would first wait for an earlier one."""
+        return False
+
 
 @mypyc_attr(native_class=False)
 class Postpone(Exception):

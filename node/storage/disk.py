@@ -20,6 +20,9 @@ class File(Protocol):
 
     def truncate(self, size: int) -> None: ...
 
+    def allocate(self, size: int) -> None:
+        """Lengthen it with zeros that have their room on the disk, but are not written. Blocks."""
+
     def sync(self) -> None:
         """Blocks. After a failure, what was unsynced may be lost even if a retry succeeds."""
 
@@ -79,6 +82,9 @@ class RealFile:
 
     def truncate(self, size: int) -> None:
         os.ftruncate(self._descriptor, size)
+
+    def allocate(self, size: int) -> None:
+        os.posix_fallocate(self._descriptor, 0, size)
 
     def sync(self) -> None:
         os.fdatasync(self._descriptor)

@@ -24,6 +24,10 @@ class LogGate(CommitGate):
             self.progressed()
         return writer.end
 
+    def is_occupied(self) -> bool:
+        log = self.writer.log
+        return log is not None and log.is_syncing and self.writer.waits_for_disk
+
     def appended(self, frame: bytes) -> None:
         """This node has logged a frame of its own, which is not durable yet."""
 

@@ -81,6 +81,7 @@ class Log:
             self._wants_sync = True
         elif self.durable < self.end or self._must_rewrite:
             self.is_syncing, self._wants_sync = True, False
+            self._reserve.writes_zeros = self.end - self.durable < self._sizes.large_sync
             writes, self._unsynced = self._unsynced, []
             work = partial(self._flush, writes, self._must_rewrite, self._has_new_names)
             self._must_rewrite = self._has_new_names = False

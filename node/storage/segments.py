@@ -1,10 +1,11 @@
-"""The files that hold the log. Each is filled with zeros before it is used, which makes its syncs
-cheaper and finds a full disk before any write depends on the room."""
+"""The files that hold the log. Each gets its room before it is used, which finds a full disk
+before any write depends on it."""
 
 import contextlib
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from zlib import crc32
 
 from librt.random import Random
@@ -27,6 +28,8 @@ class Sizes:
     first_segment: int = 64 * 2**10
     smallest_segment: int = 256 * 2**10
     largest_segment: int = 16 * 2**20
+    # Writing zeros to a segment first makes each sync cheaper. That pays while syncs are smaller.
+    large_sync: int = 128 * 2**10
     # Unsynced bytes at which a sync starts whatever the policy, and at which writes wait.
     early_sync: int = 16 * 2**20
     backlog: int = 64 * 2**20
@@ -70,7 +73,7 @@ def open_segment(disk: Disk, generation: int, start: int) -> Segment:
 def create_segment(disk: Disk, generation: int, start: int, size: int, marker: int) -> None:
     """Blocks."""
     name = segment_name(generation, start)
-    _write_blank(disk, name, size, marker)
+    _write_blank(disk, name, size, marker, True)
     disk.sync_names()
 
 
@@ -104,6 +107,7 @@ class Reserve:
         # Why there is no room for more writes, until a segment has been prepared.
         self.error: OSError | None = None
         self.is_preparing = False
+        self.writes_zeros = True
         self._disk = disk
         self._worker = worker
         self._random = random
@@ -120,7 +124,7 @@ class Reserve:
         self._least = least
         self._marker = marker = new_marker(self._random)
         self._worker.run(
-            lambda: _write_blank(self._disk, SPARE, size, marker),
+            partial(_write_blank, self._disk, SPARE, size, marker, self.writes_zeros),
             lambda error: self._prepared(size, error),
         )
 
@@ -169,11 +173,13 @@ def _header(version: int, marker: int) -> bytes:
     return fields + crc32(fields).to_bytes(4, "little")
 
 
-def _write_blank(disk: Disk, name: str, size: int, marker: int) -> None:
+def _write_blank(disk: Disk, name: str, size: int, marker: int, writes_zeros: bool) -> None:
     zeros = bytes(min(size, _FILL_SIZE))
     try:
         with contextlib.closing(disk.create(name)) as file:
-            for position in range(0, size, _FILL_SIZE):
+            if not writes_zeros:
+                file.allocate(size)
+            for position in range(file.size(), size, _FILL_SIZE):
                 file.write(position, zeros[: size - position])
                 # One large sync would hold up the log's small ones.
                 if position and position % _FILL_SYNC_SIZE == 0:

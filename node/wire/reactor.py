@@ -40,6 +40,8 @@ class Reactor:
     def __init__(self) -> None:
         # Each runs after every batch, and returns how many seconds may pass until it runs again.
         self.turn_enders: list[Callable[[], float]] = []
+        # While it says so, a batch is kept open for more input, for a short while.
+        self.is_gathering: Callable[[], bool] = bool
         self._epoll = select.epoll()
         self._poll: Callable[[float, int], list[tuple[int, int]]] = self._epoll.poll
         self._watchers: dict[int, Watcher] = {}
@@ -68,6 +70,20 @@ class Reactor:
 
     def turn(self, timeout: float) -> bool:
         """Serve one batch, and say whether there was any."""
+        was_active = self._serve_ready(timeout)
+        if was_active and self.is_gathering():
+            end = time.monotonic() + _LINGER_SECONDS
+            while self._serve_ready(_LINGER_SECONDS):
+                if not self.is_gathering() or time.monotonic() >= end:
+                    break
+        self._woken = False
+        delay = _IDLE_SECONDS
+        for finish_turn in self.turn_enders:
+            delay = min(delay, finish_turn())
+        self._delay = 0.0 if self._woken else delay
+        return was_active
+
+    def _serve_ready(self, timeout: float) -> bool:
         batch = self._poll(timeout, _EVENTS_PER_TURN)
         for descriptor, events in batch:
             watcher = self._watchers.get(descriptor)
@@ -77,11 +93,6 @@ class Reactor:
                 except Exception:
                     log.exception("Dropping a connection after an internal error")
                     watcher.fail()
-        self._woken = False
-        delay = _IDLE_SECONDS
-        for finish_turn in self.turn_enders:
-            delay = min(delay, finish_turn())
-        self._delay = 0.0 if self._woken else delay
         return len(batch) > 0
 
     async def run(self) -> None:

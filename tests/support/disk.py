@@ -65,6 +65,9 @@ class MemoryFile:
         inode.pending.append((size, None))
         _change(inode.content, size, None)
 
+    def allocate(self, size):
+        self.write(self.size(), bytes(size - self.size()))
+
     def sync(self):
         """As on Linux, a failure forgets the unsynced writes, yet they can still be read."""
         inode = self._open()
