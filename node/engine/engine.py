@@ -35,9 +35,10 @@ _REQUESTS_PER_TURN: Final = 1024
 # With this much output unread, a client's requests wait. They are still read, up to the query
 # buffer limit, because many clients write a whole pipeline before they read anything.
 _STALL_BYTES: Final = 4 * 1024 * 1024
-# This many effects are logged without waiting for the turn to end, while they are still in the
-# processor's cache. The disk, the replicas and the answered clients then work meanwhile.
+# This many effects, or those of this much input, are logged before the turn ends, while they are
+# still in the processor's cache. The disk, the replicas and the answered clients work meanwhile.
 _EARLY_BATCH: Final = 192
+_EARLY_BATCH_BYTES: Final = 192 * 1024
 _PREFETCHED_EFFECTS: Final = 32
 
 SomePart = TypeVar("SomePart", bound=Part)
@@ -58,6 +59,7 @@ class Engine:
         # Set while a long script lets other clients be answered; see `answer_while_busy`.
         self.busy = False
         self._query_limit: i64 = 0
+        self._flushed_at: i64 = 0
         self._last_client_id = 0
         self._run_queue: list[Client] = []
         self._timeouts: Deadlines[int] = Deadlines()
@@ -132,8 +134,10 @@ class Engine:
 
     def flush_if_full(self) -> None:
         """Only between commands."""
-        if len(self.space.journal.effects) >= _EARLY_BATCH and not self.busy:
-            self.outbox.flush()
+        count: i64 = len(self.space.journal.effects)
+        is_large = count > 0 and self.bytes_received - self._flushed_at >= _EARLY_BATCH_BYTES
+        if (count >= _EARLY_BATCH or is_large) and not self.busy:
+            self._flush()
 
     def is_gathering(self) -> bool:
         """Whether the turn loses nothing by staying open. One large batch costs the disk and the
@@ -226,13 +230,17 @@ class Engine:
         if steady >= self._next_tick or self._timeouts.soonest or len(self._jobs) > 0:
             self._do_timed_work(steady)
         self.blocking.serve_ready()
-        self.outbox.flush()
+        self._flush()
         if len(self._jobs) > 0 or len(self._run_queue) > 0:
             return 0.0
         delay = self._next_tick - steady
         if self._timeouts.soonest:
             delay = min(delay, float(self._timeouts.soonest + 1 - self.space.now) / 1000.0)
         return delay
+
+    def _flush(self) -> None:
+        self._flushed_at = self.bytes_received
+        self.outbox.flush()
 
     def _do_timed_work(self, steady: float) -> None:
         self.dispatcher.read_clock()

@@ -125,7 +125,11 @@ class Outbox:
             self.overflows += 1
             client.kill()
             return
-        reply = client.reply.take()
+        self._send_or_hold(client, client.reply.take_some(), held)
+        while client.reply.size() > 0 and not client.gone:
+            self._send_or_hold(client, client.reply.take_some(), held)
+
+    def _send_or_hold(self, client: Client, reply: bytes, held: _Held) -> None:
         if client.held_bytes == 0 and client.ticket <= self.released:
             self._send(client, reply)
         elif len(reply) > 0:

@@ -85,12 +85,12 @@ class Feed:
         else:
             self.resume(offset)
 
-    def ship(self, frame: bytes) -> None:
+    def ship(self, frame: bytes | None) -> None:
         if not self.is_streaming:
             return
         pace, end = self._context.pace, self._writer.end
-        is_next = self._sent + len(frame) == end
-        if is_next and len(frame) <= pace.piece and end - self._taken <= pace.window:
+        fits = end - self._sent <= pace.piece and end - self._taken <= pace.window
+        if frame is not None and self._sent + len(frame) == end and fits:
             self._send_entries(frame)
         else:
             self._send_log()

@@ -86,7 +86,7 @@ class ReplicatedGate(LogGate):
         while len(self.held) > 1:
             self.held.popleft()
 
-    def appended(self, frame: bytes) -> None:
+    def appended(self, frame: bytes | None) -> None:
         self.role.ship(frame)
 
     def progressed(self) -> None:

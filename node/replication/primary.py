@@ -95,7 +95,7 @@ class Primary(Role):
             feed.detach()
         self.feeds, self._awaited, self._joining = {}, [], None
 
-    def ship(self, frame: bytes) -> None:
+    def ship(self, frame: bytes | None) -> None:
         for feed in self.feeds.values():
             feed.ship(frame)
 

@@ -90,6 +90,9 @@ class Compactor:
 
     def drop_old_segments(self, log: Log) -> None:
         directory = self._directory
+        # Writing reuses their pages, so that the log does not crowd out what else is cached.
+        for segment in log.cool_before(self._writer.gate.oldest_needed()):
+            directory.chores.run(segment.file.uncache, lambda error: None)
         if (
             log.start < directory.manifest.offset
             and log.generation == directory.manifest.generation

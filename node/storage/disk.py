@@ -26,6 +26,9 @@ class File(Protocol):
     def sync(self) -> None:
         """Blocks. After a failure, what was unsynced may be lost even if a retry succeeds."""
 
+    def uncache(self) -> None:
+        """A hint that what is synced will not be read soon. Blocks."""
+
     def close(self) -> None: ...
 
 
@@ -88,6 +91,9 @@ class RealFile:
 
     def sync(self) -> None:
         os.fdatasync(self._descriptor)
+
+    def uncache(self) -> None:
+        os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, -1

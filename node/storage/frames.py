@@ -48,11 +48,11 @@ class Frame:
             raise BadFrame(f"a batch cannot be decoded: {error}") from None
 
 
-def pack_frame(
-    marker: int, synced: int, term: int, offset: int, payload: bytes, checksum: int
+def pack_header(
+    marker: int, synced: int, term: int, offset: int, size: int, checksum: int
 ) -> bytes:
-    fields = _FIELDS.pack(marker, synced, term, offset, len(payload), checksum)
-    return b"".join([fields, crc32(fields).to_bytes(4, "little"), payload])
+    fields = _FIELDS.pack(marker, synced, term, offset, size, checksum)
+    return fields + crc32(fields).to_bytes(4, "little")
 
 
 def read_header(data: bytes, position: int, offset: int) -> Frame | None:

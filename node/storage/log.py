@@ -9,7 +9,7 @@ from functools import partial
 
 from node.storage import history
 from node.storage.disk import Disk, Worker
-from node.storage.frames import HEADER_SIZE, pack_frame
+from node.storage.frames import HEADER_SIZE, pack_header
 from node.storage.scan import LogScan
 from node.storage.segments import Reserve, Segment, Sizes, cut_log
 
@@ -43,6 +43,7 @@ class Log:
         self._segments = scan.segments
         self._current = current = scan.segments[-1]
         self._sealed_at = -1
+        self._cooled_until = 0
         self._wants_sync = False
         self._has_new_names = True
         # A sync may have failed in the last run, which leaves pages that only look written.
@@ -60,20 +61,24 @@ class Log:
         """That of the last frame."""
         return self.history[-1][0]
 
-    def append(self, term: int, payload: bytes, checksum: int) -> bytes:
-        """Returns the frame. After an OSError the log must be opened anew."""
+    def append(self, term: int, payload: bytes, checksum: int) -> bytes | None:
+        """Returns the frame, unless it is large: joining its header to it would copy it.
+        After an OSError the log must be opened anew."""
         offset = self.end
         end = offset + HEADER_SIZE + len(payload)
         if end > self._prepare_at:
             self._make_room(end)
         segment = self._current
-        frame = pack_frame(segment.marker, self.durable, term, offset, payload, checksum)
+        header = pack_header(segment.marker, self.durable, term, offset, len(payload), checksum)
+        pieces = (header + payload,) if len(payload) < self._sizes.large_sync else (header, payload)
         position = segment.position(offset)
-        segment.file.write(position, frame)
-        self._unsynced.append((segment, position, frame))
+        for piece in pieces:
+            segment.file.write(position, piece)
+            self._unsynced.append((segment, position, piece))
+            position += len(piece)
         self.end = end
         history.extend(self.history, term, end)
-        return frame
+        return pieces[0] if len(pieces) == 1 else None
 
     def sync(self) -> None:
         """Start to make all that has been appended durable, now or after the running sync."""
@@ -92,14 +97,14 @@ class Log:
         if self._sealed_at != self.end == self.durable and self._cut is None:
             self._sealed_at = self.end
             segment = self._current
-            seal = pack_frame(segment.marker, self.end, self.term, self.end, b"", 0)
+            seal = pack_header(segment.marker, self.end, self.term, self.end, 0, 0)
             with contextlib.suppress(OSError):
                 segment.file.write(segment.position(self.end), seal)
 
     def read(self, offset: int, size: int) -> bytes:
         """Up to `size` bytes for a FrameParser, from an offset between `start` and `end`."""
         assert self.start <= offset <= self.end
-        index = bisect_right(self._segments, offset, key=lambda segment: segment.start) - 1
+        index = self._segment_at(offset)
         segment = self._segments[index]
         end = self.end if segment is self._current else self._segments[index + 1].start
         return segment.file.read(segment.position(offset), min(size, end - offset))
@@ -127,6 +132,13 @@ class Log:
             del self.history[0]
         return dropped
 
+    def cool_before(self, offset: int) -> list[Segment]:
+        """The durable segments that end by `offset`, each once. The caller uncaches them."""
+        last = self._segment_at(min(offset, self.durable))
+        cooled = [each for each in self._segments[:last] if each.start >= self._cooled_until]
+        self._cooled_until = max(self._cooled_until, self._segments[last].start)
+        return cooled
+
     def close(self) -> None:
         """Only while it is not syncing."""
         for segment in self._segments:
@@ -135,6 +147,9 @@ class Log:
     def sync_seal(self) -> None:
         """Blocks."""
         self._current.file.sync()
+
+    def _segment_at(self, offset: int) -> int:
+        return max(bisect_right(self._segments, offset, key=lambda segment: segment.start) - 1, 0)
 
     def _make_room(self, end: int) -> None:
         if self._cut is not None:

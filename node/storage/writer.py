@@ -176,7 +176,7 @@ class Writer:
         self._start_sync(log)
         self.gate.appended(frame)
 
-    def _append_frame(self, log: Log, term: int, payload: bytes, checksum: int) -> bytes:
+    def _append_frame(self, log: Log, term: int, payload: bytes, checksum: int) -> bytes | None:
         if len(payload) > self._sizes.early_sync:
             self.engine.host.expect_delay(len(payload) / _SLOW_BYTES_PER_SECOND)
         try:

@@ -14,6 +14,9 @@ DEFAULT_REPLY_LIMIT: Final = 2 * 1024**3
 _KEPT_CAPACITY: Final = 64 * 1024
 # A string this long is only referred to until `take`, which saves copying it twice.
 _LONG: Final = 8 * 1024
+# Sending pieces one by one costs system calls, which is less than joining a few of this size.
+_HUGE: Final = 512 * 1024
+_MOST_PIECES: Final = 16
 _LINE_END: Final = 0x0A0D
 _ZERO: Final = 0x30
 
@@ -42,6 +45,14 @@ class Reply:
         if len(data) > 0:
             pieces.append(data)
         return b"".join(pieces)
+
+    def take_some(self) -> bytes:
+        """The start of the output, cut so that a huge string is never copied."""
+        if self._piece_bytes < _HUGE or len(self._pieces) > _MOST_PIECES:
+            return self.take()
+        piece = self._pieces.pop(0)
+        self._piece_bytes -= len(piece)
+        return piece
 
     def truncate(self, size: i64) -> None:
         while size < self._piece_bytes:

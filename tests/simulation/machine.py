@@ -25,6 +25,7 @@ _SIZES = Sizes(
     first_segment=1024,
     smallest_segment=1024,
     largest_segment=4096,
+    large_sync=150,
     early_sync=4096,
     backlog=16384,
     retention=256,

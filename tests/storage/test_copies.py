@@ -20,7 +20,7 @@ class Gate(LogGate):
         writer.use_gate(self)
 
     def appended(self, frame):
-        self.shipped += frame
+        self.shipped += frame or self.writer.log.read(len(self.shipped), 2**20)
 
     def committed(self):
         return self.commit_point

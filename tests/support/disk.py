@@ -77,6 +77,9 @@ class MemoryFile:
             raise _error(errno.EIO)
         inode.keep(inode.pending)
 
+    def uncache(self):
+        self._open()
+
     def close(self):
         self._disk.open_files.discard(self)
 

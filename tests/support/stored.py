@@ -10,6 +10,7 @@ SMALL = Sizes(
     first_segment=1024,
     smallest_segment=2048,
     largest_segment=16384,
+    large_sync=1024,
     early_sync=16384,
     backlog=65536,
     retention=32768,

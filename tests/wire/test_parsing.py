@@ -40,6 +40,37 @@ def test_requests_survive_any_cut(requests, size, look_ahead):
     assert parser.buffered() == 0
 
 
+@pytest.mark.parametrize("look_ahead", [False, True])
+@pytest.mark.parametrize("shift", range(-2, 6))
+def test_a_long_argument_survives_a_cut_near_its_end(shift, look_ahead):
+    long = bytes(range(256)) * 300
+    requests = [[b"SET", b"key", long, b"GET"], [long], [b"PING"]]
+    data = b"".join(map(encode_request, requests))
+    cut = data.index(long) + len(long) + shift
+    parser = RequestParser()
+    chunks = pieces(data[:cut], 30_000) + [data[cut : cut + 1]] + pieces(data[cut + 1 :], 30_000)
+    assert drain(parser, chunks, look_ahead) == requests
+    assert parser.buffered() == 0
+
+
+def test_names_that_differ_only_in_length_or_zero_bytes_stay_apart():
+    requests = [[b"GET\0\0\0\0\0"[:length], b"key"] for length in range(9)] * 2
+    assert drain(RequestParser(), [b"".join(map(encode_request, requests))]) == requests
+
+
+@given(st.lists(st.sampled_from([0, 5, 9000, 600_000]), max_size=12), st.floats(0, 1))
+def test_long_strings_in_a_reply_can_be_cut_off_and_taken_in_parts(sizes, share):
+    reply, expected = Reply(), b""
+    for number, size in enumerate(sizes):
+        reply.bulk(bytes([number]) * size)
+        expected += b"$%d\r\n%b\r\n" % (size, bytes([number]) * size)
+    assert reply.size() == len(expected)
+    kept = round(len(expected) * share)
+    reply.truncate(kept)
+    reply.ok()
+    assert b"".join(iter(reply.take_some, b"")) == expected[:kept] + b"+OK\r\n"
+
+
 @given(arguments, st.integers(1, 9))
 def test_quoted_inline_requests_read_back(args, size):
     line = b" ".join(map(quote, args)) + b"\r\n"
