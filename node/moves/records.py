@@ -11,6 +11,7 @@ from cluster.ranges import each_slot
 from node.engine.annex import Annex
 from node.engine.engine import Engine
 from node.engine.seams import Part
+from node.moves.handing import adopt_slots, drop_slots
 from node.pubsub.tracking import Tracking
 from node.rdb.format import RdbError
 from node.rdb.loader import Loader
@@ -117,10 +118,9 @@ class Records(Part):
                 raise CommandError("ERR the source has more 'databases'") from None
 
     def _end(self, moved: SlotRanges, epoch: int) -> None:
-        space, numbers = self.engine.space, list(each_slot(moved))
+        space, numbers = self.engine.space, set(each_slot(moved))
         for db in space.databases:
-            for number in numbers if db.table.count else ():
-                space.reaper.discard_slot(db.table.take_slot(number))
+            drop_slots(db, numbers)
         if self.is_receiving:
             self._adopt(numbers)
         elif moved:
@@ -129,9 +129,7 @@ class Records(Part):
             self.engine.part(Tracking).invalidate_everything()
         self.clear_state()
 
-    def _adopt(self, numbers: list[int]) -> None:
+    def _adopt(self, numbers: set[int]) -> None:
         assert self._annex is not None
         for db, apart in zip(self.engine.space.databases, self._annex.space.databases, strict=True):
-            for number in numbers if apart.table.count else ():
-                if (slot := apart.table.take_slot(number)) is not None:
-                    db.table.put_slot(slot)
+            adopt_slots(db, apart, numbers)
