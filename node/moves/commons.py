@@ -1,11 +1,10 @@
 """What the target needs besides keys."""
 
-from msgspec import msgpack
-
 from node.access.users import Access
 from node.engine.engine import Engine
 from node.scripting.cache import ScriptCache
 from node.scripting.libraries import Libraries
+from node.storage.frames import decode_effects, encode_effects
 from node.store.journal import Effect
 from node.txn.records import Records, keeps_reply
 
@@ -31,7 +30,7 @@ class Commons:
         # A transaction that has the whole shard may yet undo its changes to functions.
         if self._is_for_new_shard and not self._engine.space.all_locked:
             effects += self._changed_programs_and_users()
-        return msgpack.encode(effects) if effects else b""
+        return encode_effects([*effects]) if effects else b""
 
     def _changed_programs_and_users(self) -> list[list[bytes]]:
         part, effects = self._engine.part, []
@@ -46,6 +45,7 @@ class Commons:
 
 def install(engine: Engine, news: bytes) -> None:
     """Raises CommandError."""
-    for effect in msgpack.decode(news, type=list[list[bytes]]):
+    for effect in decode_effects(news):
+        assert isinstance(effect, list)
         engine.apply([effect])
         engine.space.journal.add(0, effect)

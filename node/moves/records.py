@@ -15,7 +15,7 @@ from node.moves.handing import adopt_slots, drop_slots
 from node.pubsub.tracking import Tracking
 from node.rdb.format import RdbError
 from node.rdb.loader import Loader
-from node.store.journal import Effect
+from node.storage.frames import decode_effects
 from node.wire.errors import CommandError
 
 _COMMAND: Final = b"MOVELOG"
@@ -113,7 +113,7 @@ class Records(Part):
         if is_last:
             batch, self._parts = b"".join(self._parts), []
             try:
-                self._annex.apply(msgpack.decode(batch, type=list[Effect]))
+                self._annex.apply(decode_effects(batch))
             except IndexError:
                 raise CommandError("ERR the source has more 'databases'") from None
 

@@ -18,7 +18,7 @@ HEADER_SIZE: Final = 44
 
 # It writes the same bytes as msgpack's own packer, in a third of the time.
 encode_effects: Final[Callable[[list[Effect]], bytes]] = msgspec.msgpack.Encoder().encode
-_decode: Final[Callable[[bytes], list[Effect]]] = msgpack.unpackb
+decode_effects: Final[Callable[[bytes], list[Effect]]] = msgpack.unpackb
 # zlib's CRC-32, from a library that uses the processor's own instructions for it.
 crc32: Final[Callable[[bytes], int]] = anycrc.Model("CRC32").calc
 
@@ -43,7 +43,7 @@ class Frame:
 
     def effects(self) -> list[Effect]:
         try:
-            return _decode(self.payload)
+            return decode_effects(self.payload)
         except (ValueError, TypeError) as error:
             raise BadFrame(f"a batch cannot be decoded: {error}") from None
 
