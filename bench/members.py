@@ -8,11 +8,11 @@ import gc
 import sys
 import time
 
+import node.features  # noqa: F401 (fills the tables of commands and settings)
 from node.commands.table import lookup
 from node.config.settings import Config
 from node.engine.engine import Engine
 from node.engine.seams import Clock, Host
-from node.features import new_engine
 from node.store.hash import Hash
 from node.store.item_list import ItemList
 from node.store.set import Set
@@ -56,7 +56,7 @@ COMMANDS = [
 
 
 def filled_engine(size: int) -> Engine:
-    engine = new_engine(Config(), Clock(), Host())
+    engine = Engine(Config(), Clock(), Host())
     names = [b"m%d" % number for number in range(size)]
     db = engine.space.databases[0]
     for name in names:

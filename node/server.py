@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING
 
 import trio
 
+import node.features  # noqa: F401 (fills the tables of commands and settings)
 from node.access.users import Access
 from node.clustering.settings import STATE_FILE
 from node.commands.server.persistence import Persistence
 from node.commands.server.saving import Saver
 from node.config.general import CLUSTER_ENABLED, DIR, UNIXSOCKET
 from node.config.settings import Config
+from node.engine.engine import Engine
 from node.engine.seams import Clock, Host
 from node.entrances import entrances
-from node.features import new_engine
 from node.metrics.settings import METRICS_PORT
 from node.presence import presence
 from node.process import StartError, run_process, watch_signals
@@ -39,7 +40,7 @@ class Server(Host):
         self.transport = Transport(config, self.reactor)
         self.cluster: ClusterNode | None = None
         self._stopping = trio.Event()
-        self.engine = new_engine(config, Clock(), self)
+        self.engine = Engine(config, Clock(), self)
         disk = _claim_directory(config)
         self.engine.part(Access).attach(disk)
         commits, chores = ThreadWorker(self.reactor), ThreadWorker(self.reactor)

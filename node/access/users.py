@@ -32,6 +32,7 @@ from node.wire.errors import CommandError, encoded, text
 
 log = logging.getLogger(__name__)
 
+WRONG_PASSWORD = "WRONGPASS invalid username-password pair or user is disabled."
 PROTECTED = (
     "DENIED Slotwise is running in protected mode: the default user has no password, so only"
     " clients on this machine are served. Set requirepass, or set protected-mode to no if the"
@@ -76,7 +77,7 @@ class Access(Part):
             self.check_settled()
             context = "toplevel" if client.may_block else "multi"
             self._denials.record(client, "auth", context, "AUTH", text(name))
-            raise CommandError("WRONGPASS invalid username-password pair or user is disabled.")
+            raise CommandError(WRONG_PASSWORD)
         client.user = user.name
         self._logins[client] = self._login_time(), digest
         _set_authenticated(client, True)

@@ -16,7 +16,7 @@ from node.wire.errors import CommandError
 NO_SLOT: Final = -1
 MANY_SLOTS: Final = -2
 
-_CROSSSLOT: Final = "CROSSSLOT Keys in request don't hash to the same slot"
+CROSSSLOT: Final = "CROSSSLOT Keys in request don't hash to the same slot"
 _UNSERVED: Final = "CLUSTERDOWN Hash slot not served"
 _DOWN: Final = "CLUSTERDOWN The cluster is down"
 _READONLY: Final = "READONLY You can't write against a read only replica."
@@ -113,7 +113,7 @@ class Router(Guard):
         """The error for a request with these flags in this slot; empty if it is served here."""
         cluster = self._map
         if slot == MANY_SLOTS:
-            return _CROSSSLOT
+            return CROSSSLOT
         if slot == NO_SLOT:
             if self._is_primary or self.is_bare:
                 return ""

@@ -29,11 +29,6 @@ def load_config(arguments: list[str], environment: Mapping[str, str] = os.enviro
     return reader.config
 
 
-def split_options(arguments: list[str]) -> list[tuple[str, str]]:
-    """`--name value...` and `--name=value` as (name, value) pairs."""
-    return [(name, " ".join(words)) for name, words in _option_words(arguments)]
-
-
 def read_lines(path: Path) -> list[str]:
     try:
         return path.read_text(encoding="utf-8-sig", errors="surrogateescape").split("\n")

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import node.features  # noqa: F401 (fills the tables of commands and settings)
 from node.clustering.settings import STATE_FILE
 from node.clustering.state_file import has_peer_in_sync
 from node.commands.server.saving import DBFILENAME
 from node.config.general import DATABASES
 from node.config.settings import Config
+from node.engine.engine import Engine
 from node.engine.seams import Clock, Host
-from node.features import new_engine
 from node.storage import layout
 from node.storage.disk import Disk, size_of
 from node.storage.layout import Damage, Manifest, UnknownVersion
@@ -45,7 +46,7 @@ class Examination:
         # Where an unfinished write begins. A node cuts that off by itself.
         self.tear: Damage | None = None
         self._disk = disk
-        engine = new_engine(Config(databases=databases), Clock(), Host())
+        engine = Engine(Config(databases=databases), Clock(), Host())
         self._random = engine.space.random
         self._scan: LogScan | None = None
         try:

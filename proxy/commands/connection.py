@@ -1,7 +1,7 @@
 """Logging in, and the rest of a connection's own state. Nodes judge every password."""
 
 from node.access.settings import DEFAULT_USER, PROTECTED_MODE, REQUIREPASS
-from node.access.users import PROTECTED
+from node.access.users import PROTECTED, WRONG_PASSWORD
 from node.commands.server.client_facts import is_blocked, is_local
 from node.engine.client import Client
 from node.engine.engine import Engine
@@ -28,7 +28,6 @@ from proxy.upstream import OPEN_LOGIN
 
 # A node takes no more from a connection that has not logged in.
 _LONGEST_CREDENTIAL = 16384
-_WRONG_PASSWORD = "WRONGPASS invalid username-password pair or user is disabled."
 _DEFAULT = encoded(DEFAULT_USER)
 
 RECIPES.update(
@@ -155,7 +154,7 @@ def _become_default_user(session: Session) -> Steps[None]:
 
 def _log_in(session: Session, credentials: list[bytes]) -> Steps[None]:
     if max(map(len, credentials)) > _LONGEST_CREDENTIAL:
-        raise CommandError(_WRONG_PASSWORD)
+        raise CommandError(WRONG_PASSWORD)
     checked((yield from _try_at_door(session, [b"AUTH", *credentials])))
     login = [_DEFAULT, *credentials][-2:]
     session.engine.part(Logins).latest = login

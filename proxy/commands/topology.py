@@ -2,7 +2,8 @@
 
 from cluster.slots import key_slot
 from node.clustering import views
-from node.clustering.router import MANY_SLOTS, NO_SLOT, slot_of
+from node.clustering.router import CROSSSLOT, MANY_SLOTS, NO_SLOT, slot_of
+from node.commands.server.cluster import NO_CLUSTER_SUPPORT
 from node.commands.table import Command
 from node.wire.errors import CommandError, encoded
 from proxy.errands import OK, Steps, check_permission, current_map, errand, rendered, verbatim
@@ -15,7 +16,7 @@ def redirect(pool: Pool, listener: str, command: Command, args: list[bytes]) -> 
     if slot == NO_SLOT:
         return
     if slot == MANY_SLOTS:
-        raise CommandError("CROSSSLOT Keys in request don't hash to the same slot")
+        raise CommandError(CROSSSLOT)
     shard = cluster.shard_of_slot(slot) if cluster else None
     if cluster is None or shard is None or not cluster.is_up(shard):
         raise CommandError("CLUSTERDOWN The cluster is down")
@@ -53,4 +54,4 @@ def sources(session: Session, args: list[bytes]) -> Steps[bytes]:
 def _check(session: Session, args: list[bytes]) -> Steps[None]:
     yield from check_permission(session, args)
     if not session.is_cluster_aware:
-        raise CommandError("ERR This instance has cluster support disabled")
+        raise CommandError(NO_CLUSTER_SUPPORT)

@@ -12,8 +12,8 @@ from node.clustering.node import ClusterNode
 from node.clustering.state_file import StateFile
 from node.commands.server.persistence import Persistence
 from node.config.settings import Config
+from node.engine.engine import Engine
 from node.engine.seams import Clock, Host
-from node.features import new_engine
 from node.replication.context import Pace
 from node.storage.segments import Sizes
 from node.storage.threads import ThreadWorker
@@ -38,7 +38,7 @@ async def service(nursery):
     state = file.load(Random())
     me = await identity.describe_self(config, state.node_id)
     bus = Bus(Transport(config, reactor), nursery, me.id, b"", patience=60)
-    engine, worker = new_engine(config, Clock(), Host()), ThreadWorker(reactor)
+    engine, worker = Engine(config, Clock(), Host()), ThreadWorker(reactor)
     storage = engine.part(Persistence).open(MemoryDisk(), worker, worker, Sizes())
     service = ClusterNode(engine, storage, bus, me, state, file, Random(), Pace())
     service.disk = disk

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import pytest
 
+from node.engine.engine import Engine
 from node.engine.seams import Clock, Host
-from node.features import new_engine
 from node.scripting.bytecode import MOST_NAMED_WITH_VARARGS
 from node.scripting.runtime import Runtime
 from tests.support.local import LocalNode
@@ -109,7 +109,7 @@ class Listener(Host):
 def test_a_long_script_keeps_telling_the_cluster_that_it_lives(node):
     clock = HastyClock()
     host = Listener(clock)
-    node.engine = new_engine(node.engine.config, clock, host)
+    node.engine = Engine(node.engine.config, clock, host)
     started = clock.seconds
     node.connect()("EVAL", "for i = 1, 2e6 do end", 0)
     times = [started, *host.notices]

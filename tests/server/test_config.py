@@ -5,8 +5,8 @@ import pytest
 from node.config.general import MAXCLIENTS
 from node.config.settings import Config, ConfigError, find_setting
 from node.config.sources import load_config
+from node.engine.engine import Engine
 from node.engine.seams import Host
-from node.features import new_engine
 from tests.server.helpers import error_of
 from tests.support.local import LocalNode
 
@@ -28,7 +28,7 @@ def shown(config, name):
 
 def connect(config):
     node = LocalNode()
-    node.engine = new_engine(config, node.clock, Host())
+    node.engine = Engine(config, node.clock, Host())
     return node.connect()
 
 

@@ -4,13 +4,14 @@ from collections import deque
 from functools import partial
 from math import inf
 
+import node.features  # noqa: F401 (fills the tables of commands and settings)
 from cluster.map import Address, Member
 from node.clustering.node import ClusterNode
 from node.clustering.state_file import StateFile
 from node.commands.server.persistence import Persistence
 from node.config.settings import Config
+from node.engine.engine import Engine
 from node.engine.seams import Clock, Host
-from node.features import new_engine
 from node.process import StartError
 from node.replication.context import Pace
 from node.storage.segments import Sizes
@@ -103,7 +104,7 @@ class Process(Host):
     def boot(self):
         sim, machine, disk = self.sim, self.machine, self.machine.disk
         seed = sim.random.getrandbits(32)
-        self.engine = engine = new_engine(Config(**sim.settings), self._clock, self, seed)
+        self.engine = engine = Engine(Config(**sim.settings), self._clock, self, seed)
         commits, chores = _Worker(self, syncs_log=True), _Worker(self)
         self.storage = engine.part(Persistence).open(disk, commits, chores, _SIZES)
         file = StateFile(disk, _Worker(self))

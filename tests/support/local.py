@@ -1,8 +1,9 @@
 """An engine inside the test process, with a clock that the test moves."""
 
+import node.features  # noqa: F401 (fills the tables of commands and settings)
 from node.config.settings import Config
+from node.engine.engine import Engine
 from node.engine.seams import Clock, Host
-from node.features import new_engine
 from node.wire.ends import Outlet
 from node.wire.inline import split_words
 from node.wire.reply import encode_request
@@ -77,7 +78,7 @@ class Session(Outlet):
 class LocalNode:
     def __init__(self, clock=None, **settings):
         self.clock = clock or ManualClock()
-        self.engine = new_engine(Config(**settings), self.clock, Host(), seed=1)
+        self.engine = Engine(Config(**settings), self.clock, Host(), seed=1)
 
     def connect(self):
         return Session(self)

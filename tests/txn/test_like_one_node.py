@@ -26,7 +26,6 @@ FILLERS = {
 }
 KEYS = {kind: [key_on(shard, kind) for shard in (0, 1, 2)] for kind in [*FILLERS, "n"]}
 ALL_KEYS = [key for keys in KEYS.values() for key in keys]
-WEIGHTS = [b"w1", b"w2", b"w3", b"o1", b"o2"]
 
 # @ and a letter stand for a key that is most often of that type; `n` for one that starts absent.
 REQUESTS = """

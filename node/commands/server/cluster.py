@@ -11,6 +11,8 @@ from node.commands.table import Family
 from node.engine.client import Client
 from node.wire.errors import CommandError, encoded, text
 
+NO_CLUSTER_SUPPORT = "ERR This instance has cluster support disabled"
+
 family = Family("cluster")
 family.container("cluster", summary="Look at or change the cluster.")
 declare_help(family, "cluster")
@@ -22,7 +24,7 @@ _QUOTED_LIMIT = 128
 def topology_of(client: Client) -> Topology:
     topology = client.engine.part(Topology)
     if not topology.is_enabled:
-        raise CommandError("ERR This instance has cluster support disabled")
+        raise CommandError(NO_CLUSTER_SUPPORT)
     return topology
 
 

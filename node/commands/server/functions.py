@@ -1,6 +1,6 @@
 """FUNCTION."""
 
-from node.commands.server.help import declare_help
+from node.commands.server.help import declare_help, subcommand_error
 from node.commands.server.scripts import KILL_TRAITS, is_flush_mode
 from node.commands.table import Family
 from node.engine.client import Client
@@ -129,10 +129,7 @@ def _read_libraries(client: Client) -> list[Library]:
 
 def _refuse_beyond(args: list[bytes], count: int) -> None:
     if len(args) > count:
-        raise CommandError(
-            f"ERR unknown subcommand or wrong number of arguments for '{text(args[1])}'. "
-            "Try FUNCTION HELP."
-        )
+        raise subcommand_error(args)
 
 
 def _list_options(options: list[bytes]) -> tuple[bytes, bool]:

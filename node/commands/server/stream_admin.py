@@ -6,7 +6,7 @@ from node.commands.data.stream_forms import as_id, as_id_or_extreme
 from node.commands.data.streams import announce, family
 from node.commands.effort import expect_work
 from node.commands.keyspec import Keys
-from node.commands.server.help import declare_help
+from node.commands.server.help import declare_help, subcommand_error
 from node.engine.client import Client
 from node.store import events
 from node.store.stream import Stream
@@ -46,7 +46,7 @@ def create(client: Client, args: list[bytes]) -> None:
     entries_read, makes_stream = _group_options(args, may_make_stream=True)
     found = db.find(key, Stream) if makes_stream else _required_stream(client, key)
     if len(args) > 8:
-        raise _misused(args)
+        raise subcommand_error(args)
     stream = found or Stream()
     last_id = stream.last_id if args[4] == b"$" else as_id(args[4])
     if args[3] in stream.groups:
@@ -72,7 +72,7 @@ def setid(client: Client, args: list[bytes]) -> None:
     stream = _required_stream(client, args[2])
     group = _required_group(stream, args)
     if len(args) > 7:
-        raise _misused(args)
+        raise subcommand_error(args)
     last_id = stream.last_id if args[4] == b"$" else as_id_or_extreme(args[4])
     stream.move_group(group, last_id, min(entries_read, stream.entries_added))
     announce(client, args[2], b"xgroup-setid")
@@ -143,7 +143,7 @@ def stream_info(client: Client, args: list[bytes]) -> None:
         expect_work(client, min(limit, stream.length()))
         details = _contents(stream, limit)
     else:
-        raise _misused(args)
+        raise subcommand_error(args)
     client.reply.value(_counters(stream) | _IDEMPOTENCE_FIELDS | details)
 
 
@@ -194,7 +194,7 @@ def _group_options(args: list[bytes], may_make_stream: bool) -> tuple[int, bool]
             if entries_read < UNKNOWN:
                 raise CommandError("ERR value for ENTRIESREAD must be positive or -1")
         else:
-            raise _misused(args)
+            raise subcommand_error(args)
     return entries_read, makes_stream
 
 
@@ -221,13 +221,6 @@ def _required_group(stream: Stream, args: list[bytes]) -> Group:
             f"NOGROUP No such consumer group '{text(args[3])}' for key name '{text(args[2])}'"
         )
     return stream.groups[args[3]]
-
-
-def _misused(args: list[bytes]) -> CommandError:
-    return CommandError(
-        f"ERR unknown subcommand or wrong number of arguments for '{text(args[1])}'. "
-        f"Try {text(args[0].upper())} HELP."
-    )
 
 
 def _counters(stream: Stream) -> dict[str, object]:

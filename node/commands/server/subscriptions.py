@@ -2,7 +2,7 @@
 
 import node.pubsub.notifications  # noqa: F401 (registers its setting)
 from node.commands.keyspec import Keys
-from node.commands.server.help import declare_help
+from node.commands.server.help import declare_help, subcommand_error
 from node.commands.server.limits import ClientLimits
 from node.commands.table import Family
 from node.engine.client import Client
@@ -61,10 +61,7 @@ def _declare_queries(kind: int, prefix: str, noun: str) -> None:
     )
     def channels(client: Client, args: list[bytes]) -> None:
         if len(args) > 3:
-            raise CommandError(
-                "ERR unknown subcommand or wrong number of arguments for "
-                f"'{args[1].decode()}'. Try PUBSUB HELP."
-            )
+            raise subcommand_error(args)
         pattern = args[2] if len(args) == 3 else b"*"
         names = client.engine.part(Broker).topics[kind].listeners
         client.reply.bulks([name for name in names if glob_matches(pattern, name)])
