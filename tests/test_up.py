@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from slotwise.local.ports import claim_free_ports
-from tests.proxy.support import error_of, info
 from tests.support.processes import Connection, wait_until
+from tests.support.replies import error_of, info
 
 
 class Launcher:

@@ -6,11 +6,10 @@ from pathlib import Path
 from cluster.map import Address, ClusterMap, Member
 from cluster.moves import is_vacant
 from cluster.placement import on_rarest_host
-from node.clustering.settings import Seed, Seeds
+from node.clustering.settings import BUS_PORT_OFFSET, Seed, Seeds
 from node.wire.errors import text
 from slotwise.local.errors import LaunchError
 from slotwise.local.growth import Launcher
-from slotwise.local.ports import BUS_OFFSET
 from slotwise.primaries import TransferError
 from slotwise.resizing.remote import Remote
 
@@ -43,7 +42,7 @@ class Recruits:
             except LaunchError as error:
                 raise TransferError(str(error)) from None
             chosen += [
-                Seed(Address(self._launcher.host, port), port + BUS_OFFSET) for port in ports
+                Seed(Address(self._launcher.host, port), port + BUS_PORT_OFFSET) for port in ports
             ]
         return [self._remote.meet(each) if isinstance(each, Seed) else each.id for each in chosen]
 

@@ -1,7 +1,6 @@
 import pytest
 
 from cluster.orders import Resize
-from node.wire.errors import CommandError
 from tests.simulation.moving import check_no_strays, is_at_rest, order, slots_of
 from tests.simulation.runs import recording
 from tests.simulation.session import Session
@@ -59,11 +58,6 @@ class Scene:
         self.sim.wait(lambda: is_at_rest(self.sim), "the move to end")
         self.sim.converge()
         check_no_strays(self.sim)
-
-
-def error_of(reply):
-    assert isinstance(reply, CommandError), reply
-    return reply.message
 
 
 @pytest.fixture

@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.moves.conftest import Talker, error_of
+from tests.moves.conftest import Talker
 from tests.simulation.runs import recording
 from tests.simulation.simulation import Simulation
+from tests.support.replies import error_of
 
 STRANGER = "f" * 40
 

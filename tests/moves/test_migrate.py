@@ -2,9 +2,9 @@ import socket
 
 import pytest
 
-from tests.moves.conftest import error_of
 from tests.support.processes import free_port
 from tests.support.replay import Follower
+from tests.support.replies import error_of
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ from node.txn.records import Records
 from slotwise import resize
 from slotwise.primaries import TransferError
 from slotwise.resizing.remote import Remote
-from tests.moves.conftest import error_of
 from tests.simulation.moving import order
 from tests.simulation.runs import recording
 from tests.simulation.simulation import Simulation
+from tests.support.replies import error_of
 from tests.txn.harness import A, B, C, Caller, cluster
 
 

@@ -7,8 +7,9 @@ from cluster.moves import Abandon, Flip, Round
 from cluster.orders import Cancel, Resize
 from node.moves.records import Records
 from node.moves.source import Source
-from tests.moves.conftest import Talker, error_of
+from tests.moves.conftest import Talker
 from tests.simulation.moving import order, slots_of
+from tests.support.replies import error_of
 
 LIBRARY = "#!lua name=lib\nredis.register_function('f', function() return 7 end)"
 VALUES = [

@@ -1,7 +1,6 @@
 from itertools import count
 
 from cluster.slots import SLOT_COUNT, key_slot
-from node.wire.errors import CommandError
 from node.wire.reply import encode_request
 from tests.support.local import words
 
@@ -16,13 +15,3 @@ def key_on(shard, name="key", shards=3):
 def pipelined(connection, *requests):
     connection.write(b"".join(encode_request(words(*request)) for request in requests))
     return [connection.read() for _ in requests]
-
-
-def error_of(reply):
-    assert isinstance(reply, CommandError), reply
-    return reply.message
-
-
-def info(connection, *sections):
-    lines = connection("INFO", *sections).decode().split("\r\n")
-    return dict(line.split(":", 1) for line in lines if ":" in line)

@@ -1,7 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.proxy.support import info, key_on, pipelined
+from tests.proxy.support import key_on, pipelined
 from tests.support.processes import wait_until
+from tests.support.replies import info
 
 A, B, C = (key_on(shard) for shard in range(3))
 

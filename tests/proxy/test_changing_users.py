@@ -6,8 +6,9 @@ import pytest
 
 from node.wire.ends import Outlet
 from tests.proxy.rig import Rig
-from tests.proxy.support import error_of, key_on
+from tests.proxy.support import key_on
 from tests.support.local import LocalNode
+from tests.support.replies import error_of
 
 A, B = key_on(0), key_on(1)
 SCRIPT = "return 7"

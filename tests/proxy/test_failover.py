@@ -1,8 +1,9 @@
 """One real cluster loses its first shard's primary while clients are in the middle of things."""
 
 from slotwise.local.cluster import LocalCluster
-from tests.proxy.support import info, pipelined
+from tests.proxy.support import pipelined
 from tests.support.processes import Connection, wait_until
+from tests.support.replies import info
 
 
 def test_clients_carry_on_through_the_loss_of_a_primary():

@@ -5,8 +5,9 @@ import pytest
 import redis
 
 from cluster.slots import key_slot
-from tests.proxy.support import error_of, info, key_on, pipelined
+from tests.proxy.support import key_on, pipelined
 from tests.support.processes import program, wait_until
+from tests.support.replies import error_of, info
 
 A, B, C = (key_on(shard) for shard in range(3))
 

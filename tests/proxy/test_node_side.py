@@ -6,7 +6,8 @@ from cluster.slots import key_slot
 from proxy.commands.connection import Logins
 from tests.clustering.conftest import MappedNode
 from tests.proxy.rig import Rig
-from tests.proxy.support import error_of, key_on
+from tests.proxy.support import key_on
+from tests.support.replies import error_of
 
 A, B = key_on(0), key_on(1)
 SLOT_OF_A = key_slot(A.encode()).to_bytes(2)

@@ -2,7 +2,8 @@ import pytest
 from msgspec.structs import replace
 
 from tests.proxy.rig import Rig
-from tests.proxy.support import error_of, key_on
+from tests.proxy.support import key_on
+from tests.support.replies import error_of
 
 A, B, C = (key_on(shard) for shard in range(3))
 

@@ -1,7 +1,8 @@
 import pytest
 
-from tests.proxy.support import error_of, key_on
+from tests.proxy.support import key_on
 from tests.support.processes import wait_until
+from tests.support.replies import error_of
 
 A, B, C = (key_on(shard).encode() for shard in range(3))
 

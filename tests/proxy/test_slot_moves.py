@@ -4,8 +4,9 @@ import msgspec
 
 from cluster.orders import Resize
 from cluster.slots import key_slot
-from tests.proxy.support import info, key_on, pipelined
+from tests.proxy.support import key_on, pipelined
 from tests.support.processes import wait_until
+from tests.support.replies import info
 
 TAG = "{" + key_on(1, "moving") + "}"
 SLOT = key_slot(TAG.encode())

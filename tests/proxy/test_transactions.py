@@ -1,4 +1,5 @@
-from tests.proxy.support import error_of, key_on, pipelined
+from tests.proxy.support import key_on, pipelined
+from tests.support.replies import error_of
 
 A, B, C = (key_on(shard) for shard in range(3))
 

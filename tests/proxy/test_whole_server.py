@@ -1,6 +1,7 @@
 import pytest
 
-from tests.proxy.support import error_of, info, key_on, pipelined
+from tests.proxy.support import key_on, pipelined
+from tests.support.replies import error_of, info
 
 A, B, C = (key_on(shard) for shard in range(3))
 

@@ -11,6 +11,7 @@ import pytest
 from node.wire.errors import CommandError
 from tests.support.cluster import RealCluster, map_of
 from tests.support.processes import Connection, free_ports, start_node, wait_until
+from tests.support.replies import fields_of
 
 
 def ask(node, *parts):
@@ -19,8 +20,7 @@ def ask(node, *parts):
 
 
 def info(node, section="replication"):
-    lines = ask(node, "INFO", section).decode().splitlines()
-    return dict(line.split(":", 1) for line in lines if ":" in line)
+    return fields_of(ask(node, "INFO", section))
 
 
 def is_primary(node):

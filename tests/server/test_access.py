@@ -2,10 +2,11 @@ import pytest
 
 from node.access.users import Access
 from node.config.settings import ConfigError
-from tests.server.helpers import error_of, info, send
+from tests.server.helpers import send
 from tests.support.disk import MemoryDisk
 from tests.support.local import LocalNode, ManualClock, Session
 from tests.support.replay import Follower
+from tests.support.replies import error_of, info
 
 
 def log_in(node, rules):

@@ -1,7 +1,8 @@
 import pytest
 
-from tests.server.helpers import error_of, info, send
+from tests.server.helpers import send
 from tests.support.local import LocalNode
+from tests.support.replies import error_of, info
 
 
 def line_of(run, session):

@@ -7,8 +7,8 @@ from node.config.settings import Config, ConfigError, find_setting
 from node.config.sources import load_config
 from node.engine.engine import Engine
 from node.engine.seams import Host
-from tests.server.helpers import error_of
 from tests.support.local import LocalNode
+from tests.support.replies import error_of
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@ import pytest
 from node.commands.server.memory import MAXMEMORY
 from node.engine.eviction import used_memory
 from node.wire.reply import encode_request
-from tests.server.helpers import error_of, info
 from tests.support.local import LocalNode
 from tests.support.replay import Follower
+from tests.support.replies import error_of, info
 
 VALUE = "x" * 200
 

@@ -12,8 +12,8 @@ from node.commands.server.grammar import (
     parse_syntax,
 )
 from slotwise.manual import refreshed
-from tests.server.helpers import info
 from tests.support.local import LocalNode, ManualClock
+from tests.support.replies import info
 
 SECRET_REQUESTS = [
     "AUTH default hunter2",

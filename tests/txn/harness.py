@@ -4,11 +4,11 @@ from contextlib import contextmanager
 from itertools import count
 
 from cluster.slots import key_slot
-from node.wire.errors import CommandError
 from node.wire.responses import decode
 from tests.simulation.runs import recording
 from tests.simulation.session import HUNG_UP, Session
 from tests.simulation.simulation import Simulation
+from tests.support.replies import error_of
 
 
 @contextmanager
@@ -78,8 +78,7 @@ class Caller(Session):
 
 
 def code_of(reply):
-    assert isinstance(reply, CommandError), reply
-    return reply.message.split()[0]
+    return error_of(reply).split()[0]
 
 
 def engines(sim):
