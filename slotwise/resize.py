@@ -183,7 +183,7 @@ def cancel(*, address: Entry = DEFAULT_ADDRESS, dry_run: DryRun = False) -> None
     """Stop every move. Slots that have arrived stay where they are."""
     with _session("cancel", address, dry_run) as remote:
         slots = moving_slots(remote.map)
-        print(f"Cancel the move of {slots.bit_count():,} slots")
+        print(f"Cancel the move of {slots.bit_count():,} slots" if slots else "No slot is moving")
         if slots and not dry_run:
             remote.order(Cancel(ranges_of(slots)))
 

@@ -138,8 +138,8 @@ class _Diagnosis:
         if (voters := len(self._cluster.voters)) < _VOTERS_FOR_FAILOVER:
             yield f"Automatic failover needs three voters, and this cluster has {voters}."
         shards = enumerate(self._cluster.shards, 1)
-        if lone := [str(number) for number, shard in shards if not shard.replicas]:
-            yield f"Shards with no replica, and so one copy of their data: {', '.join(lone)}."
+        if lone := [f"shard {number}" for number, shard in shards if not shard.replicas]:
+            yield f"No replica, and so one copy of the data: {', '.join(lone)}."
 
 
 def _unanswered(reading: Reading) -> str:

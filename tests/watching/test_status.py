@@ -63,7 +63,7 @@ def test_too_few_voters_and_copies_are_notes():
     assert (report.health, report.problems) == ("healthy", [])
     assert shown(report)[1:3] == [
         "Note: Automatic failover needs three voters, and this cluster has 1.",
-        "Note: Shards with no replica, and so one copy of their data: 1, 2.",
+        "Note: No replica, and so one copy of the data: shard 1, shard 2.",
     ]
 
 
