@@ -85,13 +85,13 @@ class Feed:
         else:
             self.resume(offset)
 
-    def ship(self, frame: bytes | None) -> None:
+    def ship(self, header: bytes, payload: bytes) -> None:
         if not self.is_streaming:
             return
         pace, end = self._context.pace, self._writer.end
-        fits = end - self._sent <= pace.piece and end - self._taken <= pace.window
-        if frame is not None and self._sent + len(frame) == end and fits:
-            self._send_entries(frame)
+        size = len(header) + len(payload)
+        if self._sent + size == end and size <= pace.piece and end - self._taken <= pace.window:
+            self._send_entries(header + payload)
         else:
             self._send_log()
 

@@ -86,8 +86,8 @@ class ReplicatedGate(LogGate):
         while len(self.held) > 1:
             self.held.popleft()
 
-    def appended(self, frame: bytes | None) -> None:
-        self.role.ship(frame)
+    def appended(self, header: bytes, payload: bytes) -> None:
+        self.role.ship(header, payload)
 
     def progressed(self) -> None:
         if not self._is_review_due:

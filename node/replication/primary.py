@@ -95,9 +95,9 @@ class Primary(Role):
             feed.detach()
         self.feeds, self._awaited, self._joining = {}, [], None
 
-    def ship(self, frame: bytes | None) -> None:
+    def ship(self, header: bytes, payload: bytes) -> None:
         for feed in self.feeds.values():
-            feed.ship(frame)
+            feed.ship(header, payload)
 
     def turn_ended(self, now: float) -> None:
         for feed in self._awaited:

@@ -19,8 +19,8 @@ class Role:
     def end(self) -> None:
         pass
 
-    def ship(self, frame: bytes | None) -> None:
-        """At the end of a turn. See `LogGate.appended`."""
+    def ship(self, header: bytes, payload: bytes) -> None:
+        """At the end of a turn: this node has logged a frame of its own."""
 
     def turn_ended(self, now: float) -> None:
         """At the end of a turn whose replies show data: ask for what they wait for."""

@@ -15,8 +15,8 @@ class File(Protocol):
     def read(self, position: int, size: int) -> bytes:
         """Returns fewer bytes only at the end of the file."""
 
-    def write(self, position: int, data: bytes) -> None:
-        """Any part of `data` may have been written if this fails."""
+    def write(self, position: int, *parts: bytes) -> None:
+        """As if they were joined. Any of that may have been written if this fails."""
 
     def truncate(self, size: int) -> None: ...
 
@@ -78,10 +78,10 @@ class RealFile:
             data += more
         return data
 
-    def write(self, position: int, data: bytes) -> None:
-        written = os.pwrite(self._descriptor, data, position)
-        while written < len(data):
-            written += os.pwrite(self._descriptor, memoryview(data)[written:], position + written)
+    def write(self, position: int, *parts: bytes) -> None:
+        written = os.pwritev(self._descriptor, parts, position)
+        while written < sum(map(len, parts)):
+            written += os.pwrite(self._descriptor, b"".join(parts)[written:], position + written)
 
     def truncate(self, size: int) -> None:
         os.ftruncate(self._descriptor, size)

@@ -28,9 +28,8 @@ class LogGate(CommitGate):
         log = self.writer.log
         return log is not None and log.is_syncing and self.writer.waits_for_disk
 
-    def appended(self, frame: bytes | None) -> None:
-        """This node has logged a frame of its own, which is not durable yet. A large one is not
-        given, and must be read from the log."""
+    def appended(self, header: bytes, payload: bytes) -> None:
+        """This node has logged a frame of its own, which is not durable yet."""
 
     def progressed(self) -> None:
         """`writer.durable`, `writer.settled` or `writer.error` may have changed."""

@@ -13,7 +13,7 @@ from node.storage.frames import HEADER_SIZE, pack_header
 from node.storage.scan import LogScan
 from node.storage.segments import Reserve, Segment, Sizes, cut_log
 
-_Write = tuple[Segment, int, bytes]
+_Write = tuple[Segment, int, tuple[bytes, ...]]
 
 
 class Log:
@@ -61,24 +61,21 @@ class Log:
         """That of the last frame."""
         return self.history[-1][0]
 
-    def append(self, term: int, payload: bytes, checksum: int) -> bytes | None:
-        """Returns the frame, unless it is large: joining its header to it would copy it.
-        After an OSError the log must be opened anew."""
+    def append(self, term: int, payload: bytes, checksum: int) -> bytes:
+        """Returns the frame's header. After an OSError the log must be opened anew."""
         offset = self.end
         end = offset + HEADER_SIZE + len(payload)
         if end > self._prepare_at:
             self._make_room(end)
         segment = self._current
         header = pack_header(segment.marker, self.durable, term, offset, len(payload), checksum)
-        pieces = (header + payload,) if len(payload) < self._sizes.large_sync else (header, payload)
         position = segment.position(offset)
-        for piece in pieces:
-            segment.file.write(position, piece)
-            self._unsynced.append((segment, position, piece))
-            position += len(piece)
+        # In one write: recovery can tell a lost sector from damage, but not half of a sector.
+        segment.file.write(position, header, payload)
+        self._unsynced.append((segment, position, (header, payload)))
         self.end = end
         history.extend(self.history, term, end)
-        return pieces[0] if len(pieces) == 1 else None
+        return header
 
     def sync(self) -> None:
         """Start to make all that has been appended durable, now or after the running sync."""
@@ -169,7 +166,8 @@ class Log:
         for segment, following in zip(self._segments, [*self._segments[1:], None], strict=True):
             end = self.end if following is None else following.start
             if offset < end:
-                writes.append((segment, segment.position(offset), self.read(offset, end - offset)))
+                data = self.read(offset, end - offset)
+                writes.append((segment, segment.position(offset), (data,)))
                 offset = end
         return writes
 
@@ -178,8 +176,8 @@ class Log:
         if rewrite:
             if self._cut is not None:
                 self._cut()
-            for segment, position, data in writes:
-                segment.file.write(position, data)
+            for segment, position, parts in writes:
+                segment.file.write(position, *parts)
         for segment in dict.fromkeys([write[0] for write in writes]):
             segment.file.sync()
         if has_new_names:

@@ -172,22 +172,22 @@ class Writer:
 
     def _append(self, payload: bytes) -> None:
         log = self._open_log()
-        frame = self._append_frame(log, self._term, payload, crc32(payload))
+        header = self._append_frame(log, self._term, payload, crc32(payload))
         self._start_sync(log)
-        self.gate.appended(frame)
+        self.gate.appended(header, payload)
 
-    def _append_frame(self, log: Log, term: int, payload: bytes, checksum: int) -> bytes | None:
+    def _append_frame(self, log: Log, term: int, payload: bytes, checksum: int) -> bytes:
         if len(payload) > self._sizes.early_sync:
             self.engine.host.expect_delay(len(payload) / _SLOW_BYTES_PER_SECOND)
         try:
-            frame = log.append(term, payload, checksum)
+            header = log.append(term, payload, checksum)
         except OSError as error:
             self.reserve.fail(error, self._sizes.room_for(len(payload)))
             self._reload()
             self._review()
             raise CommandError(_unknown_outcome(error)) from None
         self.end = log.end
-        return frame
+        return header
 
     def _start_sync(self, log: Log) -> None:
         unsynced = log.end - log.durable

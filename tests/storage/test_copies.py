@@ -19,8 +19,8 @@ class Gate(LogGate):
         self.commit_point = self.needed = 2**62
         writer.use_gate(self)
 
-    def appended(self, frame):
-        self.shipped += frame or self.writer.log.read(len(self.shipped), 2**20)
+    def appended(self, header, payload):
+        self.shipped += header + payload
 
     def committed(self):
         return self.commit_point

@@ -48,8 +48,8 @@ class MemoryFile:
     def read(self, position, size):
         return bytes(self._open().content[position : position + size])
 
-    def write(self, position, data):
-        inode = self._open()
+    def write(self, position, *parts):
+        inode, data = self._open(), b"".join(parts)
         self._disk.count_change()
         fits = bytes(data[: max(0, len(inode.content) + self._disk.room() - position)])
         if fits:
