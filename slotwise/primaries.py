@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from redis.connection import AbstractConnection, ConnectionPool
+from redis.connection import AbstractConnection, ConnectionPool, SSLConnection
 from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
 from cluster.slots import SLOT_COUNT
@@ -21,6 +21,8 @@ _TLS_VARIABLES = {
     "ssl_keyfile": "SLOTWISE_TLS_KEY_FILE",
     "ssl_password": "SLOTWISE_TLS_KEY_FILE_PASS",
 }
+
+_TLS_HINT = f" If it speaks TLS, set {_TLS_VARIABLES['ssl_ca_certs']}."
 
 _CONNECT_SECONDS = 5
 _REPLY_SECONDS = 120
@@ -83,7 +85,9 @@ class Server:
                 f"{self.name} wants a valid password; put it in {PASSWORD_VARIABLE}"
             ) from None
         except RedisError as error:
-            raise Unavailable(f"{self.name}: {error}") from None
+            is_plain = not isinstance(self._connection, SSLConnection)
+            hint = _TLS_HINT if is_plain and "closed by server" in str(error) else ""
+            raise Unavailable(f"{self.name}: {error}{hint}") from None
 
 
 class Primaries:

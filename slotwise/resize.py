@@ -10,7 +10,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from cluster.map import ClusterMap, Member, Shard
+from cluster.map import ClusterMap, Member, Move, Shard
 from cluster.moves import is_vacant, must_agree_to_leave
 from cluster.orders import Cancel, Resize
 from cluster.ranges import bits_of, moving_slots, ranges_of
@@ -19,6 +19,8 @@ from slotwise.resizing import plans
 from slotwise.resizing.recruits import Recruits
 from slotwise.resizing.remote import Remote
 from slotwise.transfer import reported
+
+_CANCELLED = "the move was cancelled"
 
 app = App(
     name="cluster",
@@ -175,7 +177,10 @@ def failover(name: str, /, *, address: Entry = DEFAULT_ADDRESS, dry_run: DryRun 
 def wait(*, address: Entry = DEFAULT_ADDRESS) -> None:
     """Follow the slots that are moving, until they have arrived."""
     with _session("wait", address, False) as remote:
+        moves = remote.map.moves
         plans.follow(remote, moving_slots(remote.map))
+        if not all(_has_arrived(remote.map, move) for move in moves):
+            raise TransferError(_CANCELLED)
 
 
 @app.command
@@ -215,7 +220,12 @@ def _carry_out(remote: Remote, order: Resize) -> None:
     remote.order(order)
     plans.follow(remote, bits_of(edges for gain in order.gains.values() for edges in gain))
     if not order.is_done(remote.map):
-        raise TransferError("the move was cancelled")
+        raise TransferError(_CANCELLED)
+
+
+def _has_arrived(cluster: ClusterMap, move: Move) -> bool:
+    source = cluster.shard(move.source)
+    return source is None or not bits_of(source.slots) & bits_of(move.slots)
 
 
 def _shard_of(cluster: ClusterMap, node: str) -> Shard:

@@ -59,7 +59,7 @@ def _read(server: Server) -> Reading:
         else:
             _read_cluster(server, reading, text(server.checked(nodes)))
     except TransferError as error:
-        reading.error = _reason(error)
+        reading.error = _reason(error).removeprefix(f"{server.name}: ")
     finally:
         server.close()
     return reading

@@ -1,5 +1,7 @@
 """A primary without slots may leave its shard only once nobody needs its decisions."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from cluster.orders import Replicate, Resize
@@ -103,3 +105,22 @@ def test_the_command_line_reuses_primaries_that_have_lost_their_slots(monkeypatc
         resize.add_shard(spare, third)
         shapes = [(shard.nodes, shard.slot_count) for shard in sim.map.shards]
         assert shapes == [((first, second), 8192), ((spare, third), 8192)]
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_wait_says_whether_the_slots_arrived(monkeypatch, is_cancelled):
+    with recording(Simulation(1, shards=3, replicas=0).start()) as sim:
+        source, target = sim.primary_of(A), sim.primary_of(C)
+        sim.cuts.add((source, target, "moves"))
+        order(sim, source, Resize({target.id: ((0, 99),)}))
+        sim.wait(lambda: sim.map.moves)
+
+        def meanwhile(seconds):
+            monkeypatch.setattr("time.sleep", sim.run)
+            resize.cancel() if is_cancelled else sim.heal()
+
+        monkeypatch.setattr(resize, "Remote", lambda address: SimulatedRemote(sim))
+        monkeypatch.setattr("time.sleep", meanwhile)
+        with pytest.raises(SystemExit, match="cancelled") if is_cancelled else nullcontext():
+            resize.wait()
+        assert sim.map.shard_of_slot(0).primary == (source if is_cancelled else target).id

@@ -117,6 +117,14 @@ def test_the_tools(cluster, authority, connect, monkeypatch, tmp_path, capsys):
     assert [shard["nodes"][0]["keys"] for shard in report["shards"]] == [1, 1]
 
 
+def test_a_tool_without_certificates_is_told_what_it_lacks(cluster, capsys):
+    address = f"127.0.0.1:{cluster.proxy.port}"
+    with pytest.raises(SystemExit, match="2"):
+        status(address=address, json=True, timeout=60)
+    (problem,) = json.loads(capsys.readouterr().out)["problems"]
+    assert "SLOTWISE_TLS_CA_CERT_FILE" in problem and problem.count(address) == 1
+
+
 def test_passwords_show_nowhere(cluster, connect):
     ports = [process.port for process in cluster.processes]
     monitors = [connect(port) for port in ports]
