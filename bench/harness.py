@@ -68,6 +68,17 @@ def start(command: list[str], directory: str | None = None, **settings: object) 
             process.wait()
 
 
+@contextmanager
+def start_sharded(command: list[str], **settings: object) -> Iterator[Server]:
+    """Like `start`, but in cluster mode and with every slot."""
+    with start(command, cluster_enabled="yes", **settings) as server:
+        with server.connect() as client:
+            client.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
+            while client.cluster("INFO")["cluster_state"] != "ok":
+                time.sleep(0.05)
+        yield server
+
+
 def load(
     server: Server, command: Sequence[str], *, count: int, pipeline: int = 1, keys: int = 100_000
 ) -> Sample:

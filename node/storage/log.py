@@ -161,7 +161,7 @@ class Log:
             self._prepare_at = self._current.limit
 
     def _read_back(self) -> list[_Write]:
-        writes = []
+        writes: list[_Write] = []
         offset = self.durable
         for segment, following in zip(self._segments, [*self._segments[1:], None], strict=True):
             end = self.end if following is None else following.start
