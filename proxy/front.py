@@ -155,6 +155,8 @@ class Switchboard(Dispatcher):
 
     def _forward(self, session: Session, kind: i64, command: Command, args: list[bytes]) -> None:
         position = command.sole_key
+        if position == 0 and len(args) == 2 and len(command.key_positions(args)) == 1:
+            position = 1
         if kind == FORWARD and 0 < position < len(args):
             request = session.request(args, key_slot(args[position]))
             request.writes = command.flags & _WRITES != 0

@@ -3,8 +3,8 @@ each hop: the whole stretch takes effect at one instant."""
 
 from typing import Final
 
-from librt.strings import BytesWriter
-from mypy_extensions import i64
+from librt.strings import BytesWriter, write_i16_be
+from mypy_extensions import i16, i64
 
 from cluster.slots import key_slot
 from node.wire.responses import ResponseSplitter
@@ -71,8 +71,7 @@ class _Share:
         self.slots = BytesWriter()
 
     def cover(self, slot: i64) -> None:
-        self.slots.append(slot >> 8)
-        self.slots.append(slot & 0xFF)
+        write_i16_be(self.slots, i16(slot))
 
 
 class ReadGroup:

@@ -51,8 +51,9 @@ def test_a_pipeline_that_hops_goes_as_one_transaction(rig):
 
 
 @pytest.mark.parametrize("is_unchanged", [1, 0])
-def test_reads_that_hop_are_shown_only_if_nothing_changed_meanwhile(rig, is_unchanged):
-    client = rig.send(*[f"GET {key}" for key in (A, B, A, B)])
+@pytest.mark.parametrize("read", ["GET", "EXISTS"])
+def test_reads_that_hop_are_shown_only_if_nothing_changed_meanwhile(rig, read, is_unchanged):
+    client = rig.send(*[f"{read} {key}" for key in (A, B, A, B)])
     rig.busy(0).answer(":100", "+a", "+a")
     rig.busy(1).answer(":200", "+b", "+b")
     assert rig.sent_to(1)[-1].startswith("PROXY UNCHANGED 200 ")
