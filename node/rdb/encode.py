@@ -58,10 +58,9 @@ def write_value(out: Output, value: Stored) -> Iterator[bool]:
     if isinstance(value, Buffer):
         return _write_string(out, bytes(value.content))
     if isinstance(value, ItemList):
-        return _write_members(out, value.items(), None, None)
+        return _write_list(out, value.copy())
     if isinstance(value, Hash):
-        fields = value.glance()
-        names, values = list(fields), list(fields.values())
+        names, values = value.names(), value.values()
         if value.deadlines is None:
             return _write_hash(out, names, values)
         return _write_expiring_hash(out, names, values, _Deadlines(value.deadlines))
@@ -82,6 +81,15 @@ def _write_string(out: Output, data: bytes) -> Iterator[bool]:
     for start in range(0, len(data), PIECE_SIZE):
         yield True
         out.raw(data[start : start + PIECE_SIZE])
+
+
+def _write_list(out: Output, items: ItemList) -> Iterator[bool]:
+    out.number(items.length())
+    for start in range(0, items.length(), _FEW):
+        for item in items.between(start, min(start + _FEW, items.length())):
+            out.string(item)
+            if out.is_full():
+                yield True
 
 
 def _write_members(

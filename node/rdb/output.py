@@ -4,7 +4,7 @@ from typing import Final
 
 import lzf
 from librt.strings import BytesWriter, write_f64_le, write_i64_le
-from mypy_extensions import i64
+from mypy_extensions import i64, u8
 
 from node.rdb import format
 
@@ -31,7 +31,7 @@ class Output:
         return piece
 
     def byte(self, byte: i64) -> None:
-        self._writer.append(byte)
+        self._writer.append(u8(byte))
 
     def raw(self, data: bytes) -> None:
         self._writer.write(data)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Final
 
 from librt.random import Random
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i32, i64, mypyc_attr
 
 from node.store.deadlines import Deadlines
 from node.store.roster import Roster
@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 ORDERED_LIMIT: Final = 1024
 # Up to this length, listing every member is quick enough that no roster is worth its memory.
 _FEW: Final = 32
+_HIGHEST_MARK: Final = 2**31 - 1
 _DEADLINES_OVERHEAD: Final = 352
-_DEADLINE_ENTRY: Final = 160
+# With the name, which is seldom the very object that the collection holds.
+_DEADLINE_ENTRY: Final = 200
 _LAPSES_PER_EFFECT: Final = 1024
 
 
@@ -32,8 +34,8 @@ class Collection(Value):
     def __init__(self, size: i64) -> None:
         super().__init__(size)
         # The most members and the longest item so far. Redis's encodings never shrink back.
-        self.peak: i64 = 0
-        self.widest: i64 = 0
+        self._peak: i32 = 0
+        self._widest: i32 = 0
         # Read it freely; change it only through `set_deadline`.
         self.deadlines: Deadlines[bytes] | None = None
         self._roster: Roster | None = None
@@ -60,6 +62,10 @@ class Collection(Value):
         """Whether Redis would hold it as a listpack or an intset."""
         raise NotImplementedError
 
+    def is_brief(self) -> bool:
+        """Whether it does without a lasting roster."""
+        return self.length() <= _FEW
+
     def event(self, verb: bytes) -> bytes:
         """The name of a keyspace event about members, such as hexpire or zpersist."""
         return self.removal_command()[:1].lower() + verb
@@ -83,19 +89,25 @@ class Collection(Value):
             if self.recording():
                 self.on_undo(roster.confirm, name)
 
+    def peak(self) -> i64:
+        return i64(self._peak)
+
+    def widest(self) -> i64:
+        return i64(self._widest)
+
     def reach(self, length: i64, width: i64) -> None:
-        if length > self.peak or width > self.widest:
-            self.set_marks(max(length, self.peak), max(width, self.widest))
+        if length > self.peak() or width > self.widest():
+            self.set_marks(max(length, self.peak()), max(width, self.widest()))
 
     def set_marks(self, peak: i64, widest: i64) -> None:
         if self.recording():
-            self.on_undo(self.set_marks, self.peak, self.widest)
-        self.peak = peak
-        self.widest = widest
+            self.on_undo(self.set_marks, self.peak(), self.widest())
+        self._peak = i32(min(peak, i64(_HIGHEST_MARK)))
+        self._widest = i32(min(widest, i64(_HIGHEST_MARK)))
 
     def deadline(self, name: bytes) -> i64:
         """When the member expires, or 0."""
-        return 0 if self.deadlines is None else self.deadlines.get(name)
+        return i64(0) if self.deadlines is None else self.deadlines.get(name)
 
     def set_deadline(self, name: bytes, when: i64) -> None:
         """`name` is a member. Follow with `db.edited`, which sets the key's alarm."""
@@ -115,7 +127,7 @@ class Collection(Value):
             self.grow(-_DEADLINES_OVERHEAD)
 
     def next_lapse(self) -> i64:
-        return 0 if self.deadlines is None else self.deadlines.soonest
+        return i64(0) if self.deadlines is None else self.deadlines.soonest
 
     def lapse(self, db: Database, key: bytes, limit: i64) -> None:
         space = db.space
@@ -132,7 +144,7 @@ class Collection(Value):
 
     def pass_on(self, twin: Collection) -> None:
         """Give a copy, which has the members already, their deadlines and the same encoding."""
-        twin.set_marks(self.peak, self.widest)
+        twin.set_marks(self.peak(), self.widest())
         if self.deadlines is not None:
             twin.deadlines = self.deadlines.copy()
             twin.grow(_DEADLINES_OVERHEAD + _DEADLINE_ENTRY * len(self.deadlines.times))
@@ -160,7 +172,7 @@ class Collection(Value):
     def roster(self) -> Roster:
         """Built when first needed. It is good until the collection next changes."""
         if self._roster is None:
-            if self.length() <= _FEW:
+            if self.is_brief():
                 return Roster(self.names())
             self._roster = Roster(self.names())
             self.grow(self._roster.size())

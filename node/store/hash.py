@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Final
 
-import msgpack
 from mypy_extensions import i64, mypyc_attr
 
 from node.config.kinds import Integer, Memory
 from node.config.settings import Config, Setting
-from node.store import events
+from node.store import events, packing
 from node.store.collection import ORDERED_LIMIT, Collection
 from node.store.dicts import DICT_ENTRY, drained, reordered, tightened
+from node.store.field_names import FieldNames, names_for
 from node.store.ledger import bytes_size
 
 COMPACT_ENTRIES: Final = Setting(
@@ -30,54 +29,32 @@ COMPACT_WIDTH: Final = Setting(
     aliases=("hash-max-ziplist-value",),
 )
 
-_OVERHEAD: Final = 304
-_PACKED_OVERHEAD: Final = 96
-# Unpacking a hash of this size costs about as much as a command does.
-_PACKABLE_SIZE: Final = 3072
-_OPEN_LIMIT: Final = 8192
-
-_pack: Final[Callable[[dict[bytes, bytes]], bytes]] = msgpack.Packer().pack
-_unpack: Final[Callable[[bytes], dict[bytes, bytes]]] = msgpack.unpackb
+_OVERHEAD: Final = 80
+_DICT_OVERHEAD: Final = 160
+# Up to these limits, a pass over the packed bytes costs less than the rest of a command does.
+_PACKED_FIELDS: Final = 128
+_PACKED_BYTES: Final = 4096
 
 
 @mypyc_attr(acyclic=True)
 class Hash(Collection):
-    """A small one that has not been used for a while is packed, in a quarter of the memory."""
+    """A small one keeps its names and its values packed, and is read and changed in that form.
+    One that has outgrown that is a dict from then on, and has no packed names."""
 
     def __init__(self, fields: dict[bytes, bytes]) -> None:
         """Takes `fields` over."""
         super().__init__(_OVERHEAD)
-        self._content: dict[bytes, bytes] | bytes = fields
-        self._place: i64 = -1
-        self.peak = len(fields)
-        # Redis's encoding shows whether any field was ever offered a deadline.
-        self._had_deadline = False
-        for field, value in fields.items():
-            self.size += _entry_size(field, value)
-            self.widest = max(self.widest, max(len(field), len(value)))
-        self._place = _OPEN.admit(self)
-
-    @property
-    def fields(self) -> dict[bytes, bytes]:
-        """Read it freely; change it only through the methods below."""
-        content = self._content
-        if not isinstance(content, bytes):
-            return content
-        self._content = fields = _unpack(content)
-        self.grow(_saving(fields, content))
-        self._place = _OPEN.admit(self)
-        return fields
-
-    def glance(self) -> dict[bytes, bytes]:
-        """The fields, for a reader that passes over every key and should leave them packed."""
-        return _unpack(self._content) if isinstance(self._content, bytes) else self._content
-
-    def pack(self) -> None:
-        self._place = -1
-        fields = self._content
-        if not isinstance(fields, bytes) and self.size <= _PACKABLE_SIZE:
-            self._content = packed = _pack(fields)
-            self.grow(-_saving(fields, packed))
+        names, values = list(fields), list(fields.values())
+        total: i64 = 0
+        widest: i64 = 0
+        for index in range(len(names)):
+            total += len(names[index]) + len(values[index]) + 2
+            widest = max(widest, i64(max(len(names[index]), len(values[index]))))
+        fits = len(names) <= _PACKED_FIELDS and total <= _PACKED_BYTES
+        self._names = names_for(packing.pack(names), len(names)) if fits else _no_names(False)
+        self._content: dict[bytes, bytes] | bytes = packing.pack(values) if fits else fields
+        self.size += _footprint(self._names, self._content)
+        self.set_marks(len(names), widest)
 
     def type_name(self) -> bytes:
         return b"hash"
@@ -89,69 +66,93 @@ class Hash(Collection):
         return b"HDEL"
 
     def is_compact(self, config: Config) -> bool:
-        return self.peak <= config[COMPACT_ENTRIES] and self.widest <= config[COMPACT_WIDTH]
+        entries, width = int(self.peak()), int(self.widest())
+        return entries <= config[COMPACT_ENTRIES] and width <= config[COMPACT_WIDTH]
 
     def encoding(self, config: Config) -> bytes:
         if not self.is_compact(config):
             return b"hashtable"
-        return b"listpackex" if self._had_deadline else b"listpack"
+        return b"listpackex" if self._names.had_deadline else b"listpack"
 
     def length(self) -> i64:
-        return len(self.glance())
+        content = self._content
+        return self._names.count() if isinstance(content, bytes) else i64(len(content))
+
+    def warm(self) -> i64:
+        content = self._content
+        if isinstance(content, bytes) and len(content) > 0:
+            return content[-1]
+        return 0
+
+    def get(self, field: bytes) -> bytes | None:
+        content = self._content
+        if not isinstance(content, bytes):
+            return content.get(field)
+        index = packing.find(self._names.packed, field)
+        return None if index < 0 else packing.item_at(content, packing.offset_of(content, index))
 
     def has(self, name: bytes) -> bool:
-        return name in self.fields
-
-    def names(self) -> list[bytes]:
-        return list(self.glance())
+        return self.get(name) is not None
 
     def payload(self, name: bytes) -> bytes:
-        return self.fields[name]
+        value = self.get(name)
+        assert value is not None
+        return value
+
+    def names(self) -> list[bytes]:
+        content = self._content
+        return self._names.listed() if isinstance(content, bytes) else list(content)
+
+    def values(self) -> list[bytes]:
+        """A new list, in the order of `names`."""
+        content = self._content
+        if isinstance(content, bytes):
+            return packing.unpack(content, 0, self._names.count(), [])
+        return list(content.values())
+
+    def is_brief(self) -> bool:
+        return isinstance(self._content, bytes) or super().is_brief()
 
     def copy(self) -> Hash:
-        twin = Hash(self.glance().copy())
-        twin._had_deadline = self._had_deadline
+        twin, content = Hash({}), self._content
+        twin._become(self._names, content if isinstance(content, bytes) else content.copy())
         self.pass_on(twin)
         return twin
 
     def dismantle(self, count: i64) -> bool:
-        return super().dismantle(count) and drained(self.fields, count)
+        content = self._content
+        return super().dismantle(count) and (isinstance(content, bytes) or drained(content, count))
 
     def put(self, field: bytes, value: bytes) -> bool:
         """Says whether the field is new. An old one keeps its deadline."""
-        fields = self.fields
-        old = fields.get(field)
-        fields[field] = value
+        content = self._content
+        if isinstance(content, bytes):
+            is_new = self._put_packed(content, field, value)
+        else:
+            is_new = self._put_in_dict(content, field, value)
         self.reach(0, len(value))
-        if old is not None:
-            self.grow(bytes_size(value) - bytes_size(old))
+        if is_new:
+            self.joined(field)
             if self.recording():
-                self.on_undo(self.put, field, old)
-            return False
-        self.grow(_entry_size(field, value))
-        self.joined(field)
-        if self.recording():
-            self.on_undo(self.remove, field)
-        return True
-
-    def grow(self, amount: i64) -> None:
-        super().grow(amount)
-        if self._place >= 0 and self.size > _PACKABLE_SIZE:
-            _OPEN.hashes[self._place] = None
-            self._place = -1
+                self.on_undo(self.remove, field)
+        return is_new
 
     def remove(self, name: bytes) -> bool:
-        value = self.fields.get(name)
+        value, content = self.get(name), self._content
         if value is None:
             return False
         self.left(name)
-        if self.recording():
-            if len(self.fields) <= ORDERED_LIMIT:
+        if isinstance(content, bytes):
+            index = packing.find(self._names.packed, name)
+            self._become(self._names.replaced(index, None), packing.replaced(content, index, None))
+        else:
+            if self.recording() and len(content) <= ORDERED_LIMIT:
                 self.on_undo(self._reorder, self.names())
+            del content[name]
+            self._content = tightened(content)
+            self.grow(-_entry_size(name, value))
+        if self.recording():
             self.on_undo(self.put, name, value)
-        del self.fields[name]
-        self._content = tightened(self.fields)
-        self.grow(-_entry_size(name, value))
         return True
 
     def set_deadline(self, name: bytes, when: i64) -> None:
@@ -160,46 +161,65 @@ class Hash(Collection):
         super().set_deadline(name, when)
 
     def expect_deadlines(self) -> None:
-        if not self._had_deadline:
-            self._set_had_deadline(True)
+        names = self._names
+        if not names.had_deadline:
+            self._rename(FieldNames(names.packed, names.count(), True))
 
-    def _set_had_deadline(self, truth: bool) -> None:
+    def _put_packed(self, content: bytes, field: bytes, value: bytes) -> bool:
+        names = self._names
+        index = packing.find(names.packed, field)
+        is_new = index < 0
+        if is_new:
+            index = names.count()
+        total = len(names.packed) + len(content) + len(field) + len(value)
+        if index == _PACKED_FIELDS or total > _PACKED_BYTES:
+            fields = dict(zip(self.names(), self.values(), strict=True))
+            self._become(_no_names(names.had_deadline), fields)
+            return self._put_in_dict(fields, field, value)
+        values = packing.replaced(content, index, value)
+        self._become(names.replaced(index, field) if is_new else names, values)
+        return is_new
+
+    def _put_in_dict(self, fields: dict[bytes, bytes], field: bytes, value: bytes) -> bool:
+        old = fields.get(field)
+        fields[field] = value
+        if old is None:
+            self.grow(_entry_size(field, value))
+            return True
+        self.grow(bytes_size(value) - bytes_size(old))
         if self.recording():
-            self.on_undo(self._set_had_deadline, self._had_deadline)
-        self._had_deadline = truth
+            self.on_undo(self.put, field, old)
+        return False
+
+    def _become(self, names: FieldNames, content: dict[bytes, bytes] | bytes) -> None:
+        if self.recording():
+            self.on_undo(self._become, self._names, self._content)
+        self.grow(_footprint(names, content) - _footprint(self._names, self._content))
+        self._names, self._content = names, content
+
+    def _rename(self, names: FieldNames) -> None:
+        if self.recording():
+            self.on_undo(self._rename, self._names)
+        self.grow(names.size() - self._names.size())
+        self._names = names
 
     def _reorder(self, names: list[bytes]) -> None:
-        self._content = reordered(self.fields, names)
+        assert not isinstance(self._content, bytes)
+        self._content = reordered(self._content, names)
+
+
+def _no_names(had_deadline: bool) -> FieldNames:
+    return FieldNames(b"", 0, had_deadline)
 
 
 def _entry_size(field: bytes, value: bytes) -> i64:
     return DICT_ENTRY + bytes_size(field) + bytes_size(value)
 
 
-def _saving(fields: dict[bytes, bytes], packed: bytes) -> i64:
-    size: i64 = _OVERHEAD
-    for field, value in fields.items():
+def _footprint(names: FieldNames, content: dict[bytes, bytes] | bytes) -> i64:
+    if isinstance(content, bytes):
+        return names.size() + bytes_size(content)
+    size = names.size() + _DICT_OVERHEAD
+    for field, value in content.items():
         size += _entry_size(field, value)
-    return size - _PACKED_OVERHEAD - bytes_size(packed)
-
-
-class _OpenHashes:
-    """The small hashes that were last made or unpacked. Each newcomer has the oldest packed."""
-
-    def __init__(self) -> None:
-        self.hashes: list[Hash | None] = [None] * _OPEN_LIMIT
-        self._next: i64 = 0
-
-    def admit(self, newcomer: Hash) -> i64:
-        """Its place, or -1 if it is too large to be packed later."""
-        if newcomer.size > _PACKABLE_SIZE:
-            return -1
-        place = self._next
-        self._next = (place + 1) % _OPEN_LIMIT
-        oldest, self.hashes[place] = self.hashes[place], newcomer
-        if oldest is not None:
-            oldest.pack()
-        return place
-
-
-_OPEN: Final = _OpenHashes()
+    return size

@@ -67,7 +67,9 @@ class Prefetcher:
                 position = codes[index]
                 total ^= len(slot.keys[position]) ^ i64(slot.stamps[position])
                 value = slot.values[position]
-                if isinstance(value, bytes) and len(value) > 0:
+                if not isinstance(value, bytes):
+                    total ^= value.warm()
+                elif len(value) > 0:
                     total ^= value[-1]
                 if slot.expiring:
                     total ^= slot.deadlines[position]

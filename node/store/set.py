@@ -43,15 +43,16 @@ class Set(Collection):
         super().__init__(_OVERHEAD)
         # Read it freely, in no particular order; change it only through the methods below.
         self.members: dict[bytes, None] = dict.fromkeys(members)
-        self.peak = len(self.members)
         # Whether it has only ever held integers and, once it has not, how many it held at most.
         self._integers = True
         self._integer_peak: i64 = 0
         self._is_sorted = False
+        widest: i64 = 0
         for name in self.members:
             self.size += DICT_ENTRY + bytes_size(name)
-            self.widest = max(self.widest, len(name))
+            widest = max(widest, len(name))
             self._integers = self._integers and parse_int(name) is not None
+        self.set_marks(len(self.members), widest)
 
     def type_name(self) -> bytes:
         return b"set"
@@ -66,9 +67,9 @@ class Set(Collection):
         return self.encoding(config) != b"hashtable"
 
     def encoding(self, config: Config) -> bytes:
-        if self._integers and self.peak <= config[INTEGER_ENTRIES]:
+        if self._integers and self.peak() <= config[INTEGER_ENTRIES]:
             return b"intset"
-        fits = self.peak <= config[COMPACT_ENTRIES] and self.widest <= config[COMPACT_WIDTH]
+        fits = self.peak() <= config[COMPACT_ENTRIES] and self.widest() <= config[COMPACT_WIDTH]
         if fits and self._integer_peak <= max(config[INTEGER_ENTRIES], config[COMPACT_ENTRIES]):
             return b"listpack"
         return b"hashtable"
@@ -98,8 +99,8 @@ class Set(Collection):
             return False
         if self._integers and parse_int(name) is None:
             self._sort_integers()
-            self._set_integers(False, self.peak)
-            self.set_marks(len(self.members), self.widest)
+            self._set_integers(False, self.peak())
+            self.set_marks(len(self.members), self.widest())
         self.members[name] = None
         self._is_sorted = False
         self.grow(DICT_ENTRY + bytes_size(name))

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from typing import Final
 
+from librt.vecs import append, pop, vec
 from mypy_extensions import i64, mypyc_attr
 
 from node.config.kinds import Integer, Memory
 from node.config.settings import Config, Setting
 from node.store import events
 from node.store.collection import Collection
-from node.store.dicts import drained, tightened
+from node.store.key_index import KeyIndex
 from node.store.ledger import bytes_size
 from node.store.ranking import Run, empty_run, settled
 
@@ -32,9 +33,29 @@ LISTPACK_VALUE: Final = Setting(
 
 # Up to this length, searching the members is quick enough that no index is worth its memory.
 _FEW: Final = 24
-_OVERHEAD: Final = 304
+_OVERHEAD: Final = 288
 _RANKING_ENTRY: Final = 26
-_INDEX_ENTRY: Final = 76
+_INDEX_ENTRY: Final = 36
+
+
+@mypyc_attr(acyclic=True)
+class _Scores(KeyIndex):
+    """Each member's score, in half the memory of a dict of floats."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scores = vec[float]()
+
+    def add(self, member: bytes, score: float) -> None:
+        self._add_key(member)
+        self.scores = append(self.scores, score)
+
+    def remove(self, member: bytes) -> None:
+        position = self.find(member)
+        self.scores[position] = self.scores[-1]
+        self.scores = pop(self.scores)[0]
+        if self._remove_key(position):
+            self.scores = self.scores[:]
 
 
 @mypyc_attr(acyclic=True)
@@ -43,7 +64,7 @@ class SortedSet(Collection):
         super().__init__(_OVERHEAD)
         self._length: i64 = 0
         self._ranking = empty_run()
-        self._index: dict[bytes, float] | None = None
+        self._index: _Scores | None = None
 
     def type_name(self) -> bytes:
         return b"zset"
@@ -55,7 +76,7 @@ class SortedSet(Collection):
         return b"ZREM"
 
     def is_compact(self, config: Config) -> bool:
-        entries, width = int(self.peak), int(self.widest)
+        entries, width = int(self.peak()), int(self.widest())
         return entries <= config[LISTPACK_ENTRIES] and width <= config[LISTPACK_VALUE]
 
     def encoding(self, config: Config) -> bytes:
@@ -72,7 +93,8 @@ class SortedSet(Collection):
     def dismantle(self, count: i64) -> bool:
         if not super().dismantle(count):
             return False
-        if self._index is not None and not drained(self._index, count):
+        if self._index is not None and len(self._index.keys) > 0:
+            del self._index.keys[-count:]
             return False
         return any(self._ranking.shed() for _ in range(count // 128 + 1))
 
@@ -87,9 +109,10 @@ class SortedSet(Collection):
 
     def score(self, member: bytes) -> float:
         """NaN, which is never a score, if there is no such member."""
-        if self._index is not None:
-            score = self._index.get(member)
-            return math.nan if score is None else score
+        index = self._index
+        if index is not None:
+            found = index.find(member)
+            return math.nan if found < 0 else index.scores[found]
         members = self._ranking.members
         for position in range(len(members)):
             if members[position] == member:
@@ -114,11 +137,14 @@ class SortedSet(Collection):
 
     def add(self, member: bytes, score: float) -> None:
         """Add a member that is not there yet."""
-        self._place(member, score)
+        score = self._place(member, score)
         self._length += 1
-        if self._index is None and self._length > _FEW:
-            ranking = self._ranking
-            self._index = dict(zip(ranking.members, ranking.scores, strict=True))
+        if self._index is not None:
+            self._index.add(member, score)
+        elif self._length > _FEW:
+            self._index = _Scores()
+            for position, name in enumerate(self._ranking.members):
+                self._index.add(name, self._ranking.scores[position])
         self.grow(self._cost(member))
         self.joined(member)
         if self.recording():
@@ -128,7 +154,9 @@ class SortedSet(Collection):
         """Change a member's score from `old`."""
         member = self._ranking.remove(old, member)
         self._ranking = settled(self._ranking)
-        self._place(member, score)
+        score = self._place(member, score)
+        if self._index is not None:
+            self._index.scores[self._index.find(member)] = score
         if self.recording():
             self.on_undo(self.move, member, score, old)
 
@@ -147,26 +175,25 @@ class SortedSet(Collection):
         if self._length < _FEW // 2:
             self._index = None
         elif self._index is not None:
-            del self._index[member]
-            self._index = tightened(self._index)
+            self._index.remove(member)
         self.left(member)
         if self.recording():
             self.on_undo(self.add, member, score)
 
-    def _place(self, member: bytes, score: float) -> None:
+    def _place(self, member: bytes, score: float) -> float:
+        """Returns the score as it is kept."""
         if score == 0.0:
             score = 0.0  # Not -0.0, which would print differently.
         self._ranking.insert(score, member)
         self._ranking = settled(self._ranking)
-        if self._index is not None:
-            self._index[member] = score
+        return score
 
     def _cost(self, member: bytes) -> i64:
         """What a member adds as the last to join."""
         size = bytes_size(member) + _RANKING_ENTRY
         if self._length <= _FEW:
             return size
-        return size + _INDEX_ENTRY * (self._length if self._length == _FEW + 1 else 1)
+        return size + _INDEX_ENTRY * (self._length if self._length == _FEW + 1 else i64(1))
 
 
 def sorted_set_of(entries: Run) -> SortedSet:

@@ -40,6 +40,10 @@ class Value:
     def length(self) -> i64:
         raise NotImplementedError
 
+    def warm(self) -> i64:
+        """Read memory that any use of the value will. See `Prefetcher`."""
+        return 0
+
     def is_spent(self) -> bool:
         """Whether its key should go, as an emptied collection's does."""
         return self.length() == 0

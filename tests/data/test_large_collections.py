@@ -2,7 +2,6 @@
 
 import gc
 import random
-import sys
 import tracemalloc
 from collections import Counter
 
@@ -82,11 +81,14 @@ def test_a_draw_beyond_the_reply_limit_closes_the_connection(node, run, count):
 
 
 def test_a_hash_that_shrinks_gives_its_room_back():
+    tracemalloc.start()
     hash_ = Hash(dict.fromkeys(NAMES, b""))
     for name in NAMES[2:]:
         hash_.remove(name)
+    allocated, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
     assert hash_.names() == NAMES[:2]
-    assert sys.getsizeof(hash_.fields) < 3000
+    assert allocated < 4000
 
 
 def test_a_deleted_set_is_freed_in_steps():
@@ -121,7 +123,9 @@ def test_the_size_is_close_to_what_is_allocated(kind, extras, size):
     values = [_build(kind, size, extras) for _ in range(1 + 500 // size)]
     allocated = sum((trace.size + 15) & ~15 for trace in tracemalloc.take_snapshot().traces)
     tracemalloc.stop()
-    assert sum(value.size for value in values) == pytest.approx(allocated, rel=0.25)
+    # Sizes are those of compiled objects. An interpreted one is larger.
+    slack = 0 if hasattr(kind, "__mypyc_attrs__") else 200 * len(values)
+    assert sum(value.size for value in values) == pytest.approx(allocated, rel=0.25, abs=slack)
 
 
 @pytest.mark.parametrize("popped", [20, 150, 200])

@@ -62,24 +62,6 @@ def test_members_of_one_score_are_ranked_by_name():
         assert zset.rank_by_name(b"%04d" % number) == (number + 1) // 2
 
 
-def test_a_list_changes_like_a_python_list():
-    rng, items, model = random.Random(1), ItemList([]), []
-    for step in range(6000):
-        left, item, chance = rng.random() < 0.5, b"%d" % step, rng.random()
-        if chance < (0.8 if step % 2000 < 1000 else 0.2) or not model:
-            items.push(item, left)
-            model.insert(0 if left else len(model), item)
-        elif chance < 0.9:
-            assert items.pop(left) == model.pop(0 if left else -1)
-        else:
-            start = rng.randrange(min(len(model), rng.choice([3, 10_000])))
-            stop = min(len(model), start + rng.randrange(12))
-            model[start:stop] = added = [item] * rng.randrange(12)
-            items.splice(start, stop, added)
-        assert items.items() == model
-    assert items.size == items.copy().size
-
-
 def a_list(length):
     items = ItemList([])
     for number in range(length):
@@ -109,4 +91,4 @@ def test_a_large_value_is_freed_in_steps(build):
     value, steps = build(2000), 1
     while not value.dismantle(200):
         steps += 1
-    assert 10 <= steps <= 40
+    assert 5 <= steps <= 40

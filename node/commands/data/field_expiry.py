@@ -150,7 +150,7 @@ def _reply_with_values(
     removed: list[bytes] = []
     client.reply.array(len(fields))
     for field in fields:
-        client.reply.bulk_or_null(None if hash_ is None else hash_.fields.get(field))
+        client.reply.bulk_or_null(None if hash_ is None else hash_.get(field))
         if removing and hash_ is not None and hash_.remove(field):
             removed.append(field)
     return removed

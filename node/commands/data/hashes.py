@@ -19,7 +19,7 @@ from node.wire.numbers import format_int
 family: Final = Family("hash")
 
 _UNORDERED: Final = "readonly nondeterministic_output_order"
-_NO_FIELDS: Final[dict[bytes, bytes]] = {}
+_EMPTY: Final = Hash({})
 
 
 def new_hash(db: Database, key: bytes) -> Hash:
@@ -27,12 +27,6 @@ def new_hash(db: Database, key: bytes) -> Hash:
     hash_ = Hash({})
     db.put(key, hash_)
     return hash_
-
-
-def fields_of(db: Database, key: bytes) -> dict[bytes, bytes]:
-    """For reading only."""
-    hash_ = db.find(key, Hash)
-    return _NO_FIELDS if hash_ is None else hash_.fields
 
 
 @family.command(
@@ -83,7 +77,7 @@ def hsetnx(client: Client, args: list[bytes]) -> None:
 def hincrby(client: Client, args: list[bytes]) -> None:
     step = as_int(args[3])
     hash_ = client.db.find(args[1], Hash)
-    old = b"0" if hash_ is None else hash_.fields.get(args[2], b"0")
+    old = _number_in(hash_, args[2])
     total = checked_sum(as_int(old, "ERR hash value is not an integer"), step)
     _store(client.db, args, hash_, format_int(total), b"hincrby")
     client.reply.integer(total)
@@ -101,7 +95,7 @@ def hincrbyfloat(client: Client, args: list[bytes]) -> None:
     if not step.finite:
         raise CommandError("ERR value is NaN or Infinity")
     hash_ = client.db.find(args[1], Hash)
-    old = b"0" if hash_ is None else hash_.fields.get(args[2], b"0")
+    old = _number_in(hash_, args[2])
     total = sum_as_text(as_long_double(old, "ERR hash value is not a float"), step)
     _store(client.db, args, hash_, total, b"hincrbyfloat")
     client.log([b"HSETEX", args[1], b"KEEPTTL", b"FIELDS", b"1", args[2], total])
@@ -117,14 +111,14 @@ def hdel(client: Client, args: list[bytes]) -> None:
 
 @family.command("hget key field", 3, "readonly fast", [Keys("RO access")], summary="Read a field.")
 def hget(client: Client, args: list[bytes]) -> None:
-    client.reply.bulk_or_null(fields_of(client.db, args[1]).get(args[2]))
+    client.reply.bulk_or_null(_to_read(client.db, args[1]).get(args[2]))
 
 
 @family.command(
     "hmget key field ...", -3, "readonly fast", [Keys("RO access")], summary="Read several fields."
 )
 def hmget(client: Client, args: list[bytes]) -> None:
-    fields = fields_of(client.db, args[1])
+    fields = _to_read(client.db, args[1])
     client.reply.array(len(args) - 2)
     for position in range(2, len(args)):
         client.reply.bulk_or_null(fields.get(args[position]))
@@ -134,40 +128,41 @@ def hmget(client: Client, args: list[bytes]) -> None:
     "hgetall key", 2, _UNORDERED, [Keys("RO access")], summary="Read every field and its value."
 )
 def hgetall(client: Client, args: list[bytes]) -> None:
-    fields, reply = _all_fields(client, args[1]), client.reply
-    reply.map(len(fields))
-    for field, value in fields.items():
-        reply.bulk(field)
-        reply.bulk(value)
+    hash_, reply = _to_list(client, args[1]), client.reply
+    names, values = hash_.names(), hash_.values()
+    reply.map(len(names))
+    for index in range(len(names)):
+        reply.bulk(names[index])
+        reply.bulk(values[index])
 
 
 @family.command("hkeys key", 2, _UNORDERED, [Keys("RO access")], summary="List a hash's fields.")
 def hkeys(client: Client, args: list[bytes]) -> None:
-    client.reply.bulks(list(_all_fields(client, args[1])))
+    client.reply.bulks(_to_list(client, args[1]).names())
 
 
 @family.command("hvals key", 2, _UNORDERED, [Keys("RO access")], summary="List a hash's values.")
 def hvals(client: Client, args: list[bytes]) -> None:
-    client.reply.bulks(list(_all_fields(client, args[1]).values()))
+    client.reply.bulks(_to_list(client, args[1]).values())
 
 
 @family.command("hlen key", 2, "readonly fast", [Keys("RO")], summary="Count a hash's fields.")
 def hlen(client: Client, args: list[bytes]) -> None:
-    client.reply.integer(len(fields_of(client.db, args[1])))
+    client.reply.integer(_to_read(client.db, args[1]).length())
 
 
 @family.command(
     "hexists key field", 3, "readonly fast", [Keys("RO")], summary="Whether a field exists."
 )
 def hexists(client: Client, args: list[bytes]) -> None:
-    client.reply.flag(args[2] in fields_of(client.db, args[1]))
+    client.reply.flag(_to_read(client.db, args[1]).has(args[2]))
 
 
 @family.command(
     "hstrlen key field", 3, "readonly fast", [Keys("RO")], summary="The length of a field's value."
 )
 def hstrlen(client: Client, args: list[bytes]) -> None:
-    client.reply.integer(len(fields_of(client.db, args[1]).get(args[2], b"")))
+    client.reply.integer(len(_to_read(client.db, args[1]).get(args[2]) or b""))
 
 
 @family.command(
@@ -205,19 +200,34 @@ def _store_pairs(db: Database, args: list[bytes], command: str) -> i64:
     if end & 1:
         raise wrong_arity(command)
     hash_ = db.find(args[1], Hash)
-    if hash_ is None:
-        hash_ = new_hash(db, args[1])
     added: i64 = 0
-    for position in range(2, end, 2):
-        if hash_.put(args[position], args[position + 1]):
-            added += 1
-        elif hash_.deadlines is not None:
-            hash_.set_deadline(args[position], 0)
+    if hash_ is None:
+        hash_ = Hash({args[position]: args[position + 1] for position in range(2, end, 2)})
+        db.put(args[1], hash_)
+        added = hash_.length()
+        for position in range(3, end, 2):
+            hash_.reach(0, len(args[position]))  # A value that a later one replaced counts too.
+    else:
+        for position in range(2, end, 2):
+            if hash_.put(args[position], args[position + 1]):
+                added += 1
+            elif hash_.deadlines is not None:
+                hash_.set_deadline(args[position], 0)
     db.edited(args[1], hash_, b"hset")
     return added
 
 
-def _all_fields(client: Client, key: bytes) -> dict[bytes, bytes]:
-    fields = fields_of(client.db, key)
-    expect_work(client, len(fields))
-    return fields
+def _number_in(hash_: Hash | None, field: bytes) -> bytes:
+    value = None if hash_ is None else hash_.get(field)
+    return b"0" if value is None else value
+
+
+def _to_read(db: Database, key: bytes) -> Hash:
+    hash_ = db.find(key, Hash)
+    return _EMPTY if hash_ is None else hash_
+
+
+def _to_list(client: Client, key: bytes) -> Hash:
+    hash_ = _to_read(client.db, key)
+    expect_work(client, hash_.length())
+    return hash_

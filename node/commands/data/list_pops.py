@@ -169,7 +169,7 @@ def _pop_first(client: Client, request: MultiPop) -> bool:
 
 
 def _take(client: Client, key: bytes, items: ItemList, left: bool, count: i64) -> None:
-    for _ in range(count):
+    for _item in range(count):
         client.reply.bulk(items.pop(left))
     if count > 0:
         client.db.edited(key, items, b"lpop" if left else b"rpop")

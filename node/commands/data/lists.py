@@ -21,6 +21,8 @@ _PUSH: Final = "write denyoom fast"
 _INSERTS: Final = [Keys("RW insert")]
 _READS: Final = [Keys("RO access")]
 _DELETES: Final = [Keys("RW delete")]
+# About this many items are unpacked at a time, however many a command covers.
+_WINDOW: Final = 4096
 
 
 @family.command("lpush key element ...", -3, _PUSH, _INSERTS, summary="Add to a list's head.")
@@ -73,8 +75,10 @@ def lrange(client: Client, args: list[bytes]) -> None:
     start, stop = index_range(first, last, items.length())
     expect_work(client, stop - start)
     reply.array(stop - start)
-    for index in range(start, stop):
-        reply.bulk(items.at(index))
+    while start < stop:
+        for item in items.between(start, min(start + _WINDOW, stop)):
+            reply.bulk(item)
+        start += _WINDOW
 
 
 @family.command(
@@ -153,11 +157,9 @@ def lrem(client: Client, args: list[bytes]) -> None:
     if items is None:
         client.reply.integer(0)
         return
-    unwanted = args[3]
-    found = _search(items, unwanted, count >= 0, abs(count), 0)
+    found = _search(items, args[3], count >= 0, abs(count), 0)
     if len(found) > 0:
-        start, stop = min(found[0], found[-1]), max(found[0], found[-1]) + 1
-        items.splice(start, stop, [item for item in items.between(start, stop) if item != unwanted])
+        _remove_at(items, args[3], found if count >= 0 else found[::-1])
         client.db.edited(args[1], items, b"lrem")
     client.reply.integer(len(found))
 
@@ -226,10 +228,25 @@ def _search(items: ItemList, item: bytes, forward: bool, wanted: int, reach: int
     found: list[int] = []
     length = items.length()
     steps: i64 = reach if 0 < reach < int(length) else length
-    for step in range(steps):
-        index = step if forward else length - 1 - step
-        if items.at(index) == item:
-            found.append(int(index))
-            if len(found) == wanted:
-                break
-    return found
+    done: i64 = 0
+    while done < steps and not 0 < wanted <= len(found):
+        # Ever longer strides, so that a match near the end is found at little cost.
+        stop = min(2 * done + 8, steps)
+        if forward:
+            found += items.indexes_of(item, done, stop)
+        else:
+            found += items.indexes_of(item, length - stop, length - done)[::-1]
+        done = stop
+    return found[:wanted] if 0 < wanted < len(found) else found
+
+
+def _remove_at(items: ItemList, unwanted: bytes, indexes: list[int]) -> None:
+    """`indexes` ascend, and include every copy of `unwanted` between the first and the last."""
+    position: i64 = len(indexes) - 1
+    while position >= 0:
+        stop = indexes[position] + 1
+        while position > 0 and stop - indexes[position - 1] <= _WINDOW:
+            position -= 1
+        start = indexes[position]
+        items.splice(start, stop, [item for item in items.between(start, stop) if item != unwanted])
+        position -= 1

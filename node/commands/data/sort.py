@@ -55,7 +55,7 @@ class _Pattern:
             return item if self._is_item else None
         value = db.get(self._prefix + item + self._suffix)
         if self._field:
-            return value.fields.get(self._field) if isinstance(value, Hash) else None
+            return value.get(self._field) if isinstance(value, Hash) else None
         if isinstance(value, Buffer):
             return bytes(value.content)
         return value if isinstance(value, bytes) else None
