@@ -95,8 +95,7 @@ class Stream(Value):
         while index < len(self.blocks) and len(found) < limit and self._bases[index] <= high:
             block = self.blocks[index]
             if block.last >= low:
-                for offset in block.offsets(low, high, limit - len(found)):
-                    found.append(block.entry_at(offset))
+                block.collect(block.offsets(low, high, limit - len(found)), found)
             index += 1
         return found
 
@@ -106,8 +105,8 @@ class Stream(Value):
         while index >= 0 and len(found) < limit and self.blocks[index].last >= low:
             block = self.blocks[index]
             offsets = block.offsets(low, high, block.count)
-            while len(offsets) > 0 and len(found) < limit:
-                found.append(block.entry_at(offsets.pop()))
+            offsets.reverse()
+            block.collect(offsets[: min(limit - len(found), len(offsets))], found)
             index -= 1
         return found
 
@@ -144,14 +143,13 @@ class Stream(Value):
         block_bytes: i64 = DEFAULT_BLOCK_BYTES,
     ) -> None:
         """`entry_id` must be above `last_id`. A block limit of 0 is no limit."""
-        end = start = len(self.blocks)
+        end: i64 = len(self.blocks)
         if end > 0 and _has_room(self.blocks[-1], fields, block_entries, block_bytes):
-            start, block = end - 1, self.blocks[-1]
-        elif end > 0 and has_names(fields, self.blocks[-1].names):
-            block = empty_block(entry_id, self.blocks[-1].names)
+            self._replace(end - 1, self.blocks[-1].with_entry(entry_id, fields))
         else:
-            block = empty_block(entry_id, fields[::2])
-        self._splice(start, end, [block.with_entry(entry_id, fields)])
+            is_alike = end > 0 and has_names(fields, self.blocks[-1].names)
+            block = empty_block(entry_id, self.blocks[-1].names if is_alike else fields[::2])
+            self._splice(end, end, [block.with_entry(entry_id, fields)])
         self.set_counters(entry_id, self.entries_added + 1, self.max_deleted_id)
 
     def delete(self, entry_id: int) -> bool:
@@ -259,7 +257,18 @@ class Stream(Value):
 
     def _cut(self, index: int, offset: int, count: int) -> None:
         block = self.blocks[index].without(offset, count)
-        self._splice(index, index + 1, [block] if block.count else [])
+        if block.count:
+            self._replace(index, block)
+        else:
+            self._splice(index, index + 1, [])
+
+    def _replace(self, index: i64, block: Block) -> None:
+        """`block` has the base of the one whose place it takes."""
+        old, self.blocks[index] = self.blocks[index], block
+        if self.recording():
+            self.on_undo(self._replace, index, old)
+        self.count += block.count - old.count
+        self.grow(block.size() - old.size())
 
     def _splice(self, start: int, stop: int, blocks: list[Block]) -> None:
         if self.recording():
@@ -268,12 +277,8 @@ class Stream(Value):
             self._account(self.blocks[index], -1)
         for block in blocks:
             self._account(block, 1)
-        if stop - start == 1 and len(blocks) == 1:
-            self.blocks[start] = blocks[0]
-            self._bases[start] = blocks[0].base
-        else:
-            self.blocks[start:stop] = blocks
-            self._bases[start:stop] = [block.base for block in blocks]
+        self.blocks[start:stop] = blocks
+        self._bases[start:stop] = [block.base for block in blocks]
 
     def _account(self, block: Block, sign: i64) -> None:
         self.count += sign * block.count

@@ -2,7 +2,8 @@
 
 Each entry is three variable-length numbers and a body: its milliseconds since the block's first
 id, its sequence number, and twice the body's length, plus one if the body holds field names as
-well as values. The body is a series of strings, each after its length.
+well as values. The body is a series of strings. One that spells a whole number is twice that number
+plus one; any other stands after twice its length.
 """
 
 from __future__ import annotations
@@ -10,20 +11,30 @@ from __future__ import annotations
 from typing import Final
 
 from librt.strings import BytesWriter
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64, mypyc_attr, u8
 
 from node.store.ledger import bytes_size
-from node.wire.numbers import parse_int
+from node.wire.numbers import format_int, parse_int, write_int
 
 # An id is one integer: its milliseconds, then 64 bits of sequence number.
 MAX_PART: Final = 2**64 - 1
 MAX_ID: Final = 2**128 - 1
 
-_BLOCK_OVERHEAD: Final = 208
+_BLOCK_OVERHEAD: Final = 224
+# Below this, a number fits an i64 with room to spare.
+_SMALL: Final = 1 << 56
 
 
 def format_id(entry_id: int) -> bytes:
-    return b"%d-%d" % (entry_id >> 64, entry_id & MAX_PART)
+    return spell_id(entry_id >> 64, entry_id & MAX_PART)
+
+
+def spell_id(milliseconds: int, sequence: int) -> bytes:
+    out = BytesWriter()
+    write_int(out, milliseconds)
+    out.append(0x2D)
+    write_int(out, sequence)
+    return out.getvalue()
 
 
 @mypyc_attr(acyclic=True)
@@ -69,21 +80,22 @@ class Block:
 
     def with_entry(self, entry_id: int, fields: list[bytes]) -> Block:
         shares_names = has_names(fields, self.names)
-        strings = fields[1::2] if shares_names else fields
+        count: i64 = len(fields)
+        step = i64(2) if shares_names else i64(1)
         elapsed, sequence = (entry_id >> 64) - (self.base >> 64), entry_id & MAX_PART
         weight = 2 + _number_weight(elapsed) + _number_weight(sequence - (self.base & MAX_PART))
-        weight += _number_weight(len(strings) + 3)
+        weight += _number_weight(count // step + 3)
         if not shares_names:
-            weight += _number_weight(len(fields) // 2)
+            weight += _number_weight(count // 2)
         body = BytesWriter()
-        for string in strings:
-            _write_number(body, len(string))
-            body.write(string)
-            weight += _string_weight(string)
+        position = step - 1
+        while position < count:
+            weight += _write_string(body, fields[position])
+            position += step
         out = BytesWriter()
         _write_number(out, elapsed)
         _write_number(out, sequence)
-        _write_number(out, 2 * len(body) + (0 if shares_names else 1))
+        _write_number(out, 2 * len(body) + 2 - step)
         out.write(body.getvalue())
         data, weight = self.data + out.getvalue(), self.weight + weight
         return Block(self.base, entry_id, self.names, data, self.count + 1, self.added + 1, weight)
@@ -91,7 +103,7 @@ class Block:
     def without(self, offset: i64, count: i64) -> Block:
         """This block less the `count` entries that start at `offset`."""
         reader = _Reader(self.data, offset)
-        for _ in range(count):
+        for _entry in range(count):
             reader.number()
             reader.number()
             reader.skip_body()
@@ -123,21 +135,26 @@ class Block:
         milliseconds = (self.base >> 64) + reader.number()
         return milliseconds << 64 | reader.number()
 
-    def entry_at(self, offset: i64) -> Entry:
-        reader = _Reader(self.data, offset)
-        milliseconds = (self.base >> 64) + reader.number()
-        sequence = reader.number()
-        header: i64 = reader.number()
-        end = reader.position + (header >> 1)
-        fields: list[bytes] = []
-        while reader.position < end:
-            if not header & 1:
-                fields.append(self.names[len(fields) // 2])
-            fields.append(reader.string())
-        return Entry(milliseconds, sequence, fields)
+    def collect(self, offsets: list[int], into: list[Entry]) -> None:
+        """Append the entries that start at `offsets`."""
+        origin, names, reader = self.base >> 64, self.names, _Reader(self.data, 0)
+        for offset in offsets:
+            reader.position = offset
+            milliseconds = origin + reader.number()
+            sequence = reader.number()
+            header: i64 = reader.number()
+            end = reader.position + (header >> 1)
+            fields: list[bytes] = []
+            while reader.position < end:
+                if not header & 1:
+                    fields.append(names[len(fields) >> 1])
+                fields.append(reader.string())
+            into.append(Entry(milliseconds, sequence, fields))
 
     def entries(self) -> list[Entry]:
-        return [self.entry_at(offset) for offset in self.offsets(0, MAX_ID, self.count)]
+        found: list[Entry] = []
+        self.collect(self.offsets(0, MAX_ID, self.count), found)
+        return found
 
 
 def empty_block(base: int, names: list[bytes]) -> Block:
@@ -163,14 +180,24 @@ class _Reader:
         self.position = position
 
     def number(self) -> int:
-        byte = self.data[self.position]
-        self.position += 1
-        return byte if byte < 0x80 else byte - 0x80 + 0x80 * self.number()
+        number: i64 = 0
+        shift: i64 = 0
+        while shift < 56:
+            byte: i64 = self.data[self.position]
+            self.position += 1
+            number |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return number
+            shift += 7
+        return int(number) + self.number() * _SMALL
 
     def string(self) -> bytes:
-        length: i64 = self.number()
-        self.position += length
-        return self.data[self.position - length : self.position]
+        header: i64 = self.number()
+        if header & 1:
+            return format_int(header >> 1)
+        start = self.position
+        self.position += header >> 1
+        return self.data[start : self.position]
 
     def skip_body(self) -> None:
         header: i64 = self.number()
@@ -179,9 +206,20 @@ class _Reader:
 
 def _write_number(out: BytesWriter, number: int) -> None:
     while number >= 0x80:
-        out.append(number & 0x7F | 0x80)
+        out.append(u8(number & 0x7F | 0x80))
         number >>= 7
-    out.append(number)
+    out.append(u8(number))
+
+
+def _write_string(out: BytesWriter, string: bytes) -> i64:
+    """Returns its weight."""
+    number = parse_int(string)
+    if number is not None and 0 <= number < _SMALL:
+        _write_number(out, 2 * number + 1)
+        return _number_weight(number)
+    _write_number(out, 2 * len(string))
+    out.write(string)
+    return _string_weight(string)
 
 
 def _number_weight(number: int) -> i64:

@@ -269,16 +269,17 @@ def _idle_deliveries(
 ) -> list[Delivery]:
     """The first `limit` with ids from `low` to `high` that were made at `latest` or before."""
     found: list[Delivery] = []
+    wanted = min(limit, BATCH)
     while len(found) < limit:
-        batch = pending.starting_at(low, BATCH)
+        batch = pending.starting_at(low, wanted)
         for delivery in batch:
             if delivery.id > high or len(found) == limit:
                 return found
             if delivery.time <= latest:
                 found.append(delivery)
-        if len(batch) < BATCH:
+        if len(batch) < wanted:
             break
-        low = batch[-1].id + 1
+        low, wanted = batch[-1].id + 1, BATCH
     return found
 
 

@@ -5,9 +5,9 @@ from typing import Final
 
 from node.commands.effort import expect_work
 from node.engine.client import Client
-from node.store.stream_block import MAX_ID, MAX_PART, Entry
+from node.store.stream_block import MAX_ID, MAX_PART, Entry, spell_id
 from node.wire.errors import CommandError
-from node.wire.numbers import format_int, parse_int
+from node.wire.numbers import parse_int
 from node.wire.reply import Reply
 
 # Entries are unpacked this many at a time, however many a reply holds.
@@ -60,7 +60,7 @@ def as_range_end(arg: bytes) -> int:
 
 def write_entry(reply: Reply, entry: Entry) -> None:
     reply.array(2)
-    reply.bulk(format_int(entry.milliseconds) + b"-" + format_int(entry.sequence))
+    reply.bulk(spell_id(entry.milliseconds, entry.sequence))
     reply.bulks(entry.fields)
 
 

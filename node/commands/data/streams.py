@@ -39,6 +39,7 @@ BLOCK_BYTES: Final = Setting(
 )
 
 _TRIM: Final = "<MAXLEN [= | ~] count | MINID [= | ~] id> [LIMIT count]"
+_PAST_ALL: Final = 2**128
 _READ: Final = [Keys("RO access")]
 _UPDATE: Final = [Keys("RW update")]
 _DELETE: Final = [Keys("RW delete")]
@@ -66,11 +67,11 @@ class _Options:
         self.creates = True
         self.trims = False
         self._keep = 0
-        self._below = MAX_ID + 1
+        self._below = _PAST_ALL
         self._roughly = False
         self._limit = -1
         position = 2
-        while position < len(args):
+        while position < len(args) and args[position] != b"*":
             taken = self._read(args, position, adding)
             if taken == 0:
                 break
