@@ -28,6 +28,8 @@ _STOPPED: Final[object] = (False, STOP)
 _FULL: Final[object] = (False, NO_ROOM)
 # Lua's stack holds 8,000 values.
 _MOST_ARGUMENTS: Final = 2000
+# Where a request's keys start, after its command, its program and their count.
+_FIRST_KEY: Final = 3
 _BYTES_PER_VALUE: Final = 200
 _SPARE_BYTES: Final = 256 * 1024
 
@@ -42,14 +44,17 @@ class Bridge:
         self._memory_used: Any = None
         self._table_from: Any = None
         self._run: Any = None
+        self._run_short: Any = None
         self._run_with_tables: Any = None
 
     def attach(self, lua: Any, entries: dict[bytes, Any]) -> None:
         self._memory_used, self._table_from = lua.get_memory_used, lua.table_from
         self._run, self._run_with_tables = entries[b"run"], entries[b"run_with_tables"]
+        self._run_short = entries[b"run_short"]
 
     def detach(self) -> None:
-        self._memory_used = self._table_from = self._run = self._run_with_tables = None
+        self._memory_used = self._table_from = None
+        self._run = self._run_short = self._run_with_tables = None
 
     def has_room(self, size: i64, values: i64) -> bool:
         """Ask before handing Lua anything but a number or boolean: lupa does not survive a
@@ -58,19 +63,23 @@ class Bridge:
         used: i64 = memory_used()
         return 2 * used + size + values * _BYTES_PER_VALUE + _SPARE_BYTES <= self.memory_limit
 
-    def run(self, handle: int, resp3: bool, key_count: int, values: list[bytes]) -> object:
-        """The outcome of a program, given its keys and then its other arguments."""
+    def run(self, handle: int, resp3: bool, key_count: int, request: list[bytes]) -> object:
+        """The outcome of a program, given the request that names it."""
         size: i64 = 0
-        for value in values:
-            size += len(value)
-        if not self.has_room(size, len(values)):
+        for index in range(_FIRST_KEY, len(request)):
+            size += len(request[index])
+        count = len(request) - _FIRST_KEY
+        if not self.has_room(size, count):
             return _FULL
-        run = self._run
-        # Spelled out, the commonest calls build no list and no tuple.
-        if len(values) == 1:
-            return run(handle, resp3, key_count, values[0])
-        if len(values) == 2:
-            return run(handle, resp3, key_count, values[0], values[1])
+        if key_count == 1 and count <= 5:
+            run = self._run_short
+            # Spelled out, the commonest calls build no list.
+            if count == 1:
+                return run(handle, resp3, request[3])
+            if count == 2:
+                return run(handle, resp3, request[3], request[4])
+            return run(handle, resp3, *request[_FIRST_KEY:])
+        run, values = self._run, request[_FIRST_KEY:]
         if len(values) <= _MOST_ARGUMENTS:
             return run(handle, resp3, key_count, *values)
         keys, rest = self._table_from(values[:key_count]), self._table_from(values[key_count:])
@@ -106,7 +115,7 @@ class Bridge:
                 return _OK
             return reply[1:-2], STATUS if kind == 0x2B else COUNTED_ERROR
         value = self._reader.read(reply)
-        if kind == 0x3A:  # :
+        if kind == 0x3A or value is False:  # :
             return value
         if not self.has_room(len(reply), self._reader.count):
             return _FULL

@@ -38,7 +38,7 @@ class ScriptCache(Part):
     ) -> None:
         self._uses += 1
         script.last_use = self._uses
-        scripting = self._scripting.lent.get(client, self._scripting)
+        scripting = self._scripting.for_caller(client)
         scripting.runner.run(scripting.scripts.get(), script, client, args, key_count, read_only)
 
     def load(self, client: Client, source: bytes) -> Program:

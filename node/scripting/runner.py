@@ -58,7 +58,7 @@ class Runner(Session):
         self._dispatcher.announce_script(caller, request)
         self._begin(program, caller, request, read_only)
         try:
-            succeeded = runtime.run(program, key_count, request[3:], self, caller.reply)
+            succeeded = runtime.run(program, key_count, request, self, caller.reply)
             if not (succeeded or self._is_interrupted):
                 self._dispatcher.stats.of(table.lookup(request)).failed += 1
         except CommandError:

@@ -20,6 +20,8 @@ class Runtime:
         self._bridge = self.sandbox.bridge
         # By source, and then by name.
         self._handles: dict[bytes, dict[bytes, int]] = {}
+        self._latest: Program | None = None
+        self._latest_handle = 0
 
     def load_script(self, script: Program) -> None:
         self._handles[script.source] = {script.name: self.sandbox.compile(script.source)}
@@ -35,18 +37,20 @@ class Runtime:
         return list(self._handles)
 
     def forget(self, source: bytes) -> None:
+        self._latest = None
         for handle in self._handles.pop(source, {}).values():
             self.sandbox.release(handle)
 
     def run(
-        self, program: Program, key_count: int, values: list[bytes], session: Session, reply: Reply
+        self, program: Program, key_count: int, request: list[bytes], session: Session, reply: Reply
     ) -> bool:
         """Write the program's result to `reply`, or raise its own error as a CommandError.
         Returns False if what it wrote is the error of one of the program's commands."""
-        handle = self._handle_of(program, session)
+        if program is not self._latest:
+            self._latest_handle, self._latest = self._handle_of(program, session), program
         self._bridge.session = session
         try:
-            outcome = self._bridge.run(handle, reply.resp3, key_count, values)
+            outcome = self._bridge.run(self._latest_handle, reply.resp3, key_count, request)
         except self.sandbox.error_type:
             # Outside the protected call there is only an allocation to fail.
             outcome = (False, bridge.NO_ROOM)
@@ -57,10 +61,14 @@ class Runtime:
             reply.bulk(outcome)
         else:
             assert isinstance(outcome, tuple)
-            if outcome[1] != bridge.ENCODED:
+            form: int = outcome[1]
+            if form == bridge.ENCODED:
+                reply.raw(outcome[0])
+            elif form == bridge.LIST:
+                _write_list(outcome, reply)
+            else:
                 reply.error(self._counted_error(program, outcome))
                 return False
-            reply.raw(outcome[0])
         return True
 
     def _handle_of(self, program: Program, session: Session) -> int:
@@ -85,3 +93,13 @@ class Runtime:
         if outcome[1] != bridge.COUNTED_ERROR:
             raise CommandError(message.strip("\r\n"))
         return message
+
+
+def _write_list(outcome: tuple[object, ...], reply: Reply) -> None:
+    reply.array(len(outcome) - 2)
+    for index in range(2, len(outcome)):
+        item = outcome[index]
+        if isinstance(item, bytes):
+            reply.bulk(item)
+        elif isinstance(item, int):
+            reply.integer(item)

@@ -19,9 +19,9 @@ log = logging.getLogger(__name__)
 
 # Each is given those before it.
 _MODULES = (
-    *("errors", "host", "frozen", "binary", "bit", "struct", "cmsgpack", "json_decoder"),
-    *("json_encoder", "cjson", "random", "control", "sandbox", "replies", "api", "libraries"),
-    "entries",
+    *("errors", "host", "frozen", "binary", "bit", "struct", "cmsgpack", "json_scanner"),
+    *("json_decoder", "json_encoder", "cjson", "random", "control", "sandbox", "replies", "api"),
+    *("libraries", "entries"),
 )
 _LOG_LEVELS = (logging.DEBUG, logging.DEBUG, logging.INFO, logging.WARNING)
 _IDLE_GARBAGE_BYTES = 16 * 2**20
@@ -143,7 +143,7 @@ class Sandbox:
 
     def _serve_revise(self, dump: bytes) -> tuple[object, ...]:
         try:
-            return (bytecode.revise(dump),)
+            return bytecode.revise(dump)
         except bytecode.UnsafeCodeError as error:
             return False, str(error).encode()
 

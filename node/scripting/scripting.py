@@ -17,6 +17,9 @@ class Scripting(Part):
         # For each caller whose script reaches across shards, the Lua state that it has borrowed.
         self.lent: dict[Client, Scripting] = {}
 
+    def for_caller(self, client: Client) -> "Scripting":
+        return self.lent.get(client, self) if len(self.lent) > 0 else self
+
     def kill(self, function: bool) -> None:
         runners = (
             [self.runner] if self.runner.program else [each.runner for each in self.lent.values()]

@@ -16,6 +16,10 @@ return true
 return false
 return {1, 'a', {2.5, {true, false}}, nil, 3}
 return {n = 1}
+return {}
+return {'a', -1, 2^53 - 1, '', nil, 'b'}
+return {1, 2^53, -2^63}
+local t = {} for i = 1, 2001 do t[i] = i end return t
 return {function() end, cjson.null, 1e30, -7, 5000}
 return {ok = 'fine\r\nreally'}
 return {ok = 1, 2}
@@ -187,6 +191,36 @@ def test_the_cache(twin):
         EVALSHA {name} 0
         SCRIPT KILL
     """)
+
+
+@pytest.mark.parametrize(
+    "meddling",
+    [
+        "ARGV[9], KEYS[2] = 'x', 'y'",
+        "table.insert(KEYS, 'y')",
+        "local t = ARGV t[9] = 'x'",
+        "setmetatable(ARGV, {__index = function() return 'x' end})",
+        "(function() KEYS[2] = 'y' end)()",
+        "_G['AR' .. 'GV'][9] = 'x'",
+        "loadstring('ARGV[9] = 1')()",
+        "local t = {} for i = 1, 2 do t = i == 1 and ARGV or t end t[9] = 'x'",
+    ],
+)
+def test_no_script_sees_the_keys_or_arguments_of_an_earlier_one(run, meddling):
+    reader = "return {#KEYS, #ARGV, KEYS[1], KEYS[2] or '', ARGV[2] or '', ARGV[9] or ''}"
+    assert run("EVAL", reader, 1, "k", "a", "b", "c", "d") == [1, 4, b"k", b"", b"b", b""]
+    assert run("EVAL", f"{meddling} return 1", 1, "other", "a", "b") == 1
+    assert run("EVAL", reader, 1, "k", "a") == [1, 1, b"k", b"", b"", b""]
+
+
+def test_commands_and_scripts_of_each_length(twin):
+    for count in range(9):
+        words = "".join(f", 'w{index}'" for index in range(count))
+        for last in ("7", "nil", "{}", "nil, 7"):
+            twin.same("EVAL", f"return redis.pcall('rpush', 'k'{words}, {last})", 0)
+        for keys in range(min(count, 2) + 1):
+            twin.same("EVAL", "return {KEYS, ARGV, #ARGV}", keys, *range(count))
+            twin.same("EVAL", "return {#KEYS, #ARGV, ARGV[#ARGV]}", keys, *range(count))
 
 
 def test_flags(twin):

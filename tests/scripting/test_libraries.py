@@ -15,6 +15,7 @@ return cjson.encode({[1] = 1, [4] = 4})
 return cjson.encode({[1] = 1, [40] = 4})
 return cjson.encode({[1.5] = 1, [0] = 2})
 return cjson.encode({[true] = 1})
+local t = {} for i = 1, 1200 do t[i] = cjson.encode({['k/' .. i % 600] = i}) end return t
 return cjson.encode(nil)
 return cjson.encode()
 return cjson.encode(type)
@@ -49,6 +50,11 @@ JSON_TEXTS = r"""
 "open
 [1,]
 [1 2]
+[ 1 , 2  ,  [  ] , {  } , { "a\n" :  "b" ,	"c"	: "\\" } , "d" ]
+{"a\x": 1}
+{"a": 1 "b": 2}
+{"a": }
+[12, 1234567890123456789012, 99999999999999, 100000000000000, 1023, 1024]
 {"a" 1}
 {"a": 1,}
 {1: 2}
@@ -137,7 +143,7 @@ def test_json_texts(twin):
     script = """local j = cjson.new()
         j.encode_invalid_numbers(true)
         return j.encode(j.decode(ARGV[1]))"""
-    for text in JSON_TEXTS:
+    for text in [*JSON_TEXTS, '["a\0b"]', "12\0junk", "\0", "1\0"]:
         twin.same("EVAL", script, 0, text)
 
 

@@ -97,8 +97,7 @@ def _run_function(client: Client, args: list[bytes], read_only: bool) -> None:
     if function is None:
         raise CommandError("ERR Function not found")
     key_count = _key_count(args, "ERR Bad number of keys provided")
-    scripting = client.engine.part(Scripting)
-    scripting = scripting.lent.get(client, scripting)
+    scripting = client.engine.part(Scripting).for_caller(client)
     scripting.runner.run(scripting.functions.get(), function, client, args, key_count, read_only)
 
 

@@ -50,15 +50,18 @@ local function caller(on_error)
   end
 
   return function(...)
-    local count, a, b, c, d = select("#", ...), ...
+    local count, a, b, c, d, e, f = select("#", ...), ...
     -- Most commands are short enough to be checked without making a table.
-    if not (count <= 4 and IS_TEXT[type(a)] and (count < 2 or IS_TEXT[type(b)])
-      and (count < 3 or IS_TEXT[type(c)]) and (count < 4 or IS_TEXT[type(d)])) then
-      local refusal = check_command({ ... }, count)
-      if refusal then return on_error(refusal) end
+    if IS_TEXT[type(a)] and (count == 1 or IS_TEXT[type(b)] and (count == 2 or IS_TEXT[type(c)]
+      and (count == 3 or IS_TEXT[type(d)] and (count == 4 or IS_TEXT[type(e)]
+      and (count == 5 or IS_TEXT[type(f)] and count == 6))))) then
+      return result(execute(...))
     end
+    local words = { ... }
+    local refusal = check_command(words, count)
+    if refusal then return on_error(refusal) end
     if count <= MOST_AT_ONCE then return result(execute(...)) end
-    return result(execute_long({ ... }, count))
+    return result(execute_long(words, count))
   end
 end
 

@@ -2,7 +2,7 @@
 
 local modules = ...
 local errors, encode, decoder = modules.errors, modules.json_encoder, modules.json_decoder
-local select = select
+local null, select, type = modules.json_scanner.null, select, type
 
 local LARGEST = 2 ^ 31 - 1
 
@@ -66,7 +66,7 @@ local function setter(name, parameters, options)
 end
 
 local function new()
-  local cjson, options = { new = new, null = decoder.null, _NAME = "cjson", _VERSION = "2.1.0" }, {}
+  local cjson, options = { new = new, null = null, _NAME = "cjson", _VERSION = "2.1.0" }, {}
   for name, parameters in pairs(SETTERS) do
     cjson[name] = setter(name, parameters, options)
   end
@@ -78,7 +78,7 @@ local function new()
 
   function cjson.decode(...)
     if select("#", ...) ~= 1 then errors.bad_argument(1, "decode", "expected 1 argument") end
-    return decoder.decode(errors.string(1, "decode", ...), options)
+    return decoder.decode(type(...) == "string" and ... or errors.string(1, "decode", ...), options)
   end
 
   return cjson

@@ -11,14 +11,17 @@ local PACK_DEPTH = 16
 local UNPACK_DEPTH = 4000
 local MOST_RESULTS = 7990
 
+local CHAR = {}
+for code = 0, 255 do CHAR[code] = char(code) end
+
 local function pack_number(number)
   if number % 1 ~= 0 or number >= 2 ^ 63 or number < -2 ^ 63 then
     local single = binary.float(number, 4)
     if binary.read_float(single, 1, 4) == number then return "\202" .. single end
     return "\203" .. binary.float(number, 8)
   elseif number >= 0 then
-    if number < 2 ^ 7 then return char(number) end
-    if number < 2 ^ 8 then return char(0xcc, number) end
+    if number < 2 ^ 7 then return CHAR[number] end
+    if number < 2 ^ 8 then return "\204" .. CHAR[number] end
     if number < 2 ^ 16 then return "\205" .. integer(number, 2) end
     if number < 2 ^ 32 then return "\206" .. integer(number, 4) end
     return "\207" .. integer(number, 8)
@@ -40,7 +43,7 @@ local function count_entries(container)
   local count, highest, is_list = 0, 0, true
   for key in next, container do
     count = count + 1
-    if is_list and type(key) == "number" and key > 0 and key % 1 == 0 then
+    if is_list and (key == count or type(key) == "number" and key > 0 and key % 1 == 0) then
       if key > highest then highest = key end
     else
       is_list = false
@@ -55,7 +58,7 @@ local function pack_value(value, out, used, depth)
   used = used + 1
   if kind == "string" then
     local length = #value
-    out[used] = length < 32 and char(0xa0 + length)
+    out[used] = length < 32 and CHAR[0xa0 + length]
       or length < 256 and char(0xd9, length)
       or long_header(0xda, length)
     used = used + 1
@@ -69,12 +72,12 @@ local function pack_value(value, out, used, depth)
   else
     local count, is_list = count_entries(value)
     if is_list then
-      out[used] = count < 16 and char(0x90 + count) or long_header(0xdc, count)
+      out[used] = count < 16 and CHAR[0x90 + count] or long_header(0xdc, count)
       for index = 1, count do
         used = pack_value(value[index], out, used, depth + 1)
       end
     else
-      out[used] = count < 16 and char(0x80 + count) or long_header(0xde, count)
+      out[used] = count < 16 and CHAR[0x80 + count] or long_header(0xde, count)
       for key, item in next, value do
         used = pack_value(item, out, pack_value(key, out, used, depth + 1), depth + 1)
       end
@@ -117,7 +120,6 @@ end
 local WIDE = {
   [0xca] = { 4, float = true },
   [0xcb] = { 8, float = true },
-  [0xcc] = { 1 },
   [0xcd] = { 2 },
   [0xce] = { 4 },
   [0xcf] = { 8, signed = true }, -- Redis reads it so
@@ -143,6 +145,7 @@ function unpack_value(data, at, depth)
   if tag < 0x90 then return unpack_map(data, at, tag - 0x80, depth) end
   if tag < 0xa0 then return unpack_list(data, at, tag - 0x90, depth) end
   if tag < 0xc0 then return unpack_string(data, at, tag - 0xa0) end
+  if tag == 0xcc then return byte(data, at) or truncated(), at + 1 end
   if tag >= 0xe0 then return tag - 256, at end
   if tag == 0xc0 then return nil, at end
   if tag == 0xc2 or tag == 0xc3 then return tag == 0xc3, at end
@@ -163,17 +166,17 @@ local function unpack_values(data, limit, offset)
     fail("Start offset %d greater than input length %d.", offset, #data)
   end
   local whole = limit == 0 and offset == 0
-  local values, count, at = {}, 0, offset + 1
+  local values, count, at = { nil, nil }, 0, offset + 1
   while at <= #data and (whole or count < limit) do
     count = count + 1
     if count > MOST_RESULTS then
       fail("stack overflow (too many return values at once; "
         .. "use unpack_one or unpack_limit instead.)")
     end
-    values[count], at = unpack_value(data, at, 0)
+    values[count + 1], at = unpack_value(data, at, 0)
   end
-  values[0] = at > #data and -1 or at - 1
-  return unpack(values, whole and 1 or 0, count)
+  values[1] = at > #data and -1 or at - 1
+  return unpack(values, whole and 2 or 1, count + 1)
 end
 
 local function optional_offset(index, name, ...)
@@ -183,17 +186,19 @@ end
 local cmsgpack = { _NAME = "cmsgpack", _VERSION = "lua-cmsgpack 0.4.0" }
 
 function cmsgpack.pack(...)
-  local values, count = { ... }, select("#", ...)
+  local out, count = binary.new_buffer(), select("#", ...)
   if count == 0 then errors.bad_argument(0, "pack", "MessagePack pack needs input.") end
-  local out, used = {}, 0
-  for index = 1, count do
+  local used = pack_value(..., out, 0, 0)
+  local values = count > 1 and { ... }
+  for index = 2, count do
     used = pack_value(values[index], out, used, 0)
   end
-  return concat(out)
+  return concat(out, "", 1, used)
 end
 
 function cmsgpack.unpack(...)
-  return unpack_values(errors.string(1, "unpack", ...), 0, 0)
+  local data = ...
+  return unpack_values(type(data) == "string" and data or errors.string(1, "unpack", ...), 0, 0)
 end
 
 function cmsgpack.unpack_one(...)

@@ -4,10 +4,13 @@ local modules, host = ...
 local errors, control, replies = modules.errors, modules.control, modules.replies
 local sandbox, libraries = modules.sandbox, modules.libraries
 local globals, convert, for_functions = sandbox.globals, replies.convert, host.for_functions
+local LIST = host.LIST
 local select, type, unpack, xpcall = select, type, unpack, xpcall
 
 local entries = {}
 local programs, last_handle = {}, 0
+-- By handle: whether it is a script that does nothing with KEYS and ARGV but read their items.
+local only_reads = {}
 local program, keys, arguments
 
 local function keep(compiled)
@@ -42,42 +45,56 @@ local function run_program()
   control.running = true
   local result
   if for_functions then result = program(keys, arguments) else result = program() end
-  local value, form = convert(result)
+  local value, form, length = convert(result)
   control.running = false
-  return value, form
+  return value, form, length
 end
 
 local function run(handle, resp3, key_list, argument_list)
   program, keys, arguments = programs[handle], key_list, argument_list
   if not for_functions then globals.KEYS, globals.ARGV = key_list, argument_list end
   replies.caller_resp3, replies.script_resp3, control.stopped = resp3, false, false
-  local succeeded, value, form = xpcall(run_program, describe)
+  local succeeded, value, form, length = xpcall(run_program, describe)
   if not succeeded then
     control.running = false
     return failure(value)
   end
-  if form then return value, form end
-  return value
+  if not form then return value end
+  if form == LIST then return false, LIST, unpack(value, 1, length) end
+  return value, form
 end
 
 entries.run_with_tables = run
 
-local function run_with_one_key(handle, resp3, key, ...)
-  return run(handle, resp3, { key }, { ... })
-end
-
 -- The keys and then the other arguments follow `key_count`.
 function entries.run(handle, resp3, key_count, ...)
   if key_count == 0 then return run(handle, resp3, {}, { ... }) end
-  if key_count == 1 then return run_with_one_key(handle, resp3, ...) end
+  if key_count == 1 then return run(handle, resp3, { (...) }, { select(2, ...) }) end
   return run(handle, resp3, { unpack({ ... }, 1, key_count) }, { select(key_count + 1, ...) })
+end
+
+local shared_keys, shared_arguments = { nil }, { nil, nil, nil, nil }
+
+-- One key and up to four other arguments. New tables would be most of a short script's garbage.
+function entries.run_short(handle, resp3, key, a, b, c, d)
+  if not only_reads[handle] then
+    if a == nil then return run(handle, resp3, { key }, {}) end
+    return run(handle, resp3, { key }, d and { a, b, c, d } or c and { a, b, c } or b and { a, b }
+      or { a })
+  end
+  local rest = shared_arguments
+  shared_keys[1], rest[1], rest[2], rest[3], rest[4] = key, a, b, c, d
+  return run(handle, resp3, shared_keys, rest)
 end
 
 -- Returns a handle, or a message.
 function entries.compile(source)
   local name = for_functions and "@user_function" or "@user_script"
-  local compiled, problem = sandbox.compile(source, name)
-  return compiled and keep(compiled) or problem
+  local compiled, problem, is_reader = sandbox.compile(source, name)
+  if not compiled then return problem end
+  local handle = keep(compiled)
+  only_reads[handle] = is_reader
+  return handle
 end
 
 -- Runs a compiled library and announces its functions. Returns what `run` would if it fails.
@@ -99,13 +116,15 @@ function entries.register(handle)
 end
 
 function entries.release(handle)
-  programs[handle] = nil
+  programs[handle], only_reads[handle] = nil, nil
 end
 
 function entries.collect()
   control.running = false
   libraries.close()
+  modules.json_decoder.forget()
   program, keys, arguments = nil, nil, nil
+  shared_keys[1], shared_arguments = nil, { nil, nil, nil, nil }
   if not for_functions then globals.KEYS, globals.ARGV = false, false end
   collectgarbage()
 end

@@ -1,194 +1,119 @@
--- JSON text to Lua values, with cjson's leniency and its error messages.
+-- JSON text to Lua values, with cjson's error messages. Each call of a builtin costs as much as
+-- a dozen instructions, so the scanner is left only the errors and the rarer forms.
 
 local modules = ...
-local fail = modules.errors.fail
-local byte, char, find, match, sub = string.byte, string.char, string.find, string.match, string.sub
-local concat, floor, tonumber = table.concat, math.floor, tonumber
-
-local null = newproxy(true)
-getmetatable(null).__tostring = function() return "userdata: (nil)" end
-getmetatable(null).__metatable = false
+local fail, scan, BLANK = modules.errors.fail, modules.json_scanner.scan, modules.json_scanner.BLANK
+local byte, find, match, sub, min = string.byte, string.find, string.match, string.sub, math.min
 
 local ARRAY_MARK = modules.frozen.new({ __is_cjson_array = true })
+local QUOTE, SPACE, COLON, COMMA, OBJECT_END, ARRAY_END = byte('" :,}]', 1, 6)
+local NONZERO_DIGIT = {}
+for code = byte("1"), byte("9") do NONZERO_DIGIT[code] = true end
 
-local PUNCTUATION = {
-  [byte("{")] = "T_OBJ_BEGIN",
-  [byte("}")] = "T_OBJ_END",
-  [byte("[")] = "T_ARR_BEGIN",
-  [byte("]")] = "T_ARR_END",
-  [byte(":")] = "T_COLON",
-  [byte(",")] = "T_COMMA",
-  [0] = "T_END",
-}
-local BLANK = { [9] = true, [10] = true, [13] = true, [32] = true }
-local WORDS = {
-  [byte("t")] = { "true", "T_BOOLEAN", true },
-  [byte("f")] = { "false", "T_BOOLEAN", false },
-  [byte("n")] = { "null", "T_NULL", null },
-}
-local ESCAPES = {
-  ['"'] = '"', ["\\"] = "\\", ["/"] = "/", b = "\b", t = "\t", n = "\n", f = "\f", r = "\r",
-}
-local QUOTE, BACKSLASH, MINUS, ZERO, NINE = byte('"\\-09', 1, 5)
+-- No script's code runs during a decode, so one set of these serves them all.
+local text, options
+-- Where the first NUL is, and the first NUL or backslash that has not been passed.
+local end_at, plain_until
 
--- The scanners return a token's kind, its value, where it starts and where the next may. The kind
--- of a bad token is the complaint about it.
-
-local function utf8(point)
-  if point < 0x80 then return char(point) end
-  local tail, room = "", 0x40
-  repeat
-    tail, point, room = char(0x80 + point % 0x40) .. tail, floor(point / 0x40), room / 2
-  until point < room
-  return char(0x100 - 2 * room + point) .. tail
-end
-
-local function code_unit(text, at)
-  local digits = match(text, "^\\u(%x%x%x%x)", at)
-  return digits and tonumber(digits, 16)
-end
-
-local function unicode_escape(text, at)
-  local unit = code_unit(text, at)
-  if not unit then return nil end
-  if unit < 0xD800 or unit > 0xDFFF then return utf8(unit), 6 end
-  local low = unit < 0xDC00 and code_unit(text, at + 6)
-  if not low or low < 0xDC00 or low > 0xDFFF then return nil end
-  return utf8(0x10000 + (unit - 0xD800) * 0x400 + low - 0xDC00), 12
-end
-
-local function scan_string(text, start)
-  local plain, after = match(text, '^([^"\\%z]*)"()', start + 1)
-  if plain then return "T_STRING", plain, start, after end
-  local pieces, at = {}, start + 1
-  while true do
-    pieces[#pieces + 1], at = match(text, '^([^"\\%z]*)()', at)
-    local stop = byte(text, at)
-    if stop == QUOTE then return "T_STRING", concat(pieces), start, at + 1 end
-    if stop ~= BACKSLASH then return "unexpected end of string", nil, at end
-    local letter = sub(text, at + 1, at + 1)
-    local piece, length = ESCAPES[letter], 2
-    if letter == "u" then piece, length = unicode_escape(text, at) end
-    if not piece then
-      return letter == "u" and "invalid unicode escape code" or "invalid escape code", nil, at
-    end
-    pieces[#pieces + 1], at = piece, at + length
-  end
-end
-
--- Whether what starts here is a number to C but not to JSON.
-local function is_lenient_number(text, start)
-  local head = sub(text, start, start + 3):lower()
-  return find(head, "^%+") or find(head, "^%-?0[x%d]")
-    or find(head, "^%-?inf") or find(head, "^%-?nan")
-end
-
--- Each is a mantissa, and what may extend it.
-local NUMBER_FORMS = {
-  { "^[+-]?0[xX]%x+%.?%x*()", "^[pP][+-]?%d+()" },
-  { "^[+-]?%d+%.?%d*()", "^[eE][+-]?%d+()" },
-  { "^[+-]?%.%d+()", "^[eE][+-]?%d+()" },
-  { "^[+-]?[iI][nN][fF]()", "^[iI][nN][iI][tT][yY]()" },
-  { "^[+-]?[nN][aA][nN]()", "^%([%w_]*%)()" },
-}
-
-local function scan_number(text, start, options)
-  local digits, after = match(text, "^(%-?[1-9][%d.]*)()[,%]}]", start)
-  local number = digits and tonumber(digits)
-  if number then return "T_NUMBER", number, start, after end
-  if options.decode_invalid_numbers or not is_lenient_number(text, start) then
-    for _, form in ipairs(NUMBER_FORMS) do
-      after = match(text, form[1], start)
-      if after then
-        after = match(text, form[2], after) or after
-        return "T_NUMBER", tonumber(sub(text, start, after - 1)), start, after
-      end
-    end
-  end
-  return "invalid number", nil, start
-end
-
-local function scan(text, at, options)
-  local first = byte(text, at) or 0
-  if BLANK[first] then
-    at = match(text, "^[ \t\r\n]*()", at)
-    first = byte(text, at) or 0
-  end
-  local kind = PUNCTUATION[first]
-  if kind then return kind, nil, at, at + 1 end
-  if first == QUOTE then return scan_string(text, at) end
-  if first == MINUS or (first >= ZERO and first <= NINE) then
-    return scan_number(text, at, options)
-  end
-  local word = WORDS[first]
-  if word and sub(text, at, at + #word[1] - 1) == word[1] then
-    return word[2], word[3], at, at + #word[1]
-  end
-  if options.decode_invalid_numbers and is_lenient_number(text, at) then
-    return scan_number(text, at, options)
-  end
-  return "invalid token", nil, at
-end
-
-local function unexpected(wanted, kind, start)
+local function unexpected(wanted, at)
+  local kind, _, start = scan(text, at, options)
   fail("Expected %s but found %s at character %d", wanted, kind, start)
 end
 
-local parse
-
-local function parse_object(text, at, options, depth)
-  local object = {}
-  local kind, key, start, after = scan(text, at, options)
-  if kind == "T_OBJ_END" then return object, after end
-  while true do
-    if kind ~= "T_STRING" then unexpected("object key string", kind, start) end
-    local _
-    kind, _, start, after = scan(text, after, options)
-    if kind ~= "T_COLON" then unexpected("colon", kind, start) end
-    object[key], after = parse(text, options, depth, scan(text, after, options))
-    kind, _, start, after = scan(text, after, options)
-    if kind == "T_OBJ_END" then return object, after end
-    if kind ~= "T_COMMA" then unexpected("comma or object end", kind, start) end
-    kind, key, start, after = scan(text, after, options)
-  end
+local function find_escape(from)
+  local at = find(text, "\\", from, true)
+  plain_until = at and min(at, end_at) or end_at
 end
 
-local function parse_array(text, at, options, depth)
-  local array, count = {}, 0
+-- Where the next token starts, and its first byte.
+local function skip_blanks(at)
+  at = match(text, "^[ \t\r\n]*()", at)
+  return at, byte(text, at)
+end
+
+-- The first byte that is not blank, then a later place before the next token, and its byte.
+local function punctuation(at)
+  local mark, first, second = byte(text, at, at + 2)
+  if BLANK[mark] then return punctuation((skip_blanks(at))) end
+  if first == SPACE then return mark, at + 2, second end
+  return mark, at + 1, first
+end
+
+local CONTAINERS = {}
+
+-- The value at `at`, whose byte is `first`, and where it ends.
+local function parse(at, first, depth, wanted)
+  if first == QUOTE then
+    local stop = find(text, '"', at + 1, true)
+    if stop and stop < plain_until then return sub(text, at + 1, stop - 1), stop + 1 end
+  elseif NONZERO_DIGIT[first] then
+    local digits = match(text, "^(%d+)[,%]}]", at)
+    if digits then return digits + 0, at + #digits end
+  elseif CONTAINERS[first] then
+    if depth >= options.decode_max_depth then
+      fail("Found too many nested data structures (%d) at character %d", depth + 1, at)
+    end
+    return CONTAINERS[first](at + 1, depth + 1)
+  elseif BLANK[first] then
+    at, first = skip_blanks(at)
+    return parse(at, first, depth)
+  end
+  local _, value, _, after = scan(text, at, options)
+  if value == nil then unexpected(wanted or "value", at) end
+  if after > plain_until then find_escape(after) end
+  return value, after
+end
+
+CONTAINERS[byte("{")] = function(at, depth)
+  local object, first = {}, byte(text, at)
+  if BLANK[first] then at, first = skip_blanks(at) end
+  if first == OBJECT_END then return object, at + 1 end
+  local key, after, mark
+  repeat
+    if first ~= QUOTE then
+      at, first = skip_blanks(at)
+      if first ~= QUOTE then unexpected("object key string", at) end
+    end
+    key, after = parse(at, first, depth, "object key string")
+    mark, at, first = punctuation(after)
+    if mark ~= COLON then unexpected("colon", after) end
+    object[key], after = parse(at, first, depth)
+    mark, at, first = punctuation(after)
+  until mark ~= COMMA
+  if mark ~= OBJECT_END then unexpected("comma or object end", after) end
+  return object, at
+end
+
+CONTAINERS[byte("[")] = function(at, depth)
+  local array, first = {}, byte(text, at)
   if options.decode_array_with_array_mt then setmetatable(array, ARRAY_MARK) end
-  local kind, value, start, after = scan(text, at, options)
-  if kind == "T_ARR_END" then return array, after end
-  while true do
+  if BLANK[first] then at, first = skip_blanks(at) end
+  if first == ARRAY_END then return array, at + 1 end
+  local count, after, mark = 0, nil, nil
+  repeat
     count = count + 1
-    array[count], after = parse(text, options, depth, kind, value, start, after)
-    kind, value, start, after = scan(text, after, options)
-    if kind == "T_ARR_END" then return array, after end
-    if kind ~= "T_COMMA" then unexpected("comma or array end", kind, start) end
-    kind, value, start, after = scan(text, after, options)
-  end
+    array[count], after = parse(at, first, depth)
+    mark, at, first = punctuation(after)
+  until mark ~= COMMA
+  if mark ~= ARRAY_END then unexpected("comma or array end", after) end
+  return array, at
 end
 
-local CONTAINERS = { T_OBJ_BEGIN = parse_object, T_ARR_BEGIN = parse_array }
+local decoder = {}
 
--- The value that begins with the given token, and where it ends.
-function parse(text, options, depth, kind, value, start, after)
-  if value ~= nil then return value, after end
-  local parse_container = CONTAINERS[kind] or unexpected("value", kind, start)
-  if depth >= options.decode_max_depth then
-    fail("Found too many nested data structures (%d) at character %d", depth + 1, start)
-  end
-  return parse_container(text, after, options, depth + 1)
-end
-
-local function decode(text, options)
-  local first, second = byte(text, 1, 2)
-  if second and (first == 0 or second == 0) then
-    fail("JSON parser does not support UTF-16 or UTF-32")
-  end
-  local value, after = parse(text, options, 0, scan(text, 1, options))
-  local kind, _, start = scan(text, after, options)
-  if kind ~= "T_END" then unexpected("the end", kind, start) end
+function decoder.decode(source, chosen)
+  text, options, end_at = source, chosen, find(source, "\0", 1, true) or #source + 1
+  if end_at <= 2 and #source >= 2 then fail("JSON parser does not support UTF-16 or UTF-32") end
+  find_escape(1)
+  local value, after = parse(1, byte(text, 1), 0)
+  if after < end_at and scan(text, after, options) ~= "T_END" then unexpected("the end", after) end
+  text = nil
   return value
 end
 
-return { decode = decode, ESCAPES = ESCAPES, null = null }
+-- A decode that fails leaves its text behind.
+function decoder.forget()
+  text = nil
+end
+
+return decoder

@@ -1,7 +1,8 @@
 -- Lua values to JSON text, as cjson writes it.
 
 local modules = ...
-local fail, null = modules.errors.fail, modules.json_decoder.null
+local fail, null = modules.errors.fail, modules.json_scanner.null
+local new_buffer = modules.binary.new_buffer
 local find, format, gsub, concat = string.find, string.format, string.gsub, table.concat
 local getmetatable, next, rawget, type = getmetatable, next, rawget, type
 
@@ -10,7 +11,7 @@ local ESCAPES = { ["\127"] = "\\u007f" }
 for code = 0, 31 do
   ESCAPES[string.char(code)] = format("\\u%04x", code)
 end
-for letter, raw in pairs(modules.json_decoder.ESCAPES) do
+for letter, raw in pairs(modules.json_scanner.ESCAPES) do
   ESCAPES[raw] = "\\" .. letter
 end
 
@@ -23,6 +24,13 @@ local function escaped(text)
   return (gsub(text, SPECIAL, ESCAPES))
 end
 
+-- Objects use the same few names over and over, so short ones are kept as they are written.
+local MOST_NAMES, LONGEST_NAME = 500, 40
+local names, name_count = {}, 0
+
+-- Formatting a number costs more than all the rest, so these are kept too.
+local SMALL_NUMBERS = {}
+
 local function number_text(number, options)
   if number - number ~= 0 then
     local policy = options.encode_invalid_numbers or refuse(number, "must not be NaN or Inf")
@@ -30,17 +38,36 @@ local function number_text(number, options)
     if number ~= number then return "nan" end
   end
   local precision = options.encode_number_precision
-  return format(precision == 14 and "%.14g" or "%." .. precision .. "g", number)
+  if precision ~= 14 then return format("%." .. precision .. "g", number) end
+  if number % 1 ~= 0 or number < 1 or number >= 1e14 then return format("%.14g", number) end
+  local digits = SMALL_NUMBERS[number] or format("%d", number)
+  if number < 1024 then SMALL_NUMBERS[number] = digits end
+  return digits
+end
+
+-- A key and its colon.
+local function name_text(key, options)
+  local kind = type(key)
+  if kind == "number" then return '"' .. number_text(key, options) .. '":' end
+  if kind ~= "string" then refuse(key, "table key must be a number or string") end
+  local name = '"' .. escaped(key) .. '":'
+  if #key <= LONGEST_NAME then
+    if name_count == MOST_NAMES then names, name_count = {}, 0 end
+    names[key], name_count = name, name_count + 1
+  end
+  return name
 end
 
 -- The length of the array that the table stands for, or nil if it is an object.
 local function array_length(container, options)
   local metatable = getmetatable(container)
-  if type(metatable) == "table" and metatable.__is_cjson_array then return #container end
+  if metatable and type(metatable) == "table" and metatable.__is_cjson_array then
+    return #container
+  end
   local count, highest = 0, 0
   for key in next, container do
-    if type(key) ~= "number" or key < 1 or key % 1 ~= 0 then return nil end
     count = count + 1
+    if key ~= count and (type(key) ~= "number" or key < 1 or key % 1 ~= 0) then return nil end
     if key > highest then highest = key end
   end
   local ratio = options.sparse_ratio
@@ -63,16 +90,14 @@ local function write_array(array, length, out, used, options, depth)
 end
 
 local function write_object(object, out, used, options, depth)
-  local opener = '{"'
+  local start = used
+  out[used] = "{"
   for key, value in next, object do
-    local kind = type(key)
-    local name = kind == "string" and escaped(key)
-      or kind == "number" and number_text(key, options)
-      or refuse(key, "table key must be a number or string")
-    out[used] = opener .. name .. '":'
-    used, opener = write(value, out, used + 1, options, depth) + 1, ',"'
+    out[used + 1] = names[key] or name_text(key, options)
+    used = write(value, out, used + 2, options, depth) + 1
+    out[used] = ","
   end
-  out[used] = opener == '{"' and "{}" or "}"
+  out[used] = used == start and "{}" or "}"
   return used
 end
 
@@ -99,7 +124,6 @@ function write(value, out, used, options, depth)
 end
 
 return function(value, options)
-  local out = {}
-  write(value, out, 1, options, 0)
-  return concat(out)
+  local out = new_buffer()
+  return concat(out, "", 1, write(value, out, 1, options, 0))
 end

@@ -2,10 +2,10 @@
 
 local _, host = ...
 local format, gsub, match, concat = string.format, string.gsub, string.match, table.concat
-local next, rawget, type = next, rawget, type
+local getmetatable, next, rawget, type = getmetatable, next, rawget, type
 
-local ENCODED, ERROR, COUNTED_ERROR = host.ENCODED, host.ERROR, host.COUNTED_ERROR
-local DEEPEST = 2000
+local ENCODED, ERROR, COUNTED_ERROR, LIST = host.ENCODED, host.ERROR, host.COUNTED_ERROR, host.LIST
+local DEEPEST, LONGEST_LIST = 2000, 2000
 
 -- Which of the caller and the script speak RESP3.
 local replies = { caller_resp3 = false, script_resp3 = false }
@@ -90,11 +90,16 @@ local function write_entries(entries, with_values, out, header, depth)
   return used
 end
 
+-- Whether it may stand for something other than the list of its items.
+local function may_be_tagged(container)
+  return getmetatable(container) ~= nil or container.err or container.ok or container.double
+    or container.big_number or container.verbatim_string or container.map or container.set
+end
+
 local function write_table(container, out, header, depth)
   out[header] = ""
-  local plain = getmetatable(container) == nil
-  if not plain or container.err or container.ok or container.double or container.big_number
-    or container.verbatim_string or container.map or container.set then
+  local plain = not may_be_tagged(container)
+  if not plain then
     out[header] = tagged(container) or ""
     if out[header] ~= "" then return header end
     local map = field(container, "map", "table")
@@ -135,7 +140,21 @@ function replies.error_form(problem)
   return rawget(problem, "ignore_error_stats_update") == true and COUNTED_ERROR or ERROR
 end
 
--- A string or a whole number as it is. Anything else as text, and the form of that text.
+-- The length of a list that holds only strings and whole numbers, and is not long.
+local function flat_length(list)
+  for index = 1, LONGEST_LIST do
+    local item = list[index]
+    if item == nil then return index - 1 end
+    local kind = type(item)
+    if kind ~= "string" and not (kind == "number" and item % 1 == 0 and item < 2 ^ 53
+      and item > -2 ^ 53) then
+      return nil
+    end
+  end
+end
+
+-- A string or a whole number as it is; a flat list of them with its form and its length; and
+-- anything else as text, with the form of that text.
 function replies.convert(value)
   local kind = type(value)
   if kind == "string" then return value end
@@ -144,8 +163,13 @@ function replies.convert(value)
     return INTEGER[value], ENCODED
   end
   if kind ~= "table" then return scalar(value), ENCODED end
-  local problem = rawget(value, "err")
-  if problem and type(problem) == "string" then return problem, replies.error_form(value) end
+  if may_be_tagged(value) then
+    local problem = rawget(value, "err")
+    if problem and type(problem) == "string" then return problem, replies.error_form(value) end
+  else
+    local length = flat_length(value)
+    if length then return value, LIST, length end
+  end
   local out = { "", nil, nil, nil }
   return concat(out, "", 1, write_table(value, out, 1, 1)), ENCODED
 end

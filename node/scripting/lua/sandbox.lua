@@ -126,20 +126,26 @@ end
 
 local sandbox = { globals = globals, environment = environment }
 
--- Source text as a function inside the sandbox; or nil and a message.
+-- Source text as a function inside the sandbox, or nil and a message; and then whether the
+-- function does nothing with KEYS and ARGV but read their items.
 function sandbox.compile(source, name)
   -- After a space, the signature of bytecode is only a syntax error.
   local chunk, problem = loadstring(find(source, "^\27") and " " .. source or source, name)
   if not chunk then return nil, problem end
-  local code, refusal = host.ask("revise", string.dump(chunk))
-  if not code then return nil, refusal end
+  local code, verdict = host.ask("revise", string.dump(chunk))
+  if not code then return nil, verdict end
   chunk, problem = loadstring(code)
-  return chunk and setfenv(chunk, environment), problem
+  return chunk and setfenv(chunk, environment), problem, verdict
+end
+
+local function load_text(source, name)
+  local chunk, problem = sandbox.compile(source, name)
+  return chunk, problem
 end
 
 function globals.loadstring(...)
   local source = errors.string(1, "loadstring", ...)
-  return sandbox.compile(source, select(2, ...) or source)
+  return load_text(source, select(2, ...) or source)
 end
 
 -- The parser is not safe from a reader that collects garbage, so all is read first.
@@ -153,7 +159,7 @@ function globals.load(reader, name)
     end
     pieces[#pieces + 1] = piece
   until piece == nil or piece == ""
-  return sandbox.compile(table.concat(pieces), name or "=(load)")
+  return load_text(table.concat(pieces), name or "=(load)")
 end
 
 return sandbox
