@@ -9,6 +9,8 @@ from typing import Final
 import trio
 from mypy_extensions import i64, mypyc_attr
 
+from node.scheduling import OtherTasks
+
 log: Final = logging.getLogger(__name__)
 
 READABLE: Final = 0x001
@@ -18,9 +20,6 @@ WRITABLE: Final = 0x004
 # for more input. A trip through Trio's scheduler costs as much as a dozen commands.
 _SLICE_SECONDS: Final = 0.002
 _LINGER_SECONDS: Final = 0.001
-# While no other task has been ready for a while, the loop takes this many slices in a row.
-_SLICES_WHEN_ALONE: Final = 10
-_ALONE_AFTER_SECONDS: Final = 0.5
 _IDLE_SECONDS: Final = 60.0
 _EVENTS_PER_TURN: Final = 256
 
@@ -48,7 +47,6 @@ class Reactor:
         self._sleep: trio.CancelScope | None = None
         self._woken = False
         self._delay = 0.0
-        self._others_seen_at = 0.0
         self._slice_ended_at = 0.0
 
     def watch(self, descriptor: int, watcher: Watcher, events: int = READABLE) -> None:
@@ -96,31 +94,32 @@ class Reactor:
         return len(batch) > 0
 
     async def run(self) -> None:
-        while True:
-            for _ in range(_SLICES_WHEN_ALONE):
-                if not (self._run_slice() and self._is_alone()):
-                    break
-            if self._delay <= 0.0:
-                await trio.lowlevel.checkpoint()
-                continue
-            with trio.move_on_after(self._delay) as scope:
-                self._sleep = scope
-                await trio.lowlevel.wait_readable(self._epoll.fileno())
-            self._sleep = None
+        """While no other task needs Trio's scheduler, the loop sleeps outside it."""
+        others = OtherTasks()
+        with others.watching():
+            await trio.lowlevel.checkpoint()
+            while True:
+                nap = others.seconds_asleep()
+                if nap <= 0.0:
+                    await self._give_way()
+                self._run_slice(max(0.0, min(nap, self._delay)))
 
-    def _is_alone(self) -> bool:
+    async def _give_way(self) -> None:
+        if self._delay <= 0.0:
+            await trio.lowlevel.checkpoint()
+            return
+        with trio.move_on_after(self._delay) as scope:
+            self._sleep = scope
+            await trio.lowlevel.wait_readable(self._epoll.fileno())
+        self._sleep = None
+
+    def _run_slice(self, nap: float) -> None:
+        has_input = self.turn(nap)
         now = time.monotonic()
-        if trio.lowlevel.current_statistics().tasks_runnable:
-            self._others_seen_at = now
-        return now - self._others_seen_at > _ALONE_AFTER_SECONDS
-
-    def _run_slice(self) -> bool:
-        """Says whether input was still coming when the slice ended."""
-        started = time.monotonic()
-        slice_end = started + _SLICE_SECONDS
+        slice_end = now + _SLICE_SECONDS
         # After a long sleep, more input is unlikely to follow at once.
-        active = self.turn(0.0) and started < self._slice_ended_at + _SLICE_SECONDS
-        while (active or self._delay <= 0.0) and time.monotonic() < slice_end:
+        active = has_input and now < self._slice_ended_at + _LINGER_SECONDS
+        while (active or self._delay <= 0.0) and now < slice_end:
             active = self.turn(_LINGER_SECONDS if self._delay > 0.0 else 0.0)
-        self._slice_ended_at = time.monotonic()
-        return active
+            now = time.monotonic()
+        self._slice_ended_at = now

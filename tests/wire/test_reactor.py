@@ -1,0 +1,38 @@
+"""The loop sleeps outside Trio's scheduler, yet every other task gets its turn."""
+
+import socket
+
+import trio
+
+from node.wire.reactor import Reactor
+
+
+async def test_tasks_that_wait_for_anything_are_woken(nursery):
+    nursery.start_soon(Reactor().run)
+    near, far = socket.socketpair()
+    with near, far:
+        for _ in range(20):
+            await trio.lowlevel.checkpoint()
+            await trio.sleep(0.001)
+        assert await trio.to_thread.run_sync(far.send, b"x") == 1
+        await trio.lowlevel.wait_readable(near)
+        assert near.recv(1) == b"x"
+
+
+async def test_a_task_that_a_turn_starts_runs_before_the_next_sleep(nursery):
+    reactor, turns, started = Reactor(), [], trio.Event()
+
+    async def note_start():
+        turns.append("started")
+        started.set()
+
+    def finish_turn():
+        turns.append("turn")
+        if len(turns) == 2:
+            nursery.start_soon(note_start)
+        return 60.0
+
+    reactor.turn_enders.append(finish_turn)
+    nursery.start_soon(reactor.run)
+    await started.wait()
+    assert turns == ["turn", "turn", "started"]
