@@ -49,7 +49,8 @@ class Transport:
         trio.lowlevel.spawn_system_task(_let_look_up_run, look_up)
         try:
             link = await dial(self.reactor, host, port)
-        except (OSError, ValueError):  # ValueError is a name that DNS cannot encode.
+        except (OSError, ValueError) as error:  # ValueError is a name that DNS cannot encode.
+            _drop_tracebacks(error.__cause__)
             return None
         finally:
             look_up.cancel()
@@ -73,6 +74,13 @@ class Transport:
         from node.tls.contexts import Context
 
         return Context(self._config, purpose)
+
+
+def _drop_tracebacks(attempts: BaseException | None) -> None:
+    """Trio keeps the error of each address in a frame that the error's traceback holds."""
+    if isinstance(attempts, ExceptionGroup):
+        for error in attempts.exceptions:
+            error.__traceback__ = None
 
 
 async def _let_look_up_run(scope: trio.CancelScope) -> None:

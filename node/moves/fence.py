@@ -111,6 +111,11 @@ class Pause:
             holds = self._transactions.holds
             self._end_hold = partial(holds.end, holds.begin(each_slot(slots), self._note_drained))
 
+    def close(self) -> None:
+        self.cover(())
+        # Both lead back here, and the collector never looks at old cycles.
+        self._drained = self._end_hold = lambda: None
+
     def _note_drained(self) -> None:
         self.is_drained = True
         self._drained()

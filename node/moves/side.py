@@ -68,7 +68,7 @@ class Side:
 
     def close(self) -> None:
         self._stop()
-        self._pause.cover(())
+        self._pause.close()
 
     def _attach(self, link: Link[Message]) -> None:
         self._link = link

@@ -69,7 +69,7 @@ class RequestParser:
         # Requests parsed early, how many of them are still to come, and the error after them.
         self._ahead: list[list[bytes]] = []
         self._left_ahead: i64 = 0
-        self._error: ProtocolError | None = None
+        self._error: str | None = None
 
     def feed(self, chunk: bytes) -> None:
         if self._chunk_bytes == 0 and self._position == len(self._data):
@@ -96,7 +96,7 @@ class RequestParser:
                 self._ahead.clear()
             return early
         if self._error is not None:
-            raise self._error
+            raise ProtocolError(self._error)
         while True:
             if self._position < len(self._data):
                 request = self._parse()
@@ -126,7 +126,7 @@ class RequestParser:
                 if len(request) > 0:
                     ahead.append(request)
         except ProtocolError as error:
-            self._error = error
+            self._error = str(error)
         self._left_ahead = len(ahead)
         return ahead
 
