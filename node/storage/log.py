@@ -140,6 +140,9 @@ class Log:
         """Only while it is not syncing."""
         for segment in self._segments:
             segment.file.close()
+        if self.error is not None:
+            # It leads back here, and the collector never looks at old cycles.
+            self.error.__traceback__ = None
 
     def sync_seal(self) -> None:
         """Blocks."""
