@@ -36,6 +36,7 @@ class End:
     def send(self, payload):
         if self.is_open:
             self._unsent += len(payload)
+            self._sim.observe_frame(self.process.machine, self.peer.process.machine, payload)
             self._transmit(payload)
 
     def close(self):

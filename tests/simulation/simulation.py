@@ -75,8 +75,14 @@ class Simulation:
         end, events = self.now + seconds, self._events
         while events and events[0][0] <= end:
             self.now, _, action = heapq.heappop(events)
-            action()
+            self.perform(action)
         self.now = end
+
+    def perform(self, action):
+        action()
+
+    def observe_frame(self, source, target, payload):
+        """One machine has sent this to another."""
 
     def wait(self, condition, what="the condition", seconds=30, step=0.002):
         """Returns the first true result."""
