@@ -4,7 +4,6 @@ The proxy and four of the six nodes live for the whole run, so that a leak has t
 first shard is left alone, the second is frozen and handed over, and only the third is killed.
 """
 
-import mmap
 import random
 import statistics
 import sys
@@ -23,7 +22,8 @@ from node.wire.errors import CommandError
 from slotwise import LocalCluster
 from slotwise.chaos.connection import Connection, NoAnswer, NotSent, Request
 
-KEYS = 500
+# Few enough that every collection reaches its full size early in the run.
+KEYS = 50
 SAMPLE_SECONDS = 5.0
 # A process is flat if it grew by less than this between the last two thirds of the run.
 FLAT = 0.02
@@ -173,8 +173,9 @@ async def soak(cluster: LocalCluster, minutes: float, rate: float, pause: float)
 
 
 def _resident(pid: int) -> float:
-    """In megabytes, with shared pages in full: a share of them changes as others come and go."""
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * mmap.PAGESIZE / 1e6
+    """In megabytes, without the pages of files: those come and go with other processes."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("RssAnon:")[2].split()[0]) * 1024 / 1e6
 
 
 def _report(cluster: LocalCluster, first_pids: list[int], megabytes: list[list[float]]) -> bool:

@@ -145,10 +145,6 @@ class ClusterMap(Struct, frozen=True, dict=True):
         primary = self.members[shard.primary]
         return primary.boot != 0 and not primary.failed
 
-    @property
-    def serves_every_slot(self) -> bool:
-        return sum(shard.slot_count for shard in self.shards if self.is_up(shard)) == SLOT_COUNT
-
     def with_member(self, member: Member) -> "ClusterMap":
         return replace(self, members={**self.members, member.id: member})
 

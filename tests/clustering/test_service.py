@@ -20,6 +20,7 @@ from node.storage.threads import ThreadWorker
 from node.transport import Transport
 from node.wire.listener import listen
 from node.wire.reactor import Reactor
+from tests.support.cluster import serves_every_slot
 from tests.support.disk import MemoryDisk
 from tests.support.processes import free_port
 
@@ -60,7 +61,7 @@ async def test_nothing_is_decided_until_the_disk_works_again(service, nursery, c
     assert service.control.map is None
     service.disk.fails_syncs = False
     await until(lambda: service.topology.map)
-    assert service.topology.map.serves_every_slot
+    assert serves_every_slot(service.topology.map)
 
 
 async def test_a_listener_that_fails_stops_the_node(service):

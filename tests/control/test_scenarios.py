@@ -6,6 +6,7 @@ import pytest
 
 from cluster import changes
 from cluster.founding import Plan
+from tests.support.cluster import serves_every_slot
 
 from .simulator import TIMEOUT, Machine, Simulation
 
@@ -50,7 +51,7 @@ def test_forms_in_any_start_order(order):
         assert not sim.history
         sim.machines[index].start()
     assert sim.wait(sim.is_settled) < 0.2
-    assert sim.map.serves_every_slot
+    assert serves_every_slot(sim.map)
 
 
 @pytest.mark.parametrize("hosts", [2, 3, 6])
@@ -108,7 +109,7 @@ def test_a_stale_replica_is_promoted_only_by_a_takeover():
     assert refused.shards[0].primary == primary.id
     taken = decide(sim, replica, changes.TakeOver.of(refused.shards[0], replica.id, "a test"))
     assert taken.shards[0].in_sync == (replica.id,)
-    assert taken.serves_every_slot
+    assert serves_every_slot(taken)
 
 
 def test_a_restarted_primary_gets_a_new_term_before_it_is_current():
@@ -158,11 +159,13 @@ def test_a_shards_only_disk_may_turn_up_again():
     disk = victim.disk
     victim.wipe()
     sim.start().run(5)
-    assert not sim.map.serves_every_slot
+    assert not serves_every_slot(sim.map)
     victim.kill()
     victim.disk = disk
     victim.start()
-    sim.wait(lambda: sim.map.serves_every_slot and len(sim.map.members) == len(sim.map.voters) == 3)
+    sim.wait(
+        lambda: serves_every_slot(sim.map) and len(sim.map.members) == len(sim.map.voters) == 3
+    )
 
 
 def test_comes_back_when_every_address_has_changed():

@@ -5,6 +5,7 @@ import pytest
 from tests.moves.conftest import Talker
 from tests.simulation.runs import recording
 from tests.simulation.simulation import Simulation
+from tests.support.cluster import serves_every_slot
 from tests.support.replies import error_of
 
 STRANGER = "f" * 40
@@ -53,7 +54,7 @@ def test_refusals(scene):
     ]:
         assert error_of(scene.sim.ask(machine, f"CLUSTER {request}")).startswith(f"ERR {error}")
     assert "only for the log" in error_of(scene.sim.ask(source, "MOVELOG END x"))
-    assert not scene.sim.map.moves and scene.sim.map.serves_every_slot
+    assert not scene.sim.map.moves and serves_every_slot(scene.sim.map)
 
 
 def test_setslot_answers_once_the_keys_have_moved(scene):

@@ -54,7 +54,6 @@ class Bank(Workload):
     def __init__(self, sim):
         super().__init__(sim)
         self.transfers = []
-        self.audits = 0
         self._is_stopped = False
         self._names = (b"%d" % number for number in count())
         self._sessions = {}
@@ -199,7 +198,6 @@ class Bank(Workload):
 
     def _check_total(self, balances):
         if isinstance(balances, list):
-            self.audits += 1
             assert sum(int(balance or 0) for balance in balances) == 0, balances
 
     def _push(self):

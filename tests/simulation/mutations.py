@@ -22,7 +22,6 @@ def folder_of(package):
 PACKAGES = ("cluster", "node", "slotwise", "tests")
 
 PRIMARY = "node/replication/primary.py"
-REPLICA = "node/replication/replica.py"
 ROLES = "node/replication/replication.py"
 FEED = "node/replication/feed.py"
 GATE = "node/replication/gate.py"

@@ -1,6 +1,7 @@
 """Real node processes that form a cluster from seeds."""
 
 from cluster.map import ClusterMap
+from cluster.slots import SLOT_COUNT
 from tests.support.processes import free_ports, start_node, wait_until
 
 
@@ -55,6 +56,10 @@ class RealCluster:
 
     def logs(self):
         return "".join(node.log.read_text() for node in self.nodes)
+
+
+def serves_every_slot(cluster):
+    return sum(shard.slot_count for shard in cluster.shards if cluster.is_up(shard)) == SLOT_COUNT
 
 
 def map_of(node):
