@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from typing import Final
 
 import trio
@@ -32,7 +33,7 @@ class OtherTasks(trio.abc.Instrument):
         self._runnable.discard(task)
 
     def seconds_asleep(self) -> float:
-        """How long none of them needs the scheduler. It may be zero or less."""
+        """How long the caller may go on without yielding. It may be zero or less."""
         state = trio.lowlevel.current_statistics()
         sockets = state.io_statistics
         assert sockets.backend == "epoll"
@@ -40,4 +41,6 @@ class OtherTasks(trio.abc.Instrument):
         is_waiting = sockets.tasks_waiting_read > 1 or sockets.tasks_waiting_write > 0
         if is_waiting or self._runnable or state.run_sync_soon_queue_size:
             return 0.0
-        return min(state.seconds_to_next_deadline, _LONGEST_SECONDS)
+        # A task that has been cancelled learns of it only by yielding.
+        is_cancelled = trio.current_effective_deadline() == -inf
+        return 0.0 if is_cancelled else min(state.seconds_to_next_deadline, _LONGEST_SECONDS)
