@@ -21,6 +21,8 @@ ONE_SLOT: Final = 0
 LOCAL: Final = 1
 WHOLE: Final = 2
 
+_ENOUGH_INPUT: Final = 256 * 1024
+
 
 class Transaction:
     """What a client has queued since MULTI."""
@@ -152,6 +154,9 @@ class Client(Receiver):
             self.parser.feed(data)
             self.engine.serve(self)
             self.engine.flush_if_full()
+
+    def is_behind(self) -> bool:
+        return self.in_run_queue and self.parser.buffered() > _ENOUGH_INPUT
 
     def drained(self) -> None:
         if self.stalled:

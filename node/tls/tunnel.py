@@ -173,6 +173,9 @@ class _WireEvents(Receiver):
     def received(self, data: bytes) -> None:
         self._tunnel.take(data)
 
+    def is_behind(self) -> bool:
+        return self._tunnel.receiver.is_behind()
+
     def backlog_shrank(self) -> None:
         self._tunnel.note_backlog()
 

@@ -36,6 +36,10 @@ class Receiver:
     def received(self, data: bytes) -> None:
         pass
 
+    def is_behind(self) -> bool:
+        """Whether it has enough input for its next turn, and will work through that unprompted."""
+        return False
+
     def backlog_shrank(self) -> None:
         """Some of the backlog has been sent, but not all."""
 

@@ -82,6 +82,8 @@ class Link(Duplex):
 
     def _receive(self) -> None:
         for _ in range(_READS_PER_TURN):
+            if self.receiver.is_behind():
+                return
             size = self._read_size
             try:
                 data = _read(self.descriptor, size)

@@ -44,6 +44,16 @@ def test_a_pipeline_may_be_written_whole_before_anything_is_read(real_node):
         assert all(connection.read() == value for _ in range(400))
 
 
+def test_a_fast_sender_is_held_back_and_not_dropped(tmp_path):
+    with (
+        start_node(tmp_path, client_query_buffer_limit="1mb") as node,
+        node.connect() as connection,
+    ):
+        request = b"ECHO " + b"x" * 60 + b"\r\n"
+        connection.write(b"CLIENT REPLY OFF\r\n" + request * 50_000 + b"CLIENT REPLY ON\r\n")
+        assert connection.read() == b"OK"
+
+
 def test_a_large_value_round_trips(real_node):
     value = os.urandom(20_000_000)
     with real_node.connect() as connection:
