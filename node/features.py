@@ -5,6 +5,7 @@ import pkgutil
 
 import node.commands.data
 import node.commands.server
+import node.engine.lapses
 import node.metrics.settings
 
 for _package in (node.commands.data, node.commands.server):

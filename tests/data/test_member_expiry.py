@@ -111,3 +111,20 @@ def test_fields_report_the_time_that_is_left(node, run):
     assert run("hpttl k fields 1 a") == [9500]
     node.advance(3.5)
     assert run("hsetex k fnx fields 1 b 3") == 1
+
+
+@pytest.mark.parametrize(
+    ("requests", "replies"),
+    [(b"hlen k\r\n", [1]), (b"multi\r\nhlen k\r\nexec\r\n", [b"OK", b"QUEUED", [1]])],
+)
+def test_a_mass_of_due_members_holds_up_only_those_who_ask(node, run, requests, replies):
+    pairs = [word for number in range(6000) for word in (number, "v")]
+    run("hsetex", "k", "px", 500, "fields", 6000, *pairs)
+    run("hset k lasting v")
+    node.advance(0.25)
+    node.clock.seconds += 0.25
+    run.client.received(requests)
+    assert 0 < node.engine.space.expired_members < 6000
+    for _ in range(6):
+        node.advance(0.01)
+    assert [run.read() for _ in replies] == replies

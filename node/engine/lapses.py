@@ -1,0 +1,65 @@
+"""Keeps a request for a key with a great many expired members from holding up everyone else."""
+
+from typing import Final
+
+from node.commands.table import Command
+from node.engine.client import Client
+from node.engine.engine import Engine
+from node.engine.seams import PAUSE, STANDING_PARTS, Guard, Part, Postpone, Wait
+from node.store.database import Database
+from node.store.value import Value
+
+# About a millisecond's worth.
+_MEMBERS_PER_TRY: Final = 1000
+_NOTICE_MILLISECONDS: Final = 1000
+
+
+class _LapseGuard(Guard):
+    """No command may see an expired member, so its lookup removes them all. This does that first,
+    in steps, while the client waits."""
+
+    def check(self, client: Client, command: Command, args: list[bytes]) -> None:
+        engine, db, transaction = client.engine, client.db, client.transaction
+        if not client.may_block or not db.space.removes_expired:
+            return
+        engine.dispatcher.read_clock()
+        if not db.table.member_alarms.is_due(db.space.now):
+            return
+        requests = [(command, args)]
+        if transaction is not None:
+            requests = transaction.requests if command.name == "exec" else []
+        for each, words in requests:
+            for key in each.keys(words):
+                if _has_more_to_lapse(db, key):
+                    engine.park(client, Wait(False), db.space.now)
+                    raise Postpone
+
+
+def _has_more_to_lapse(db: Database, key: bytes) -> bool:
+    value, space = db.table.peek(key), db.space
+    if not isinstance(value, Value) or value.length() <= _MEMBERS_PER_TRY:
+        return False
+    if not 0 < value.next_lapse() <= space.now or space.must_stay(key):
+        return False
+    db.expire_members(key, value, _MEMBERS_PER_TRY)
+    return 0 < value.next_lapse() <= space.now
+
+
+class Lapses(Part):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self._guard = _LapseGuard()
+        self._is_guarding = False
+
+    def tick(self) -> None:
+        space = self.engine.space
+        soon = space.now + _NOTICE_MILLISECONDS
+        is_needed = any(db.table.member_alarms.is_due(soon) for db in space.databases)
+        if is_needed and not self._is_guarding:
+            self.engine.dispatcher.add_guard(self._guard, PAUSE + 1)
+        elif self._is_guarding and not is_needed:
+            self.engine.dispatcher.remove_guard(self._guard)
+        self._is_guarding = is_needed
+
+
+STANDING_PARTS.append(Lapses)
