@@ -4,6 +4,8 @@ import importlib
 import sys
 from pathlib import Path
 
+from slotwise.lean import import_trio
+
 # These take any setting as an option, and start without the command-line libraries.
 SERVERS = {"node": "node.server", "proxy": "proxy.server"}
 
@@ -14,6 +16,7 @@ def prefer_own_packages() -> None:
 
 
 def run_server(role: str, arguments: list[str]) -> None:
+    import_trio()
     importlib.import_module(SERVERS[role]).main(arguments)
 
 

@@ -1,7 +1,6 @@
 """When the configuration last changed each user, so that the later of an edit and an ACL command
 can win. A node goes by what it has seen itself, since file times change on every deployment."""
 
-import hashlib
 import json
 
 from node.access.permissions import User
@@ -39,4 +38,6 @@ class Edits:
 
 
 def _digest(user: User) -> str:
+    import hashlib
+
     return hashlib.sha256(encoded(" ".join(rules_of(user)))).hexdigest()

@@ -1,6 +1,5 @@
 """The language of ACL rules: users are built from it and described in it."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 
@@ -31,6 +30,8 @@ class RuleError(Exception):
 
 
 def password_hash(password: bytes) -> str:
+    import hashlib
+
     return hashlib.sha256(password).hexdigest()
 
 

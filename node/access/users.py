@@ -1,6 +1,5 @@
 """An engine's users: those of the configuration, overlaid by what ACL commands have changed."""
 
-import hmac
 import logging
 from math import inf
 
@@ -208,6 +207,8 @@ STANDING_PARTS.append(Access)
 
 
 def _takes(user: User, digest: str) -> bool:
+    import hmac
+
     matches = [hmac.compare_digest(digest, known) for known in user.password_hashes]
     return any(matches) or not user.needs_password
 

@@ -1,6 +1,5 @@
 """Makes a Lua state with the sandbox in it, and serves the sandbox's rarer requests."""
 
-import hashlib
 import logging
 from collections.abc import Callable
 from importlib.resources import files
@@ -181,6 +180,8 @@ class Sandbox:
 
 
 def sha1_name(data: bytes) -> bytes:
+    import hashlib
+
     return hashlib.sha1(data, usedforsecurity=False).hexdigest().encode()
 
 

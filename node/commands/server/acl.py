@@ -1,7 +1,5 @@
 """AUTH and ACL."""
 
-import secrets
-
 from node.access.denials import Denial, Denials, detail
 from node.access.permissions import Selector, User
 from node.access.rules import (
@@ -153,6 +151,8 @@ def genpass(client: Client, args: list[bytes]) -> None:
             "ERR ACL GENPASS argument must be the number of bits for the output password,"
             f" a positive number up to {_MOST_PASSWORD_BITS}"
         )
+    import secrets
+
     client.reply.value(secrets.token_hex((bits + 7) // 8)[: (bits + 3) // 4])
 
 

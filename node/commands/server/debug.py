@@ -1,6 +1,5 @@
 """DEBUG: tools for tests of applications, of clients and of the node."""
 
-import hashlib
 import logging
 import time
 from collections.abc import Callable
@@ -107,6 +106,8 @@ def _populate(client: Client, args: list[bytes]) -> None:
 
 def _digest(client: Client, args: list[bytes]) -> bytes:
     """Equal for equal data, whatever order it was written in."""
+    import hashlib
+
     total = 0
     for db in client.engine.space.databases:
         for key in [key for slot in db.table.occupied for key in slot.keys]:
