@@ -86,9 +86,9 @@ class _Sampler:
         position: i64 = 0
         for _ in range(_RANDOM_TRIES):
             position = self._space.random.randrange(len(slot.keys))
-            if not self.volatile or slot.deadlines[position]:
+            if not self.volatile or slot.deadline(position):
                 return position
-        while not slot.deadlines[position]:
+        while not slot.deadline(position):
             position = position + 1 if position + 1 < len(slot.keys) else 0
         return position
 
@@ -169,7 +169,7 @@ class Evictor(Job):
     def _staleness(self, slot: Slot, position: i64) -> i64:
         space = self._space
         if self._order == "ttl":
-            return -slot.deadlines[position]
+            return -slot.deadline(position)
         if space.usage.by_frequency:
             return -space.usage.frequency(slot.stamps[position], space.now)
         return space.usage.idle_ms(slot.stamps[position], space.now)

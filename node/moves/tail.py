@@ -106,4 +106,4 @@ class Tail:
         if slot is None or position < 0:
             return [b"DEL", key]
         payload = dump_value(slot.values[position], False)
-        return [b"RESTORE", key, b"%d" % slot.deadlines[position], payload, b"ABSTTL", b"REPLACE"]
+        return [b"RESTORE", key, b"%d" % slot.deadline(position), payload, b"ABSTTL", b"REPLACE"]

@@ -136,7 +136,7 @@ class Database:
     def deadline(self, key: bytes) -> i64:
         """When the key expires, or 0."""
         slot = self._locate(key)
-        return i64(0) if slot is None else slot.deadlines[self._position]
+        return i64(0) if slot is None else slot.deadline(self._position)
 
     def set_deadline(self, key: bytes, deadline: i64) -> None:
         slot = self._locate(key)
@@ -243,7 +243,7 @@ class Database:
         position = slot.find(key)
         if position < 0:
             return None
-        if slot.expiring > 0 and 0 < slot.deadlines[position] < space.now and not space.replaying:
+        if slot.expiring > 0 and 0 < slot.deadline(position) < space.now and not space.replaying:
             if space.removes_expired and not space.is_locked(key):
                 self.expire(slot, position)
             return None

@@ -72,7 +72,7 @@ class Sweep:
         while position > 0 and self._budget > 0:
             position -= 1
             self._budget -= 1
-            deadline = slot.deadlines[position]
+            deadline = slot.deadline(position)
             if 0 < deadline < now and not self._db.space.must_stay(slot.keys[position]):
                 self._db.expire(slot, position)
                 self._budget -= _REMOVAL_COST

@@ -72,5 +72,5 @@ class Prefetcher:
                 elif len(value) > 0:
                     total ^= value[-1]
                 if slot.expiring:
-                    total ^= slot.deadlines[position]
+                    total ^= slot.deadline(position)
         self._sum = total

@@ -22,8 +22,8 @@ class Slot(KeyIndex):
         self.expiring: i64 = 0
         # How recently or how often each key was used; see Usage.
         self.stamps = vec[i32]()
-        # Unix milliseconds, or 0 for a key that does not expire.
-        self.deadlines = vec[i64]()
+        # Only as long as the keys that expire have needed it to be.
+        self._deadlines = vec[i64]()
         # No deadline here is earlier than this.
         self.earliest: i64 = NEVER
         # For each snapshot at work here, which of the leading keys it has yet to save.
@@ -37,10 +37,19 @@ class Slot(KeyIndex):
         cell = self._cells[code & (len(self._cells) - 1)]
         return cell ^ len(self.keys) ^ len(self.values)
 
+    def deadline(self, position: i64) -> i64:
+        """Unix milliseconds, or 0 for a key that does not expire."""
+        return self._deadlines[position] if position < len(self._deadlines) else i64(0)
+
+    def set_deadline(self, position: i64, deadline: i64) -> None:
+        while deadline != 0 and position >= len(self._deadlines):
+            self._deadlines = append(self._deadlines, 0)
+        if position < len(self._deadlines):
+            self._deadlines[position] = deadline
+
     def add(self, key: bytes, value: Stored, stamp: i32) -> i64:
         position = self._add_key(key)
         self.values.append(value)
-        self.deadlines = append(self.deadlines, 0)
         self.stamps = append(self.stamps, stamp)
         return position
 
@@ -49,10 +58,11 @@ class Slot(KeyIndex):
         last: i64 = len(self.keys)
         if position < last:
             self.values[position] = self.values[last]
-            self.deadlines[position] = self.deadlines[last]
+            self.set_deadline(position, self.deadline(last))
             self.stamps[position] = self.stamps[last]
         self.values.pop()
-        self.deadlines = pop(self.deadlines)[0]
+        if len(self._deadlines) > last:
+            self._deadlines = pop(self._deadlines)[0]
         self.stamps = pop(self.stamps)[0]
         if self.unsaved is not None:
             for marks in self.unsaved:
@@ -60,7 +70,7 @@ class Slot(KeyIndex):
                 if position < len(marks):
                     marks[position] = mark
         if has_shrunk:
-            self.deadlines = self.deadlines[:]
+            self._deadlines = self._deadlines[:]
             self.stamps = self.stamps[:]
 
     def move_last_to(self, position: i64) -> None:
@@ -74,9 +84,10 @@ class Slot(KeyIndex):
         keys, values = self.keys, self.values
         keys[position], keys[last] = keys[last], keys[position]
         values[position], values[last] = values[last], values[position]
-        deadline, stamp = self.deadlines[position], self.stamps[position]
-        self.deadlines[position], self.stamps[position] = self.deadlines[last], self.stamps[last]
-        self.deadlines[last], self.stamps[last] = deadline, stamp
+        self.stamps[position], self.stamps[last] = self.stamps[last], self.stamps[position]
+        deadline = self.deadline(position)
+        self.set_deadline(position, self.deadline(last))
+        self.set_deadline(last, deadline)
         for marks in self.unsaved or []:
             if position < len(marks) and marks[position]:
                 marks.extend(bytes(last + 1 - len(marks)))

@@ -82,7 +82,7 @@ class Walk(KeyListener):
         position = slot.find(key)
         if 0 <= position < len(marks) and marks[position]:
             marks[position] = 0
-            self.save(remainder.database, key, slot.values[position], slot.deadlines[position])
+            self.save(remainder.database, key, slot.values[position], slot.deadline(position))
 
     def close(self) -> None:
         if not self._is_open:
@@ -106,7 +106,7 @@ class Walk(KeyListener):
             position -= 1
             budget -= 1
             if marks[position] and not self.save(
-                database, slot.keys[position], slot.values[position], slot.deadlines[position]
+                database, slot.keys[position], slot.values[position], slot.deadline(position)
             ):
                 budget = 0
         del marks[position:]

@@ -169,10 +169,10 @@ class KeyTable:
             self.set_member_alarm(key, 0)
 
     def _store_deadline(self, slot: Slot, position: i64, deadline: i64) -> None:
-        change: i64 = (1 if deadline else 0) - (1 if slot.deadlines[position] else 0)
+        change: i64 = (1 if deadline else 0) - (1 if slot.deadline(position) else 0)
         slot.expiring += change
         self.expiring += change
-        slot.deadlines[position] = deadline
+        slot.set_deadline(position, deadline)
         if deadline:
             slot.earliest = min(slot.earliest, deadline)
             self.earliest = min(self.earliest, deadline)
@@ -187,7 +187,7 @@ class KeyTable:
                 key,
                 slot.values[position],
                 slot.stamps[position],
-                slot.deadlines[position],
+                slot.deadline(position),
             )
 
     def _put_back(self, number: i64, position: i64) -> None:

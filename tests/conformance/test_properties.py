@@ -68,7 +68,7 @@ def facts_of(db, key):
     members = value.deadlines if isinstance(value, Collection) else None
     return (
         dump_value(value, False),
-        slot.deadlines[slot.find(key)],
+        slot.deadline(slot.find(key)),
         members and dict(members.times),
         db.table.member_alarms.get(key),
     )

@@ -249,5 +249,5 @@ def _average_ttl(db: Database) -> int:
     """Estimated from one key in each of a few slots."""
     slots = db.table.occupied
     sample = slots[:: 1 + len(slots) // _TTL_SAMPLE_SLOTS] if db.table.expiring else []
-    left = [slot.deadlines[0] - db.space.now for slot in sample if slot.deadlines[0] > db.space.now]
+    left = [slot.deadline(0) - db.space.now for slot in sample if slot.deadline(0) > db.space.now]
     return sum(left) // len(left) if left else 0
