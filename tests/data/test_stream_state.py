@@ -27,6 +27,20 @@ def test_size_is_close_to_what_is_allocated(pending):
     assert stream.size == pytest.approx(allocated, rel=0.25)
 
 
+def test_numbers_and_their_look_alikes_read_back_as_they_were_written():
+    numbers = [2**bits + step for bits in (0, 6, 7, 13, 55, 56, 63) for step in (-1, 0)]
+    values = [b"%d" % number for number in numbers] + [b"", b"-1", b"007", b"+1", b"x" * 64]
+    stream, model = Stream(), []
+    for milliseconds in [*numbers, 2**64 - 1]:
+        for sequence, value in zip([*numbers, *range(2**64 - 5, 2**64)], values, strict=True):
+            model.append((milliseconds << 64 | sequence, [value if sequence % 2 else b"f", value]))
+            stream.append(*model[-1])
+    found = stream.between(0, 2**128 - 1, len(model))
+    assert [(entry.id(), entry.fields) for entry in found] == model
+    found = stream.between_reversed(0, model[200][0], 150)
+    assert [(entry.id(), entry.fields) for entry in found] == model[200:50:-1]
+
+
 def test_a_stream_is_freed_in_bounded_steps():
     stream = filled(3000, pending=True)
     steps = 1
