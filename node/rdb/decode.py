@@ -12,7 +12,7 @@ from node.rdb.format import RdbError
 from node.rdb.packed import unpack_intset, unpack_ziplist, unpack_zipmap
 from node.rdb.source import Reading, Source
 from node.store.collection import Collection
-from node.store.hash import Hash
+from node.store.hash import PACKED_FIELDS, Hash
 from node.store.item_list import ItemList
 from node.store.set import Set
 from node.store.sorted_set import SortedSet
@@ -203,7 +203,16 @@ def _read_hash(source: Source, kind: int, fields: Hash) -> Reading:
     trails = kind != format.HASH and source.version == format.VALKEY_VERSION
     leads = kind != format.HASH and not trails
     origin = int(source.time()) - 1 if kind == format.HASH_EXPIRING else 0
-    for _ in range(source.length()):
+    count = source.length()
+    if kind == format.HASH and count <= PACKED_FIELDS:
+        items: list[bytes] = []
+        while len(items) < 2 * count:
+            while not source.ready(b"s"):
+                yield
+            items.append(source.string())
+        _fill(fields, items, 2)
+        return
+    for _ in range(count):
         while not source.ready(b"nss" if leads else b"ss8" if trails else b"ss"):
             yield
         when = source.number() if leads else 0
@@ -222,10 +231,22 @@ def _read_packed_hash(source: Source, kind: int, fields: Hash) -> Reading:
         source.time()  # The soonest deadline.
     group = 3 if kind >= format.HASH_LISTPACK_EXPIRING_DRAFT else 2
     items = _unpack(source, kind, group)
-    for position in range(0, len(items), group):
-        _require_new(fields.put(items[position], items[position + 1]))
-        if group == 3 and items[position + 2] != b"0":
-            _expire(fields, items[position], parse_int(items[position + 2]))
+    _fill(fields, items, group)
+    if group == 3:
+        for position in range(0, len(items), 3):
+            if items[position + 2] != b"0":
+                _expire(fields, items[position], parse_int(items[position + 2]))
+
+
+def _fill(fields: Hash, items: list[bytes], group: int) -> None:
+    """Each group of items starts with a field and its value."""
+    pairs: dict[bytes, bytes] = {}
+    position = 0
+    while position < len(items):
+        pairs[items[position]] = items[position + 1]
+        position += group
+    _require_new(group * len(pairs) == len(items))
+    fields.fill(pairs)
 
 
 def _expire(fields: Hash, field: bytes, when: int | None) -> None:

@@ -32,8 +32,9 @@ COMPACT_WIDTH: Final = Setting(
 _OVERHEAD: Final = 80
 _DICT_OVERHEAD: Final = 160
 # Up to these limits, a pass over the packed bytes costs less than the rest of a command does.
-_PACKED_FIELDS: Final = 128
+PACKED_FIELDS: Final = 128
 _PACKED_BYTES: Final = 4096
+_NO_NAMES: Final = FieldNames(b"", 0, False)
 
 
 @mypyc_attr(acyclic=True)
@@ -44,16 +45,22 @@ class Hash(Collection):
     def __init__(self, fields: dict[bytes, bytes]) -> None:
         """Takes `fields` over."""
         super().__init__(_OVERHEAD)
+        self._names = _NO_NAMES
+        self._content: dict[bytes, bytes] | bytes = b""
+        self.fill(fields)
+
+    def fill(self, fields: dict[bytes, bytes]) -> None:
+        """Give an empty hash that no key holds its fields, which costs less than a `put` each."""
         names, values = list(fields), list(fields.values())
         total: i64 = 0
         widest: i64 = 0
         for index in range(len(names)):
             total += len(names[index]) + len(values[index]) + 2
             widest = max(widest, i64(max(len(names[index]), len(values[index]))))
-        fits = len(names) <= _PACKED_FIELDS and total <= _PACKED_BYTES
-        self._names = names_for(packing.pack(names), len(names)) if fits else _no_names(False)
-        self._content: dict[bytes, bytes] | bytes = packing.pack(values) if fits else fields
-        self.size += _footprint(self._names, self._content)
+        fits = len(names) <= PACKED_FIELDS and total <= _PACKED_BYTES
+        self._names = names_for(packing.pack(names), len(names)) if fits else _NO_NAMES
+        self._content = packing.pack(values) if fits else fields
+        self.size = _OVERHEAD + _footprint(self._names, self._content)
         self.set_marks(len(names), widest)
 
     def type_name(self) -> bytes:
@@ -172,9 +179,9 @@ class Hash(Collection):
         if is_new:
             index = names.count()
         total = len(names.packed) + len(content) + len(field) + len(value)
-        if index == _PACKED_FIELDS or total > _PACKED_BYTES:
+        if index == PACKED_FIELDS or total > _PACKED_BYTES:
             fields = dict(zip(self.names(), self.values(), strict=True))
-            self._become(_no_names(names.had_deadline), fields)
+            self._become(FieldNames(b"", 0, names.had_deadline), fields)
             return self._put_in_dict(fields, field, value)
         values = packing.replaced(content, index, value)
         self._become(names.replaced(index, field) if is_new else names, values)
@@ -206,10 +213,6 @@ class Hash(Collection):
     def _reorder(self, names: list[bytes]) -> None:
         assert not isinstance(self._content, bytes)
         self._content = reordered(self._content, names)
-
-
-def _no_names(had_deadline: bool) -> FieldNames:
-    return FieldNames(b"", 0, had_deadline)
 
 
 def _entry_size(field: bytes, value: bytes) -> i64:
