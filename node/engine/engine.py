@@ -240,7 +240,7 @@ class Engine:
 
     def _flush(self) -> None:
         self._flushed_at = self.bytes_received
-        self.outbox.flush()
+        self.outbox.flush(False)
 
     def _do_timed_work(self, steady: float) -> None:
         self.dispatcher.read_clock()

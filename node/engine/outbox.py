@@ -31,6 +31,8 @@ class Outbox:
         self._journal = journal
         self._host = host
         self._ticket: i64 = 0
+        # How many of the journal's effects are in no hurry.
+        self._unhurried: i64 = 0
         self._clients: list[Client] = []
         self._actions: list[Callable[[], None]] = []
         self._held: deque[_Held] = deque()
@@ -48,10 +50,16 @@ class Outbox:
         self._actions.append(action)
         self._host.wake()
 
-    def flush(self) -> None:
+    def let_wait(self, effects: i64) -> None:
+        """That many of the latest effects can wait for the next batch that something needs."""
+        self._unhurried += effects
+
+    def flush(self, is_thorough: bool = True) -> None:
         """End a turn: hand its effects to the gate, and send or hold its replies."""
         clients, self._clients = self._clients, []
-        if len(self._journal.effects) > 0 or len(self._actions) > 0 or _any_saw_data(clients):
+        has_effects = len(self._journal.effects) > (0 if is_thorough else self._unhurried)
+        if has_effects or len(self._actions) > 0 or _any_saw_data(clients):
+            self._unhurried = 0
             try:
                 self._ticket = self.gate.submit(self._journal.take())
             except CommandError as error:
@@ -93,6 +101,7 @@ class Outbox:
         """What was not committed may never be. Its clients cannot be told either outcome, so
         they are disconnected. Effects that were not yet submitted are dropped."""
         self._journal.take()
+        self._unhurried = 0
         self._actions = []
         doomed = [client for client in self._clients if client.saw_data]
         while self._held:

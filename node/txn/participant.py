@@ -22,6 +22,7 @@ from node.txn.messages import (
 )
 from node.txn.peers import Peer
 from node.txn.readings import Readings
+from node.txn.receipts import Receipts
 from node.txn.records import Prepared
 from node.txn.site import Site
 from node.txn.steps import Steps
@@ -43,6 +44,7 @@ class Participant:
         self.readings = Readings(site.engine)
         self.holds = Holds(site.agenda, self.branches, self.readings)
         self.steps = Steps(site.engine, site.peers.local)
+        self._receipts = Receipts(site)
         self._site = site
         self._engine = site.engine
 
@@ -65,11 +67,14 @@ class Participant:
         is_local = peer is self._site.peers.local
         if led is None or not (is_local or self._site.writer.error is None):
             return
+        journal = self._engine.space.journal
+        before = len(journal.effects)
         if (branch := self.branches.get(name)) is not None:
             branch.draft.keep()
             self._end(branch)
         if not is_local:
-            self._engine.outbox.after_commit(partial(peer.send, Committed(name, led.id)))
+            self._engine.outbox.let_wait(len(journal.effects) - before)
+            self._receipts.owe(peer, Committed(name, led.id))
 
     def abort(self, name: str) -> None:
         self.readings.end(name)
@@ -92,6 +97,7 @@ class Participant:
         """Promises stay in the records, for whoever leads next."""
         self.readings.break_all()
         self.holds.standing = []
+        self._receipts.step_down()
         for branch in list(self.branches.values()):
             branch.withdraw()
             self._let_go(branch)
@@ -113,6 +119,7 @@ class Participant:
 
     def tick(self) -> None:
         self.readings.tick()
+        self._receipts.send()
         for branch in list(self.branches.values()):
             if branch.peer is not self._site.peers.local and branch.id in self.branches:
                 self._bear_silence(branch)
