@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
 # Lua 5.1.5 reserves no stack for the named parameters that a call of a vararg function leaves out
 # (CVE-2014-5461). Seven slots are always spare, and calling a metamethod may take four of them.
@@ -11,7 +12,7 @@ _HEADER_SIZE = 12
 _INT = struct.Struct("i")
 _SIZE = struct.Struct("N")
 _SIGNATURE = struct.Struct("iiBBBB")
-_GETGLOBAL, _GETTABLE, _LEN, _CALL, _TAILCALL, _SETLIST = 5, 6, 20, 28, 29, 34
+_GETGLOBAL, _GETTABLE, _LEN, _CALL, _TAILCALL, _TFORLOOP, _SETLIST = 5, 6, 20, 28, 29, 33, 34
 # The jump, the comparisons, and the stores into tables: their first operand is not a destination.
 _KEEP_REGISTERS = frozenset({7, 8, 9, 22, 23, 24, 25, 26})
 _CONSTANT_SIZES = {0: 0, 1: 1, 3: 8}
@@ -24,21 +25,29 @@ class UnsafeCodeError(Exception):
     pass
 
 
-def revise(dump: bytes) -> tuple[bytes, bool]:
-    """Turn tail calls of library functions into plain calls. Our libraries are written in Lua,
-    so `return redis.call(...)` would otherwise lose the line that its error must name.
+class Revision(NamedTuple):
+    code: bytes
+    # Whether it does nothing with KEYS and ARGV but read their items and length.
+    only_reads_arguments: bool
+    # The lines on which every call is a statement, whose results are dropped.
+    heedless_lines: frozenset[int]
 
-    Also says whether the code does nothing with KEYS and ARGV but read their items and length.
-    """
+
+def revise(dump: bytes) -> Revision:
+    """Turn tail calls of library functions into plain calls. Our libraries are written in Lua,
+    so `return redis.call(...)` would otherwise lose the line that its error must name."""
     reviser = _Reviser(dump)
     reviser.visit_function(is_main=True)
-    return bytes(reviser.data), reviser.only_reads_arguments
+    heedless = frozenset(line for line, is_heeded in reviser.calls.items() if not is_heeded)
+    return Revision(bytes(reviser.data), reviser.only_reads_arguments, heedless)
 
 
 class _Reviser:
     def __init__(self, dump: bytes) -> None:
         self.data = bytearray(dump)
         self.only_reads_arguments = True
+        # By line: whether a call there keeps a result.
+        self.calls: dict[int, bool] = {}
         self._position = _HEADER_SIZE
 
     def visit_function(self, is_main: bool) -> None:
@@ -55,12 +64,19 @@ class _Reviser:
         self.only_reads_arguments &= _only_reads_arguments(code, constants)
         for _ in range(self._count()):
             self.visit_function(is_main=False)
-        self._take(_INT.size * self._count())
+        self._note_calls(code, self._take(_INT.size * self._count()).cast("i"))
         for _ in range(self._count()):
             self._string()
             self._take(2 * _INT.size)
         for _ in range(self._count()):
             self._string()
+
+    def _note_calls(self, code: memoryview, lines: memoryview) -> None:
+        for index, instruction in _instructions(code):
+            operation, line = instruction & 0x3F, lines[index]
+            if operation in (_CALL, _TAILCALL, _TFORLOOP):
+                is_statement = operation == _CALL and instruction >> 14 & 0x1FF == 1
+                self.calls[line] = self.calls.get(line, False) or not is_statement
 
     def _constant(self) -> bytes | None:
         """Its text, if it is a string."""

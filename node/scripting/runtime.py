@@ -71,6 +71,9 @@ class Runtime:
                 return False
         return True
 
+    def is_reply_ignored(self) -> bool:
+        return self.sandbox.is_reply_ignored(self._latest_handle)
+
     def _handle_of(self, program: Program, session: Session) -> int:
         handles = self._handles.get(program.source)
         if handles is None:

@@ -23,6 +23,7 @@ _MODULES = (
     *("libraries", "entries"),
 )
 _LOG_LEVELS = (logging.DEBUG, logging.DEBUG, logging.INFO, logging.WARNING)
+_FRAME_VALUES = 32
 _IDLE_GARBAGE_BYTES = 16 * 2**20
 
 NO_MEMORY = "ERR not enough memory: the script has reached 'lua-memory-limit'"
@@ -47,6 +48,12 @@ class Sandbox:
         self.bridge = bridge.Bridge()
         self._registered: list[tuple[int, Program]] = []
         self._library = b""
+        # By handle, and of the code that was compiled last.
+        self._heedless_lines: dict[int, frozenset[int]] = {}
+        self._latest_lines: frozenset[int] = frozenset()
+        self._is_compiling = False
+        # Code that a script loads could pass its lines off as the script's.
+        self._has_loaded_code = False
         self._entries = self._load_modules()
         self.bridge.attach(self._lua, self._entries)
         self._kept_bytes = self.memory_used()
@@ -79,10 +86,26 @@ class Sandbox:
 
     def release(self, handle: int) -> None:
         self._entries[b"release"](handle)
+        self._heedless_lines.pop(handle, None)
+
+    def is_reply_ignored(self, handle: int) -> bool:
+        """During a command of that program: whether the call drops its reply unseen."""
+        lines = self._heedless_lines[handle]
+        if not lines or self._has_loaded_code or not self.bridge.has_room(0, _FRAME_VALUES):
+            return False
+        try:
+            return self._entries[b"calling_line"]() in lines
+        except self.error_type:
+            return False
 
     def compile(self, source: bytes) -> int:
-        outcome = self._enter(b"compile", len(source), code_of(source))
+        self._is_compiling = True
+        try:
+            outcome = self._enter(b"compile", len(source), code_of(source))
+        finally:
+            self._is_compiling = False
         if isinstance(outcome, int):
+            self._heedless_lines[outcome] = self._latest_lines
             return outcome
         what = "function" if self._for_functions else "script (new function)"
         raise CommandError(f"ERR Error compiling {what}: {text(outcome)}")
@@ -142,15 +165,18 @@ class Sandbox:
 
     def _serve_revise(self, dump: bytes) -> tuple[object, ...]:
         try:
-            return bytecode.revise(dump)
+            code, only_reads_arguments, self._latest_lines = bytecode.revise(dump)
         except bytecode.UnsafeCodeError as error:
             return False, str(error).encode()
+        self._has_loaded_code |= not self._is_compiling
+        return code, only_reads_arguments
 
     def _serve_register(
         self, handle: int, name: bytes, flags: int, description: bytes | None
     ) -> tuple[()]:
         function = Program(name, self._library, flags, True)
         function.description = description
+        self._heedless_lines[handle] = self._latest_lines
         self._registered.append((handle, function))
         return ()
 

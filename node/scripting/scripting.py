@@ -20,6 +20,12 @@ class Scripting(Part):
     def for_caller(self, client: Client) -> "Scripting":
         return self.lent.get(client, self) if len(self.lent) > 0 else self
 
+    def is_reply_ignored(self) -> bool:
+        """During a script's command: whether the script will drop the reply unseen."""
+        program = self.runner.program
+        assert program is not None
+        return (self.functions if program.is_function else self.scripts).get().is_reply_ignored()
+
     def kill(self, function: bool) -> None:
         runners = (
             [self.runner] if self.runner.program else [each.runner for each in self.lent.values()]

@@ -33,8 +33,13 @@ _LONGEST_RUN_SECONDS: Final = 0.002
 class Pending:
     """What a step gave, once its round is over. Calling it gives the reply."""
 
-    __slots__ = ("result",)
-    result: bytes | Outcome
+    __slots__ = ("is_presumed", "result", "share")
+
+    def __init__(self, share: "Share") -> None:
+        # Until its round is over.
+        self.share: Share | None = share
+        self.result: bytes | Outcome = b""
+        self.is_presumed = False
 
     def __call__(self) -> bytes:
         return self.result if isinstance(self.result, bytes) else self.result.reply
@@ -61,7 +66,7 @@ class Share:
         self.pending: list[Pending] = []
 
     def add(self, step: Step, keys: Iterable[bytes]) -> Pending:
-        pending = Pending()
+        pending = Pending(self)
         self.keys += keys
         self.steps.append(step)
         self.pending.append(pending)
@@ -71,11 +76,16 @@ class Share:
 class Attempt:
     """Every method that waits may raise Setback, after which only `abort` is left."""
 
-    def __init__(self, name: str, site: Site, cluster: ClusterMap, locking: Locking) -> None:
+    def __init__(
+        self, name: str, site: Site, cluster: ClusterMap, locking: Locking, may_presume: bool
+    ) -> None:
         self.id = name
         self.cluster = cluster
         # All that it has asked to lock.
         self.wanted = KeySet(set())
+        # Whether a script may go on without waiting for a reply that it ignores, and has.
+        self.may_presume = may_presume
+        self.has_presumed = False
         self._site = site
         self._slot_table = cluster.slot_table
         self._locking = locking
@@ -94,6 +104,9 @@ class Attempt:
     def share_of(self, key: bytes) -> Share:
         index = self._slot_table[key_slot(key)]
         return self._shares.get(index) or self._open_share(index)
+
+    def is_local(self, share: Share) -> bool:
+        return share.peer is self._site.peers.local
 
     def every_share(self) -> list[Share]:
         """They will be locked whole."""
@@ -116,10 +129,14 @@ class Attempt:
         for share in sorted(self._shares.values(), key=lambda share: share.shard.id):
             self._round([share], Locking.WAIT)
 
-    def flush(self) -> None:
-        """Run the steps that were added, on all their shards at once."""
-        shares = [share for share in self._shares.values() if share.steps]
+    def flush(self, shares: list[Share] | None = None) -> None:
+        """Run the steps that were added, on these shards or on all, at once."""
+        shares = shares or [share for share in self._shares.values() if share.steps]
         self._round(shares, self._locking)
+
+    def presume_success(self, pending: Pending) -> None:
+        """It runs with its shard's next round. If it gives an error, the attempt fails."""
+        pending.is_presumed = self.has_presumed = True
 
     def prepare(self) -> None:
         """Run the remaining steps, and have every shard's promise."""
@@ -127,7 +144,7 @@ class Attempt:
             self.flush()
         shares = [share for share in self._shares.values() if share.has_begun or share.steps]
         # This node takes its locks before any other hears of the round.
-        late = [s for s in shares if s.peer is not self._site.peers.local and self._takes_locks(s)]
+        late = [s for s in shares if not self.is_local(s) and self._takes_locks(s)]
         for share in shares:
             share.stage = Stage.CONFIRM if late in ([], [share]) else Stage.PREPARE
         self._round(shares, self._locking)
@@ -136,7 +153,7 @@ class Attempt:
         """Right after `prepare`. Returns the other shards that must be told, through the log."""
         writers = []
         for share in self._shares.values():
-            if share.peer is self._site.peers.local:
+            if self.is_local(share):
                 share.peer.send(Commit(self.id))
             elif share.has_written:
                 writers.append(share.shard.id)
@@ -146,6 +163,7 @@ class Attempt:
 
     def abort(self) -> None:
         for share in self._shares.values():
+            share.pending = []
             if share.has_begun:
                 share.peer.send(Abort(self.id))
 
@@ -166,7 +184,9 @@ class Attempt:
             return
         share.has_written = result.has_written
         for pending, outcome in zip(share.pending, result.results, strict=True):
-            pending.result = outcome
+            pending.result, pending.share = outcome, None
+            if pending.is_presumed and pending().startswith(b"-"):
+                self.fail(Setback(Status.REFUSED))
         share.pending = []
         if not self._awaited:
             self._resume()

@@ -117,9 +117,9 @@ class Coordinator:
 
     def _persist(self, group: list[Request], wanted: KeySet) -> None:
         """The first attempt takes its chances. The later ones queue for what it needed."""
-        conflicts = 0
+        conflicts, may_presume = 0, True
         while group := [request for request in group if not request.is_over]:
-            attempt = self._begin(group, conflicts)
+            attempt = self._begin(group, conflicts, may_presume)
             # A script holds its locks for many rounds, so trying for them would seldom pay.
             in_order = wanted if conflicts or group[0].has_script else None
             status, message = self._attempt(attempt, group, in_order)
@@ -132,16 +132,19 @@ class Coordinator:
                 conflicts += 1
                 wanted.add(KeySet(attempt.wanted.keys, attempt.wanted.everything))
                 wanted.everything |= conflicts >= _MOST_CONFLICTS
+            elif status is Status.REFUSED and attempt.has_presumed:
+                # The script must meet the error at the call that caused it.
+                may_presume = False
             elif status is not Status.CANCELLED:
                 self._give_up(group, status, message)
                 return
 
-    def _begin(self, group: list[Request], conflicts: int) -> Attempt:
+    def _begin(self, group: list[Request], conflicts: int, may_presume: bool) -> Attempt:
         led, cluster = self._site.led, self._site.topology.map
         assert led is not None and cluster is not None
         locking = Locking.NONE if group[0].only_reads and not conflicts else Locking.TRY
         name = transaction_id(cluster, led, next(self._numbers))
-        return Attempt(name, self._site, cluster, locking)
+        return Attempt(name, self._site, cluster, locking, may_presume)
 
     def _attempt(
         self, attempt: Attempt, group: list[Request], in_order: KeySet | None

@@ -25,12 +25,14 @@ _ONE_ROUND: Final[dict[str, Recipe]] = {
     "mget": recipes.mget,
     "mset": recipes.mset,
 }
+_POPS: Final = frozenset(
+    ["lmpop", "blmpop", "blpop", "brpop", "zmpop", "bzmpop", "bzpopmin", "bzpopmax"]
+)
 # Any other command whose keys are on several shards is gathered.
 _SPANNING: Final[dict[str, Recipe]] = {
     **_ONE_ROUND,
     **dict.fromkeys(["msetnx", "msetex"], recipes.mset_if),
-    **dict.fromkeys(["lmpop", "blmpop", "blpop", "brpop"], recipes.pop_first),
-    **dict.fromkeys(["zmpop", "bzmpop", "bzpopmin", "bzpopmax"], recipes.pop_first),
+    **dict.fromkeys(_POPS, recipes.pop_first),
     **dict.fromkeys(["lmove", "blmove", "rpoplpush", "brpoplpush"], recipes.move_item),
     **dict.fromkeys(["xread", "xreadgroup"], recipes.read_streams),
     "smove": recipes.move_member,
@@ -50,6 +52,11 @@ def needs_no_shard(command: Command) -> bool:
 
 def takes_one_round(command: Command) -> bool:
     return command.sole_key > 0 or command.name in _ONE_ROUND or needs_no_shard(command)
+
+
+def stops_at_first_key(command: Command) -> bool:
+    """If that key exists."""
+    return command.name in _POPS
 
 
 def plan(scope: Scope, command: Command, args: list[bytes]) -> Answer:

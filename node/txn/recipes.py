@@ -13,6 +13,7 @@ from node.wire.responses import ResponseSplitter
 _ZERO: Final = b":0\r\n"
 _ONE: Final = b":1\r\n"
 _NULLS: Final = (b"$-1\r\n", b"*-1\r\n", b"_\r\n")
+_NO_TYPE: Final = b"+none\r\n"
 _TYPES: Final = {"list": b"+list\r\n", "sorted-set": b"+zset\r\n"}
 
 
@@ -82,13 +83,17 @@ def pop_first(scope: Scope, command: Command, args: list[bytes]) -> Answer:
     rehearsal = scope.rehearse(args)
     if is_error(rehearsal.reply):
         return ready(rehearsal.reply)
-    scope.admit(args, command.keys(args))
-    types = {at: scope.ask(b"TYPE", args[at]) for at in command.key_positions(args)}
-    scope.attempt.flush()
-    for at, found in types.items():
-        if found() == _TYPES[command.group] or not (scope.has_waited or found() == b"+none\r\n"):
-            step = scope.step(Action.RUN, _narrowed(command, args, [at]))
-            return scope.attempt.share_of(args[at]).add(step, [args[at]])
+    positions = command.key_positions(args)
+    # Looking at this node's own key first costs nothing, and most often spares the other shards.
+    own = scope.attempt.is_local(scope.attempt.share_of(args[positions[0]]))
+    for batch in filter(None, (positions[:own], positions[own:])):
+        scope.admit(args, [args[at] for at in batch])
+        types = {at: scope.ask(b"TYPE", args[at]) for at in batch}
+        scope.attempt.flush()
+        for at, found in types.items():
+            if found() == _TYPES[command.group] or not (scope.has_waited or found() == _NO_TYPE):
+                step = scope.step(Action.RUN, _narrowed(command, args, [at]))
+                return scope.attempt.share_of(args[at]).add(step, [args[at]])
     return scope.found_nothing(rehearsal)
 
 
@@ -109,7 +114,8 @@ def move_item(scope: Scope, command: Command, args: list[bytes]) -> Answer:
     if is_error(item()) or is_error(length()):
         return item if is_error(item()) else length
     scope.ask(b"LPUSH" if to_left else b"RPUSH", target, item().partition(b"\n")[2][:-2])
-    return scope.ask(b"LPOP" if from_left else b"RPOP", source)
+    scope.ask(b"LPOP" if from_left else b"RPOP", source)
+    return item
 
 
 def move_member(scope: Scope, command: Command, args: list[bytes]) -> Answer:

@@ -11,6 +11,7 @@ from node.pubsub.broker import CHANNEL, SHARD_CHANNEL, Broker
 from node.scripting.program import ALLOW_OOM
 from node.scripting.scripting import Scripting
 from node.txn import messages, plans
+from node.txn.attempt import Pending, Share
 from node.txn.footprint import is_publication
 from node.txn.messages import Setback
 from node.txn.scope import Answer, Scope
@@ -19,6 +20,9 @@ from node.wire.errors import CommandError, text
 _SPARE_STATES: Final = 4
 # A borrowed state does not hear when a script or library is dropped, so it starts afresh.
 _MOST_SOURCES: Final = 1000
+# Calls whose replies the script ignores wait for their shard's next round, within these bounds.
+_MOST_PRESUMED: Final = 128
+_LARGEST_PRESUMED: Final = 64 * 1024
 
 
 def stand_in(client: Client) -> Client:
@@ -64,8 +68,28 @@ class _Run:
         else:
             scope = self._scope_of(client)
             answer = plans.plan(scope, command, args)
-            scope.attempt.flush()
-            client.reply.raw(answer())
+            client.reply.raw(self._await(answer, command, args))
+
+    def _await(self, answer: Answer, command: Command, args: list[bytes]) -> bytes:
+        attempt = self.scope.attempt
+        if not isinstance(answer, Pending):
+            attempt.flush()
+        elif (share := answer.share) is not None:
+            if not command.sole_key:
+                attempt.flush()
+            elif self._may_go_on(share, args):
+                attempt.presume_success(answer)
+                return b"+OK\r\n"
+            else:
+                attempt.flush([share])
+        return answer()
+
+    def _may_go_on(self, share: Share, args: list[bytes]) -> bool:
+        attempt = self.scope.attempt
+        if attempt.is_local(share) or not attempt.may_presume:
+            return False
+        is_small = len(share.steps) < _MOST_PRESUMED and sum(map(len, args)) < _LARGEST_PRESUMED
+        return is_small and self.state.is_reply_ignored()
 
     def _scope_of(self, client: Client) -> Scope:
         scope = self.scope

@@ -14,7 +14,7 @@ from node.engine.client import LOCAL, ONE_SLOT, Client
 from node.engine.seams import InfoSections, Part, Wait
 from node.replication.role import RoleListener
 from node.storage.writer import Writer
-from node.txn import messages
+from node.txn import messages, plans
 from node.txn.alarms import Alarms
 from node.txn.coordinator import Coordinator
 from node.txn.locks import Claim, KeySet, Locks
@@ -78,7 +78,10 @@ class Transactions(RoleListener):
     def coordinate(
         self, client: Client, command: Command, args: list[bytes], keys: list[bytes]
     ) -> None:
-        self.coordinator.submit(client, command, args, keys)
+        if plans.stops_at_first_key(command) and self._is_at_hand(client, keys[0]):
+            self._engine.dispatcher.call(client, command, args)
+        else:
+            self.coordinator.submit(client, command, args, keys)
 
     def wait_for_locks(
         self, client: Client, command: Command, args: list[bytes], keys: list[bytes] | None
@@ -110,6 +113,10 @@ class Transactions(RoleListener):
         self._ticks += 1
         if self._ticks % _TICKS_BETWEEN_TIDYING == 0:
             self.coordinator.scripts.tidy()
+
+    def _is_at_hand(self, client: Client, key: bytes) -> bool:
+        is_free = self._topology.router.owns(key) and not self._engine.space.is_locked(key)
+        return is_free and self._site.may_write and client.db.contains(key)
 
     def _receive(self, peer: Peer, message: Message) -> None:
         participant, coordinator = self.participant, self.coordinator

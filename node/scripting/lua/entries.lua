@@ -115,6 +115,8 @@ function entries.register(handle)
   end
 end
 
+entries.calling_line = errors.calling_line
+
 function entries.release(handle)
   programs[handle], only_reads[handle] = nil, nil
 end

@@ -1,6 +1,7 @@
 -- Errors that read as if the libraries were built into Lua: they name the script's line, not ours.
 
 local getinfo, format, match = debug.getinfo, string.format, string.match
+local resume = coroutine.resume
 local error, select, tonumber, type = error, select, tonumber, type
 
 local OURS = getinfo(1, "S").source
@@ -17,6 +18,16 @@ function errors.frame(skips_builtins)
     if not frame then return nil end
     local skipped = frame.what == "tail" or (skips_builtins and frame.what == "C")
     if frame.source ~= OURS and not skipped then return frame end
+  end
+end
+
+-- From inside a call to the node: the line that made it, or -1 if a builtin or a tail call did.
+-- This runs on the main thread, which shows nothing of a coroutine's stack.
+function errors.calling_line()
+  if getinfo(2, "f").func == resume then return -1 end
+  for level = 3, DEEPEST_LEVEL do
+    local frame = getinfo(level, "Sl")
+    if not frame or frame.source ~= OURS then return frame and frame.currentline end
   end
 end
 

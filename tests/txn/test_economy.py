@@ -1,0 +1,114 @@
+"""The round trips and commits that a request is spared, with no change to what it does."""
+
+import pytest
+
+from node.txn.participant import Participant
+from tests.support.local import LocalNode
+from tests.txn.harness import A, B, C, Caller, code_of, is_at_rest, key_on
+
+B2 = key_on(1, "other")
+
+
+@pytest.fixture
+def rounds(monkeypatch):
+    """Each piece of work that goes from one node to another."""
+    seen, work = [], Participant.work
+
+    def counted(participant, peer, message):
+        if peer.link is not None:
+            seen.append(message)
+        work(participant, peer, message)
+
+    monkeypatch.setattr(Participant, "work", counted)
+    return seen
+
+
+def test_a_pop_that_finds_its_first_key_asks_no_other_shard(sim, rounds):
+    waiter, pusher = Caller(sim), Caller(sim)
+    waiter.post("BRPOP", A, B, C, 0)
+    sim.run(0.1)
+    rounds.clear()
+    pusher("LPUSH", A, "first", "second")
+    assert [waiter.read(), waiter("BRPOP", A, B, C, 0)] == [[A, b"first"], [A, b"second"]]
+    assert rounds == []
+
+
+def test_an_outcome_shares_the_participants_next_commit(sim, monkeypatch):
+    caller, writer = Caller(sim), sim.primary_of(B).process.storage.writer
+    batches, write = [], writer.write
+    monkeypatch.setattr(writer, "write", lambda effects: (batches.append(effects), write(effects)))
+    for number in range(10):
+        assert caller("MSET", A, number, B, number) == b"OK"
+    sim.wait(lambda: is_at_rest(sim))
+    assert sum(map(bool, batches)) <= 12
+    assert writer.engine.space.journal.effects == []
+
+
+def test_calls_whose_replies_are_ignored_travel_together(sim, rounds):
+    script = """local call = redis.call
+    for item = 1, 20 do
+      call('rpush', ARGV[1], item)
+      redis.pcall('rpush', ARGV[2], item)
+    end
+    return call('llen', ARGV[1])"""
+    assert Caller(sim)("EVAL", script, 0, B, C) == 20
+    assert len(rounds) == 3
+    assert sim.read(C, "LLEN", C) == 20
+
+
+def test_so_they_do_in_a_function(sim, rounds):
+    caller = Caller(sim)
+    library = """#!lua name=lib
+    redis.register_function('fill', function(keys, args)
+      for item = 1, 20 do
+        redis.call('rpush', args[1], item)
+      end
+    end)"""
+    caller("FUNCTION", "LOAD", library.encode())
+    caller("FCALL", "fill", 0, B)
+    assert len(rounds) == 1
+    assert sim.read(B, "LLEN", B) == 20
+
+
+# Each is followed by a write to a third key. COUNTER and TEXT are on another shard.
+BODIES = [
+    "redis.call('incr', TEXT)",
+    "redis.pcall('incr', TEXT)",
+    "while true do\n redis.call('incr', TEXT)\n end",
+    "redis.call('incr', COUNTER) result = redis.call('incr', COUNTER)",
+    "redis.call('set', TEXT, redis.call('incr', COUNTER))",
+    "redis.call('set', TEXT,\n redis.call('incr', COUNTER))",
+    "local function f(key) return redis.call('incr', key) end\nresult = f(COUNTER)",
+    "local function f(call) result = 1 return call('incr', COUNTER) end\n"
+    "local function g() result = f(redis.call) end\ng()",
+    "result = {pcall(redis.call, 'incr', COUNTER)}",
+    "pcall(redis.call, 'incr', TEXT)",
+    "result = {pcall(function()\n redis.call('incr', TEXT)\n end)}",
+    "for n in redis.call, 'incr', COUNTER do tostring(n) result = n break end",
+    "local f = coroutine.wrap(function() result = redis.call('incr', COUNTER) end)\nf()",
+    "tostring(1)\n"
+    "result = loadstring([[\n\nreturn redis.call('incr', ARGV[1])]], '@user_script')()",
+]
+
+
+def test_a_script_gets_every_reply_and_error_that_it_would_on_one_node(sim):
+    one, many = LocalNode().connect(), Caller(sim)
+    for body in BODIES:
+        script = (
+            f"local COUNTER, TEXT, result = ARGV[1], ARGV[2]\n{body}\n"
+            "redis.call('set', ARGV[3], 'reached')\nreturn result"
+        ).encode()
+        outcomes = []
+        for run in (one, many):
+            run("MSET", B, 0, B2, "text", C, "untouched")
+            outcomes.append([run.raw("EVAL", script, 0, B, B2, C), run("MGET", B, B2, C)])
+        assert outcomes[1] == outcomes[0], body
+
+
+def test_a_script_that_frees_memory_may_then_write(sim):
+    caller, script = Caller(sim), "redis.call('del', ARGV[1])\nredis.call('set', ARGV[1], 1)"
+    caller("SET", B, 0)
+    Caller(sim, B)("CONFIG SET maxmemory 1")
+    assert caller("EVAL", script.encode(), 0, B) is None
+    assert code_of(caller("EVAL", b"redis.call('set', ARGV[1], 2)", 0, B)) == "OOM"
+    assert caller("GET", B) == b"1"
