@@ -281,7 +281,7 @@ def test_a_shard_that_is_going_finishes_the_script_that_it_coordinates(scene):
     sim, client = scene.sim, Talker(scene.source)
     old = sim.map.shard_of_node(scene.source.id)
     client("CLIENT WHOLE-CLUSTER ON")
-    client.send("EVAL", "for i = 1, 300 do redis.call('incr', 'a') end return 1", 1, "a")
+    client.send("EVAL", "while redis.call('incr', 'a') < 300 do end return 1", 1, "a")
     order(sim, scene.source, Resize({scene.target.id: old.slots}, retiring=old.id))
     sim.wait(lambda: sim.map.shard_of_slot(0).primary == scene.target.id)
     assert not client.replies
