@@ -10,6 +10,10 @@ from node.wire.errors import encoded
 
 FILE_NAME = "configured-users.json"
 
+# Most nodes have only the stock user, whose digest is not worth loading OpenSSL for.
+_STOCK_RULES = "on nopass sanitize-payload ~* &* +@all"
+_STOCK_DIGEST = "f4dc4de36615f4ffaf743e0437e124275af90692874a10e6d056f13396155ceb"
+
 
 class Edits:
     def __init__(self, disk: Disk | None = None) -> None:
@@ -38,6 +42,9 @@ class Edits:
 
 
 def _digest(user: User) -> str:
+    rules = " ".join(rules_of(user))
+    if rules == _STOCK_RULES:
+        return _STOCK_DIGEST
     import hashlib
 
-    return hashlib.sha256(encoded(" ".join(rules_of(user)))).hexdigest()
+    return hashlib.sha256(encoded(rules)).hexdigest()
