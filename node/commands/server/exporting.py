@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from cluster.slots import SLOT_COUNT
 from node.commands.arguments import as_int_between, syntax_error
+from node.commands.server import cluster
 from node.commands.server.help import declare_help
 from node.commands.table import Family
 from node.config.general import CLUSTER_ENABLED
@@ -138,6 +139,14 @@ def read(client: Client, args: list[bytes]) -> None:
     data = snapshot.step()
     client.saw_data = True
     client.reply.value([snapshot.keys, data])
+
+
+family.command(
+    "snapshot|sources",
+    2,
+    f"{_TRAITS} nondeterministic_output",
+    summary="List the nodes to read a cluster's snapshots from, as CLUSTER SLOTS does.",
+)(cluster.slots)
 
 
 def _confirm_hold(client: Client, wait: Wait) -> None:

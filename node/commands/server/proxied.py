@@ -3,16 +3,13 @@
 A proxy's connection acts as the client's user, so these need no permission of their own.
 """
 
-import node.commands.server.exporting  # noqa: F401 (declares SNAPSHOT)
 from node.clustering.topology import Topology
 from node.commands import table
 from node.commands.arguments import syntax_error
 from node.commands.data.databases import as_database
 from node.commands.data.marks import TRAITS, family, require_login
-from node.commands.server.cluster import slots
 from node.commands.server.cross_shard import set_reach
 from node.commands.server.help import declare_help
-from node.commands.table import Family
 from node.engine.client import LOCAL, WHOLE, Client
 from node.scripting.cache import ScriptCache
 from node.wire.errors import CommandError
@@ -88,14 +85,6 @@ def epoch(client: Client, args: list[bytes]) -> None:
     require_login(client)
     cluster = client.engine.part(Topology).map
     client.reply.integer(cluster.epoch if cluster else -1)
-
-
-Family("server").command(
-    "snapshot|sources",
-    2,
-    "admin noscript no_multi nondeterministic_output",
-    summary="List the nodes to read a cluster's snapshots from, as CLUSTER SLOTS does.",
-)(slots)
 
 
 def _require_permission(client: Client, args: list[bytes]) -> None:
