@@ -1,5 +1,6 @@
 """Tells a task how long Trio can do without it yielding."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import inf
@@ -9,14 +10,18 @@ import trio
 
 # Signals and threads report to Trio through a queue, which is looked at this often.
 _LONGEST_SECONDS: Final = 0.1
+# Asking Trio is slow, so unless a task has run, its answer is good for this long.
+_RECALL_SECONDS: Final = 0.02
 
 
 class OtherTasks(trio.abc.Instrument):
-    """It knows them all only after the first checkpoint under `watching`."""
-
     def __init__(self) -> None:
         # Trio's own count leaves out the tasks that follow the running one in its batch.
         self._runnable: set[trio.lowlevel.Task] = set()
+        # Those that were runnable before the watch began have all run by the watcher's second step.
+        self._watcher = trio.lowlevel.current_task()
+        self._steps_to_wait = 2
+        self._asked_at = self._needed_at = -inf
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -31,16 +36,28 @@ class OtherTasks(trio.abc.Instrument):
 
     def before_task_step(self, task: trio.lowlevel.Task) -> None:
         self._runnable.discard(task)
+        self._asked_at = -inf
+        if self._steps_to_wait and task is self._watcher:
+            self._steps_to_wait -= 1
 
     def seconds_asleep(self) -> float:
         """How long the caller may go on without yielding. It may be zero or less."""
-        state = trio.lowlevel.current_statistics()
-        sockets = state.io_statistics
-        assert sockets.backend == "epoll"
-        # Trio always reads one socket of its own.
-        is_waiting = sockets.tasks_waiting_read > 1 or sockets.tasks_waiting_write > 0
-        if is_waiting or self._runnable or state.run_sync_soon_queue_size:
+        if self._runnable or self._steps_to_wait:
             return 0.0
-        # A task that has been cancelled learns of it only by yielding.
-        is_cancelled = trio.current_effective_deadline() == -inf
-        return 0.0 if is_cancelled else min(state.seconds_to_next_deadline, _LONGEST_SECONDS)
+        now = time.monotonic()
+        if now > self._asked_at + _RECALL_SECONDS:
+            self._asked_at, self._needed_at = now, now + _seconds_until_needed()
+        return min(self._needed_at - now, _LONGEST_SECONDS)
+
+
+def _seconds_until_needed() -> float:
+    state = trio.lowlevel.current_statistics()
+    sockets = state.io_statistics
+    assert sockets.backend == "epoll"
+    # Trio always reads one socket of its own.
+    is_waiting = sockets.tasks_waiting_read > 1 or sockets.tasks_waiting_write > 0
+    # A task that has been cancelled learns of it only by yielding.
+    is_cancelled = trio.current_effective_deadline() == -inf
+    if is_waiting or is_cancelled or state.run_sync_soon_queue_size:
+        return 0.0
+    return state.seconds_to_next_deadline

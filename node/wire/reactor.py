@@ -97,7 +97,6 @@ class Reactor:
         """While no other task needs Trio's scheduler, the loop sleeps outside it."""
         others = OtherTasks()
         with others.watching():
-            await trio.lowlevel.checkpoint()
             while True:
                 nap = others.seconds_asleep()
                 if nap <= 0.0:

@@ -19,6 +19,20 @@ async def test_tasks_that_wait_for_anything_are_woken(nursery):
         assert near.recv(1) == b"x"
 
 
+async def test_a_task_that_was_runnable_before_the_loop_began_is_not_forgotten():
+    async def yield_often(times):
+        for _ in range(times):
+            await trio.lowlevel.checkpoint()
+        tasks.cancel_scope.cancel()
+
+    # Trio runs each batch of tasks forwards or backwards at random.
+    for attempt in range(60):
+        async with trio.open_nursery() as tasks:
+            tasks.start_soon(Reactor().run)
+            tasks.start_soon(yield_often, attempt % 3)
+        assert tasks.cancel_scope.cancelled_caught
+
+
 async def test_a_task_that_a_turn_starts_runs_before_the_next_sleep(nursery):
     reactor, turns, started = Reactor(), [], trio.Event()
 
@@ -28,14 +42,14 @@ async def test_a_task_that_a_turn_starts_runs_before_the_next_sleep(nursery):
 
     def finish_turn():
         turns.append("turn")
-        if len(turns) == 2:
+        if len(turns) == 5:
             nursery.start_soon(note_start)
-        return 60.0
+        return 0.003
 
     reactor.turn_enders.append(finish_turn)
     nursery.start_soon(reactor.run)
     await started.wait()
-    assert turns == ["turn", "turn", "started"]
+    assert turns == ["turn"] * 5 + ["started"]
 
 
 async def test_it_ends_even_if_it_is_cancelled_while_it_runs():
