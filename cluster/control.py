@@ -10,14 +10,14 @@ from msgspec.structs import replace
 
 from cluster import messages
 from cluster.changes import TakeOver
-from cluster.delta import difference
+from cluster.delta import difference, is_bystander
 from cluster.detector import Detector
 from cluster.enrolment import Enrolment
 from cluster.founding import Plan
 from cluster.map import Address, ClusterMap, Member, SlotRanges
 from cluster.messages import AnyChange, Entry, Envelope, Message
 from cluster.narration import VOTERS_FOR_FAILOVER, leader_news, own_news
-from cluster.peers import Peers
+from cluster.peers import Peers, Place
 from cluster.proposals import Proposals
 from cluster.raft import Raft
 from cluster.state import Ledger, SavedState
@@ -213,7 +213,8 @@ class Control:
                 self._lead(now)
             else:
                 self._enrolment.try_founding(self._random, now)
-            self._wake(self._peers.reach(self._wanted_links(), now))
+            seeds = [] if self.leader and self.is_current else self._founding.other_seeds()
+            self._wake(self._peers.reach(self._needed_links(), seeds, now))
             self._wake(min(self._beat_at, self._detector.next_deadline(now)))
 
     @contextmanager
@@ -297,6 +298,7 @@ class Control:
         self._enrolment.offer()
         self._enrolment.repeat_meetings(now)
         self._proposals.repeat()
+        self._ledger.stop_deferring()
         self._detector.keep_only([*self._peers.linked, *(self.map.members if self.map else ())])
 
     def _watched(self) -> list[str]:
@@ -318,14 +320,14 @@ class Control:
             if self._detector.suspicion(node, now):
                 self._peers.drop(node)
 
-    def _wanted_links(self) -> list[tuple[Address, str]]:
-        wanted: list[tuple[Address, str]] = []
+    def _needed_links(self) -> list[Place]:
+        wanted: list[Place] = []
         if latest := self._raft.latest:
             mates = self._shard_mates(latest)
             nodes = latest.members if self._raft.leads else dict.fromkeys(latest.voters + mates)
             wanted += [(latest.members[node].bus, node) for node in nodes]
-        if not (self.leader and self.is_current):
-            wanted += self._founding.answers.items()
+        if self.map is None:
+            wanted += self._founding.links()
         wanted += [(address, node) for address, (_, node) in self._enrolment.meetings.items()]
         return [(address, node) for address, node in wanted if node != self.me.id]
 
@@ -382,7 +384,10 @@ class Control:
         if self._raft.leads and cluster.epoch > state.stamp[1]:
             self._raft.lose_leader("another leader has committed a newer map")
         was_member = state.was_member or self.me.id in cluster.members
-        self._ledger.update(committed=cluster, was_member=was_member)
+        # A failover has all nodes saving at once, and some share a disk with those it waits for.
+        can_wait = is_bystander(self.me.id, self.map, cluster)
+        keep = self._ledger.defer if can_wait else self._ledger.update
+        keep(committed=cluster, was_member=was_member)
         self._show(cluster)
 
     def _show(self, cluster: ClusterMap) -> None:

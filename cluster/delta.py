@@ -43,3 +43,11 @@ def difference(old: ClusterMap, new: ClusterMap) -> MapDelta | None:
         return delta if delta.apply(old) == new else None
     except ValueError:  # A shard that the delta cannot remove names a removed member.
         return None
+
+
+def is_bystander(node: str, old: ClusterMap, new: ClusterMap) -> bool:
+    """Whether the node has no vote, and nothing changed about it, its shard or the voters."""
+    before, after = (
+        (each.voters, each.members.get(node), each.shard_of_node(node)) for each in (old, new)
+    )
+    return before == after and node not in new.voters

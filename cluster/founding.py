@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from cluster.map import Address, ClusterMap, Member
 from cluster.messages import Offer
+from cluster.peers import Place
 from cluster.placement import first_map
 
 
@@ -59,6 +60,13 @@ class Founding:
     @property
     def my_seed(self) -> str:
         return self._seed_of(self._me)
+
+    def other_seeds(self) -> list[Place]:
+        return [(address, node) for address, node in self.answers.items() if node != self._me]
+
+    def links(self) -> list[Place]:
+        """Those that founding waits for: between the first seed and each of the others."""
+        return self.other_seeds() if self.founder == self._me else list(self.answers.items())[:1]
 
     def found_at(self, address: Address, node: str) -> None:
         before = self.answers.get(address)

@@ -11,6 +11,12 @@ from cluster.messages import Envelope, Message
 from cluster.world import Link, World
 
 _FIRST_RETRY: Final = 0.02
+# More missing seeds than this share the retries of so many, or else starting a large cluster
+# would take dials in proportion to the cube of its size.
+_FEW_SEEDS: Final = 6
+
+# An address, and the node that is expected there; "" if that is not known.
+Place = tuple[Address, str]
 
 
 @dataclass(slots=True)
@@ -20,6 +26,8 @@ class _Target:
     nodes: tuple[str, ...] = ()
     retry_at: float = -inf
     pause: float = _FIRST_RETRY
+    # Above 1 for one of many seeds: it stretches the pause.
+    leisure: float = 1.0
 
 
 class Peers:
@@ -59,16 +67,16 @@ class Peers:
             if links := self._links.get(node):
                 next(reversed(links.values())).send(envelope)
 
-    def reach(self, wanted: Iterable[tuple[Address, str]], now: float) -> float:
+    def reach(self, needed: Iterable[Place], seeds: Iterable[Place], now: float) -> float:
         """Dials those of these nodes that have no link. Returns when to call again."""
-        missing: dict[Address, tuple[str, ...]] = {}
-        for address, node in wanted:
-            if node not in self._links:
-                missing[address] = (*missing.get(address, ()), node)
+        urgent, others = self._missing(needed), self._missing(seeds)
+        missing = urgent | others
+        leisure = max(1.0, len(others) / _FEW_SEEDS)
         self._targets = {address: self._targets.get(address) or _Target() for address in missing}
         next_try = inf
         for address, target in self._targets.items():
-            target.nodes = missing[address]
+            target.nodes = urgent.get(address, ()) + others.get(address, ())
+            target.leisure = 1.0 if address in urgent else leisure
             if address in self._dialling:
                 continue
             if now >= target.retry_at:
@@ -80,13 +88,14 @@ class Peers:
 
     def retry_now(self) -> None:
         for target in self._targets.values():
-            target.retry_at = -inf
+            if target.leisure == 1.0:
+                target.retry_at = -inf
 
     def dial_ended(self, address: Address, now: float) -> None:
         """Whoever was expected there and still has no link was not there."""
         self._dialling.discard(address)
         if target := self._targets.get(address):
-            target.retry_at = now + target.pause
+            target.retry_at = now + target.pause * target.leisure
             target.pause = min(target.pause * 2, self._longest_pause)
             for node in target.nodes:
                 if node not in self._links:
@@ -114,6 +123,13 @@ class Peers:
     def drop(self, node: str) -> None:
         for link in self._links.pop(node, {}).values():
             self._close(link)
+
+    def _missing(self, places: Iterable[Place]) -> dict[Address, tuple[str, ...]]:
+        missing: dict[Address, tuple[str, ...]] = {}
+        for address, node in places:
+            if node not in self._links:
+                missing[address] = (*missing.get(address, ()), node)
+        return missing
 
     def _close(self, link: Link) -> None:
         del self._node_of[link]

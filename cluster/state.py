@@ -50,11 +50,22 @@ class Ledger:
         self.durable = state
         self._save = save
         self._saving: SavedState | None = None
+        # A state whose changes can all wait for their save.
+        self._deferred: SavedState | None = None
         self._after_this_save: list[Callable[[], None]] = []
         self._after_next_save: list[Callable[[], None]] = []
 
     def update(self, **fields: object) -> None:
         self.state = replace(self.state, **fields)
+
+    def defer(self, **fields: object) -> None:
+        """An update that starts no save until `stop_deferring`, unless something else needs one."""
+        can_wait = any(self.state is each for each in (self.durable, self._saving, self._deferred))
+        self.update(**fields)
+        self._deferred = self.state if can_wait else None
+
+    def stop_deferring(self) -> None:
+        self._deferred = None
 
     def start_afresh(self, state: SavedState) -> None:
         """Nothing of the old state counts from now, and nothing that waited for it runs."""
@@ -73,7 +84,8 @@ class Ledger:
             self._after_next_save.append(action)
 
     def flush(self) -> None:
-        if self._saving is None and self.state is not self.durable:
+        can_wait = self.state is self._deferred and not self._after_next_save
+        if self._saving is None and self.state is not self.durable and not can_wait:
             self._saving = self.state
             self._after_this_save, self._after_next_save = self._after_next_save, []
             self._save(self.state)

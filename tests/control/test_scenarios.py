@@ -8,7 +8,7 @@ from cluster import changes
 from cluster.founding import Plan
 from tests.support.cluster import serves_every_slot
 
-from .simulator import TIMEOUT, Machine, Simulation
+from .simulator import TIMEOUT, Machine, Process, Simulation
 
 
 def led_by_a_primary(seed, shards=3, replicas=1):
@@ -288,3 +288,36 @@ def test_traffic_grows_only_linearly_up_to_300_nodes():
     assert failover_time(sim, victim) < 0.05
     assert sim.sent["Advanced"] < 300
     assert sim.sent["Committed"] == 0
+
+
+def count_calls(monkeypatch, name):
+    """Returns a list, which gets the machine of each call of that method of a process."""
+    callers, method = [], getattr(Process, name)
+
+    def counted(process, argument):
+        callers.append(process.machine)
+        method(process, argument)
+
+    monkeypatch.setattr(Process, name, counted)
+    return callers
+
+
+def test_many_seeds_that_start_one_by_one_dial_each_other_only_a_few_times(monkeypatch):
+    dials, sim = count_calls(monkeypatch, "dial"), Simulation(1, 20, 1)
+    for machine in sim.random.sample(sim.machines, 40):
+        machine.start()
+        sim.run(0.05)
+    assert sim.wait(sim.is_settled) < 0.2
+    assert len(dials) < 4 * 40**2
+
+
+def test_a_bystander_saves_a_failover_at_its_next_beat(monkeypatch):
+    saves, sim = count_calls(monkeypatch, "save"), Simulation(1, 15, 1).start()
+    sim.run(1)
+    saves.clear()
+    victim = another_primary(sim)
+    victim.kill()
+    failover_time(sim, victim)
+    assert 3 <= len(set(saves)) < 15
+    sim.run(TIMEOUT / 2)
+    assert all(each.disk.committed == sim.map for each in sim.machines if each is not victim)
