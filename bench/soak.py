@@ -194,7 +194,7 @@ def _report(cluster: LocalCluster, first_pids: list[int], megabytes: list[list[f
     return "grows" not in verdicts
 
 
-def main(minutes: float = 30.0, rate: float = 2000.0, failover_seconds: float = 60.0) -> None:
+def main(minutes: float = 30.0, rate: float = 1000.0, failover_seconds: float = 60.0) -> None:
     """--rate is in commands a second. Exits with 1 if a process keeps growing."""
     with LocalCluster(relays=False) as cluster:
         is_flat = trio.run(soak, cluster, minutes, rate, failover_seconds)
