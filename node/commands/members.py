@@ -42,12 +42,9 @@ def scan_members(
             cursor, names = 0, collection.names()
         else:
             cursor, names = collection.scan(cursor, options.count)
-        for name in names:
-            if options.matches(name):
-                items.append(name)
-                if paired and options.with_values:
-                    payload = collection.payload(name)
-                    items.append(payload if isinstance(payload, bytes) else format_double(payload))
+        items = [name for name in names if options.matches(name)]
+        if paired and options.with_values:
+            items = _with_payloads(collection, items)
     client.reply.array(2)
     client.reply.bulk(format_int(cursor))
     client.reply.bulks(items)
@@ -77,6 +74,14 @@ def draw_members(client: Client, args: list[bytes], kind: type[Collection], opti
         while count < 0 and not reply.overflowed:
             _write_drawn(reply, collection, roster.draw(random), paired)
             count += 1
+
+
+def _with_payloads(collection: Collection, names: list[bytes]) -> list[bytes]:
+    items: list[bytes] = []
+    for payload in collection.payloads(names):
+        items.append(names[len(items) // 2])
+        items.append(payload if isinstance(payload, bytes) else format_double(payload))
+    return items
 
 
 def _read_draw(args: list[bytes], option: bytes) -> tuple[int, bool]:

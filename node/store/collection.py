@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
 from librt.random import Random
@@ -50,6 +51,10 @@ class Collection(Value):
     def payload(self, name: bytes) -> bytes | float:
         """A field's value or a member's score."""
         raise NotImplementedError
+
+    def payloads(self, names: list[bytes]) -> Sequence[bytes | float]:
+        """`names` are in the order that `scan` gives."""
+        return [self.payload(name) for name in names]
 
     def remove(self, name: bytes) -> bool:
         raise NotImplementedError

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
@@ -105,6 +106,11 @@ class Hash(Collection):
         value = self.get(name)
         assert value is not None
         return value
+
+    def payloads(self, names: list[bytes]) -> Sequence[bytes | float]:
+        if isinstance(self._content, bytes) and len(names) == self.length():
+            return self.values()
+        return super().payloads(names)
 
     def names(self) -> list[bytes]:
         content = self._content
