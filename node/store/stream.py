@@ -225,12 +225,16 @@ class Stream(Value):
 
     def deliver(self, group: Group, delivery: Delivery) -> None:
         """Make an entry pending, in place of any earlier delivery of it."""
-        self.acknowledge(group, delivery.id)
-        if self.recording():
+        old = group.pending.put(delivery)
+        group.consumers[delivery.owner].pending.put(delivery)
+        if old is None:
+            self.grow(_DELIVERY_SIZE)
+        elif old.owner != delivery.owner:
+            group.consumers[old.owner].pending.remove(old)
+        if self.recording() and old is None:
             self.on_undo(self.acknowledge, group, delivery.id)
-        group.pending.add(delivery)
-        group.consumers[delivery.owner].pending.add(delivery)
-        self.grow(_DELIVERY_SIZE)
+        elif self.recording():
+            self.on_undo(self.deliver, group, old)
 
     def acknowledge(self, group: Group, entry_id: int) -> bool:
         delivery = group.pending.get(entry_id)
@@ -238,8 +242,8 @@ class Stream(Value):
             return False
         if self.recording():
             self.on_undo(self.deliver, group, delivery)
-        group.pending.remove(entry_id)
-        group.consumers[delivery.owner].pending.remove(entry_id)
+        group.pending.remove(delivery)
+        group.consumers[delivery.owner].pending.remove(delivery)
         self.grow(-_DELIVERY_SIZE)
         return True
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from typing import Final
 
+from librt.vecs import append, pop, vec
 from mypy_extensions import i64, mypyc_attr
+
+from node.store.stream_block import MAX_PART
 
 # For `entries_read` and `active_at`.
 UNKNOWN: Final = -1
 
-_CHUNK: Final = 512
+_CHUNK: Final = 256
+_KEY_MILLISECONDS: Final = 1 << 44
+_KEY_SEQUENCES: Final = 1 << 17
 
 
 @mypyc_attr(acyclic=True)
@@ -19,10 +23,59 @@ class Delivery:
 
     def __init__(self, entry_id: int, consumer: Consumer, time: int, count: int) -> None:
         self.id = entry_id
+        self.key = _key_of(entry_id)
         # The name, since the consumer itself would make a reference cycle.
         self.owner = consumer.name
         self.time = time
         self.count = count
+
+
+def _key_of(entry_id: int) -> i64:
+    """It never falls as ids rise, and tells nearly all apart. Ids themselves are objects, so a
+    search among them waits for memory at every step."""
+    milliseconds = entry_id >> 64
+    if milliseconds >= _KEY_MILLISECONDS:
+        return _KEY_MILLISECONDS * _KEY_SEQUENCES
+    return milliseconds * _KEY_SEQUENCES + min(entry_id & MAX_PART, _KEY_SEQUENCES - 1)
+
+
+@mypyc_attr(acyclic=True)
+class _Chunk:
+    def __init__(self, keys: vec[i64], deliveries: list[Delivery]) -> None:
+        self.keys = keys
+        self.deliveries = deliveries
+
+    def place(self, key: i64, entry_id: int) -> i64:
+        """How many have lower ids."""
+        keys = self.keys
+        low: i64 = 0
+        high: i64 = len(keys)
+        while low < high:
+            middle = (low + high) >> 1
+            other = keys[middle]
+            if other < key or (other == key and self.deliveries[middle].id < entry_id):
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    def holds(self, place: i64, key: i64, entry_id: int) -> bool:
+        if place == len(self.keys) or self.keys[place] != key:
+            return False
+        return self.deliveries[place].id == entry_id
+
+    def insert(self, place: i64, delivery: Delivery) -> None:
+        self.keys = keys = append(self.keys, delivery.key)
+        index: i64 = len(keys) - 1
+        while index > place:
+            keys[index] = keys[index - 1]
+            index -= 1
+        keys[place] = delivery.key
+        self.deliveries.insert(place, delivery)
+
+    def remove(self, place: i64) -> Delivery:
+        self.keys = pop(self.keys, place)[0]
+        return self.deliveries.pop(place)
 
 
 @mypyc_attr(acyclic=True)
@@ -31,85 +84,70 @@ class PendingList:
 
     def __init__(self) -> None:
         self.count: i64 = 0
-        self._ids: list[list[int]] = []
-        self._deliveries: list[list[Delivery]] = []
-        # For each chunk, an id that none of its own exceeds and all later ones do.
-        self._bounds: list[int] = []
+        self._chunks: list[_Chunk] = []
+        # For each chunk but the last, an id that none of its own exceeds and all later ones do.
+        self._bounds = _Chunk(vec[i64](), [])
 
     def get(self, entry_id: int) -> Delivery | None:
-        chunk = bisect_left(self._bounds, entry_id)
-        if chunk == len(self._bounds):
+        if self.count == 0:
             return None
-        ids = self._ids[chunk]
-        place = bisect_left(ids, entry_id)
-        if place == len(ids) or ids[place] != entry_id:
-            return None
-        return self._deliveries[chunk][place]
+        key = _key_of(entry_id)
+        chunk = self._chunks[self._bounds.place(key, entry_id)]
+        place = chunk.place(key, entry_id)
+        return chunk.deliveries[place] if chunk.holds(place, key, entry_id) else None
 
     def starting_at(self, low: int, limit: int) -> list[Delivery]:
-        chunk = bisect_left(self._bounds, low)
+        key = _key_of(low)
+        number = self._bounds.place(key, low)
         found: list[Delivery] = []
-        while chunk < len(self._bounds) and len(found) < limit:
-            place = bisect_left(self._ids[chunk], low)
-            found += self._deliveries[chunk][place : place + min(limit - len(found), _CHUNK)]
-            chunk += 1
+        while number < len(self._chunks) and len(found) < limit:
+            chunk = self._chunks[number]
+            place = int(chunk.place(key, low))
+            found += chunk.deliveries[place : place + min(limit - len(found), _CHUNK)]
+            number += 1
         return found
 
     def deliveries(self) -> list[Delivery]:
         return self.starting_at(0, self.count)
 
     def last(self) -> Delivery:
-        return self._deliveries[-1][-1]
+        return self._chunks[-1].deliveries[-1]
 
-    def add(self, delivery: Delivery) -> None:
-        """Its id must not be in the list."""
+    def put(self, delivery: Delivery) -> Delivery | None:
+        """Returns the delivery of the same entry that it replaces."""
+        if self.count == 0:
+            self._chunks.append(_Chunk(vec[i64](), []))
+        number = self._bounds.place(delivery.key, delivery.id)
+        chunk = self._chunks[number]
+        place = chunk.place(delivery.key, delivery.id)
+        if chunk.holds(place, delivery.key, delivery.id):
+            old, chunk.deliveries[place] = chunk.deliveries[place], delivery
+            return old
+        chunk.insert(place, delivery)
         self.count += 1
-        chunk = len(self._bounds) - 1
-        if chunk < 0:
-            self._insert_chunk(0, [delivery.id], [delivery])
-            return
-        if delivery.id > self._bounds[chunk]:
-            self._bounds[chunk] = delivery.id
-            place = len(self._ids[chunk])
-        else:
-            chunk = bisect_left(self._bounds, delivery.id)
-            place = bisect_left(self._ids[chunk], delivery.id)
-        ids, deliveries = self._ids[chunk], self._deliveries[chunk]
-        ids.insert(place, delivery.id)
-        deliveries.insert(place, delivery)
-        if len(ids) > _CHUNK:
+        if len(chunk.keys) > _CHUNK:
             half = _CHUNK // 2
-            self._ids[chunk], self._deliveries[chunk] = ids[half:], deliveries[half:]
-            self._insert_chunk(chunk, ids[:half], deliveries[:half])
+            self._chunks.insert(number, _Chunk(chunk.keys[:half], chunk.deliveries[:half]))
+            self._bounds.insert(number, chunk.deliveries[half - 1])
+            chunk.keys, chunk.deliveries = chunk.keys[half:], chunk.deliveries[half:]
+        return None
 
-    def remove(self, entry_id: int) -> None:
-        """The id must be in the list."""
+    def remove(self, delivery: Delivery) -> None:
+        """It must be in the list."""
         self.count -= 1
-        chunk = bisect_left(self._bounds, entry_id)
-        ids = self._ids[chunk]
-        if len(ids) == 1:
-            self._remove_chunk(chunk)
-            return
-        place = bisect_left(ids, entry_id)
-        ids.pop(place)
-        self._deliveries[chunk].pop(place)
+        number = self._bounds.place(delivery.key, delivery.id)
+        chunk = self._chunks[number]
+        chunk.remove(chunk.place(delivery.key, delivery.id))
+        if len(chunk.keys) == 0:
+            self._chunks.pop(number)
+            if self.count > 0:
+                self._bounds.remove(min(number, i64(len(self._chunks) - 1)))
 
     def shed(self, budget: i64) -> i64:
         """Drop about `budget` deliveries of a list no longer used; returns what is left of it."""
-        while budget > 0 and len(self._bounds) > 0:
-            budget -= len(self._ids[-1])
-            self._remove_chunk(len(self._bounds) - 1)
+        while budget > 0 and len(self._chunks) > 0:
+            budget -= len(self._chunks.pop().keys)
         return budget
-
-    def _insert_chunk(self, chunk: int, ids: list[int], deliveries: list[Delivery]) -> None:
-        self._ids.insert(chunk, ids)
-        self._deliveries.insert(chunk, deliveries)
-        self._bounds.insert(chunk, ids[-1])
-
-    def _remove_chunk(self, chunk: int) -> None:
-        self._ids.pop(chunk)
-        self._deliveries.pop(chunk)
-        self._bounds.pop(chunk)
 
 
 @mypyc_attr(acyclic=True)

@@ -1,3 +1,4 @@
+import random
 import tracemalloc
 
 import pytest
@@ -24,6 +25,9 @@ def test_size_is_close_to_what_is_allocated(pending):
     stream = filled(3000, pending)
     allocated = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
+    # Sizes are those of compiled objects. An interpreted one is larger.
+    if pending and not hasattr(Delivery, "__mypyc_attrs__"):
+        allocated -= 3000 * 64
     assert stream.size == pytest.approx(allocated, rel=0.25)
 
 
@@ -39,6 +43,30 @@ def test_numbers_and_their_look_alikes_read_back_as_they_were_written():
     assert [(entry.id(), entry.fields) for entry in found] == model
     found = stream.between_reversed(0, model[200][0], 150)
     assert [(entry.id(), entry.fields) for entry in found] == model[200:50:-1]
+
+
+def test_pending_entries_stay_in_order_with_their_latest_owners():
+    rng, stream, model = random.Random(1), Stream(), {}
+    group = stream.add_group(b"g", 0, 0)
+    consumers = [stream.add_consumer(group, name, 0, 0) for name in (b"a", b"b")]
+    # Around where the short form of an id stops telling them apart.
+    times = [0, 7, 2**44 - 1, 2**44, 2**64 - 1]
+    ids = [time << 64 | 2**17 + step for time in times for step in range(-150, 150)]
+    for doomed in (ids[:600], ids[600:][::-1], rng.sample(ids, len(ids))):
+        for entry_id in rng.choices(ids, k=2000):
+            model[entry_id] = Delivery(entry_id, rng.choice(consumers), 0, 1)
+            stream.deliver(group, model[entry_id])
+        for count, entry_id in enumerate(doomed):
+            assert group.pending.get(entry_id) is model.get(entry_id)
+            assert stream.acknowledge(group, entry_id) == (model.pop(entry_id, None) is not None)
+            if count % 100 == 99:
+                ordered, low = [model[each] for each in sorted(model)], rng.choice(ids)
+                later = [each for each in ordered if each.id >= low]
+                assert group.pending.starting_at(low, 300) == later[:300]
+                for consumer in consumers:
+                    own = [each for each in ordered if each.owner == consumer.name]
+                    assert consumer.pending.deliveries() == own
+    assert group.pending.count == 0
 
 
 def test_a_stream_is_freed_in_bounded_steps():
