@@ -309,7 +309,8 @@ class Control:
         elif self.leader:
             nodes = [self.leader]
         else:
-            nodes = [*(latest.voters if latest else ()), *self._founding.answers.values()]
+            seeds = self._founding.advisers(self.map is None, self._world.now())
+            nodes = [*(latest.voters if latest else ()), *seeds]
         return [node for node in dict.fromkeys(nodes) if node and node != self.me.id]
 
     def _watch(self, now: float) -> None:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from cluster.map import Address, ClusterMap, Member
 from cluster.messages import Offer
-from cluster.peers import Place
+from cluster.peers import FEW_SEEDS, Place
 from cluster.placement import first_map
 
 
@@ -67,6 +67,15 @@ class Founding:
     def links(self) -> list[Place]:
         """Those that founding waits for: between the first seed and each of the others."""
         return self.other_seeds() if self.founder == self._me else list(self.answers.items())[:1]
+
+    def advisers(self, is_blank: bool, now: float) -> list[str]:
+        """The seeds to ask for news while there is no leader. Only a founder needs them all:
+        others take a few at a time, each for long enough to notice a link that is dead."""
+        nodes = [node for node in self.answers.values() if node]
+        if len(nodes) <= FEW_SEEDS or (is_blank and self.founder == self._me):
+            return nodes
+        first = int(now / (2 * self._timeout)) * FEW_SEEDS
+        return [self.founder, *(nodes[(first + step) % len(nodes)] for step in range(FEW_SEEDS))]
 
     def found_at(self, address: Address, node: str) -> None:
         before = self.answers.get(address)

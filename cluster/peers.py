@@ -13,7 +13,7 @@ from cluster.world import Link, World
 _FIRST_RETRY: Final = 0.02
 # More missing seeds than this share the retries of so many, or else starting a large cluster
 # would take dials in proportion to the cube of its size.
-_FEW_SEEDS: Final = 6
+FEW_SEEDS: Final = 6
 
 # An address, and the node that is expected there; "" if that is not known.
 Place = tuple[Address, str]
@@ -71,7 +71,7 @@ class Peers:
         """Dials those of these nodes that have no link. Returns when to call again."""
         urgent, others = self._missing(needed), self._missing(seeds)
         missing = urgent | others
-        leisure = max(1.0, len(others) / _FEW_SEEDS)
+        leisure = max(1.0, len(others) / FEW_SEEDS)
         self._targets = {address: self._targets.get(address) or _Target() for address in missing}
         next_try = inf
         for address, target in self._targets.items():

@@ -321,3 +321,26 @@ def test_a_bystander_saves_a_failover_at_its_next_beat(monkeypatch):
     assert 3 <= len(set(saves)) < 15
     sim.run(TIMEOUT / 2)
     assert all(each.disk.committed == sim.map for each in sim.machines if each is not victim)
+
+
+def test_many_seeds_that_wait_for_the_last_do_not_all_talk_to_each_other():
+    sim, sent = Simulation(1, 20, 1), []
+    for machine in sim.machines[:-1]:
+        machine.start()
+    sim.run(1)
+    sim.on_send = sent.append
+    sim.run(TIMEOUT)
+    assert 40 < len(sent) < 40 * 100
+    sim.machines[-1].start()
+    assert sim.wait(sim.is_settled) < 0.2
+
+
+def test_a_blank_node_finds_its_cluster_through_the_one_seed_that_it_can_reach():
+    sim = Simulation(1, 10, 1)
+    cut_off, friend = sim.machines[-1], sim.machines[11]
+    for machine in sim.machines[:-2] + [cut_off]:
+        machine.start()
+    sim.run(1)
+    sim.partition([cut_off], [each for each in sim.machines[:-1] if each is not friend])
+    sim.machines[-2].start()
+    sim.wait(lambda: cut_off.control.map)
