@@ -15,6 +15,8 @@ from rich.table import Table
 
 TOLERANCE = 0.25
 BATCH = 500
+# The first requests also grow buffers and load code, which would outweigh the most compact shapes.
+WARM_UP = 10 * BATCH
 
 Request = tuple[object, ...]
 
@@ -50,8 +52,9 @@ def shapes() -> dict[str, Callable[[int], Request]]:
 def measure(request: Callable[[int], Request], items: int) -> tuple[int, int]:
     """The growth of `used_memory`, and of the process."""
     with start(SLOTWISE, appendonly="no") as server, server.connect() as client:
-        counted, resident = client.info("memory")["used_memory"], server.resident_bytes()
-        for first in range(0, items, BATCH):
+        for first in range(0, WARM_UP + items, BATCH):
+            if first == WARM_UP:
+                counted, resident = client.info("memory")["used_memory"], server.resident_bytes()
             pipeline = client.pipeline(transaction=False)
             for number in range(first, first + BATCH):
                 pipeline.execute_command(*request(number))
