@@ -22,7 +22,7 @@ from node.presence import presence
 from node.process import StartError, run_process, watch_signals
 from node.storage.disk import RealDisk, make_directory
 from node.storage.segments import Sizes
-from node.storage.threads import ThreadWorker
+from node.storage.threads import CommitWorker, ThreadWorker
 from node.transport import Transport
 from node.wire.ends import Duplex
 from node.wire.reactor import Reactor
@@ -43,7 +43,7 @@ class Server(Host):
         self.engine = Engine(config, Clock(), self)
         disk = _claim_directory(config)
         self.engine.part(Access).attach(disk)
-        commits, chores = ThreadWorker(self.reactor), ThreadWorker(self.reactor)
+        commits, chores = CommitWorker(self.reactor), ThreadWorker(self.reactor)
         self.storage = self.engine.part(Persistence).open(disk, commits, chores, Sizes())
 
     def wake(self) -> None:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
+Done = Callable[[OSError | None], None]
+
 
 class File(Protocol):
     def size(self) -> int: ...
@@ -58,45 +60,49 @@ class Disk(Protocol):
 class Worker(Protocol):
     """Runs blocking calls away from the engine, one at a time and in order."""
 
-    def run(self, work: Callable[[], object], done: Callable[[OSError | None], None]) -> None:
+    def run(self, work: Callable[[], object], done: Done) -> None:
         """`done` is called later on the engine thread, with what `work` raised, if anything."""
+
+    def sync(self, file: File, done: Done) -> None:
+        """Like `run(file.sync, done)`, but other calls need not wait for it."""
+        self.run(file.sync, done)
 
 
 class RealFile:
     def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+        self.descriptor = descriptor
 
     def size(self) -> int:
-        return os.fstat(self._descriptor).st_size
+        return os.fstat(self.descriptor).st_size
 
     def read(self, position: int, size: int) -> bytes:
-        data = os.pread(self._descriptor, size, position)
+        data = os.pread(self.descriptor, size, position)
         while 0 < len(data) < size:
-            more = os.pread(self._descriptor, size - len(data), position + len(data))
+            more = os.pread(self.descriptor, size - len(data), position + len(data))
             if not more:
                 break
             data += more
         return data
 
     def write(self, position: int, *parts: bytes) -> None:
-        written = os.pwritev(self._descriptor, parts, position)
+        written = os.pwritev(self.descriptor, parts, position)
         while written < sum(map(len, parts)):
-            written += os.pwrite(self._descriptor, b"".join(parts)[written:], position + written)
+            written += os.pwrite(self.descriptor, b"".join(parts)[written:], position + written)
 
     def truncate(self, size: int) -> None:
-        os.ftruncate(self._descriptor, size)
+        os.ftruncate(self.descriptor, size)
 
     def allocate(self, size: int) -> None:
-        os.posix_fallocate(self._descriptor, 0, size)
+        os.posix_fallocate(self.descriptor, 0, size)
 
     def sync(self) -> None:
-        os.fdatasync(self._descriptor)
+        os.fdatasync(self.descriptor)
 
     def uncache(self) -> None:
-        os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        os.posix_fadvise(self.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
     def close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, -1
+        descriptor, self.descriptor = self.descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)
 

@@ -85,9 +85,14 @@ class Log:
             self.is_syncing, self._wants_sync = True, False
             self._reserve.writes_zeros = self.end - self.durable < self._sizes.large_sync
             writes, self._unsynced = self._unsynced, []
-            work = partial(self._flush, writes, self._must_rewrite, self._has_new_names)
+            rewrite, has_new_names = self._must_rewrite, self._has_new_names
             self._must_rewrite = self._has_new_names = False
-            self._worker.run(work, partial(self._flushed, writes, self.end))
+            done = partial(self._flushed, writes, self.end)
+            if rewrite or has_new_names:
+                self._worker.run(partial(self._flush, writes, rewrite, has_new_names), done)
+            else:
+                # Without a new name, there is no new segment.
+                self._worker.sync(self._current.file, done)
 
     def seal(self) -> None:
         """Record that all is durable, so that damage to the last frames is not taken for a tear."""

@@ -1,16 +1,18 @@
-"""The real Worker: a thread that reports back through the reactor."""
+"""The real Workers: threads that report back through the reactor."""
 
+import contextlib
 import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from math import inf
 from queue import SimpleQueue
 
+from node.storage.disk import Done, File, RealFile
+from node.storage.ring import SyncRing
 from node.wire.reactor import Reactor, Watcher
-
-Done = Callable[[OSError | None], None]
 
 # A busy engine drops the GIL only for instants, too short for a waiting thread to take it. So
 # while the thread has work, the engine sleeps for a moment this often.
@@ -36,19 +38,24 @@ class ThreadWorker(Watcher):
         self._unfinished += 1
         self._waiting.put((work, done))
 
+    def sync(self, file: File, done: Done) -> None:
+        self.run(file.sync, done)
+
     def ready(self, events: int) -> None:
         try:
             os.eventfd_read(self._signal)
         except BlockingIOError:
             # A turn inside a long script came first, and has reported everything.
             return
+        while self._finished and self._bug is None:
+            self._unfinished -= 1
+            self._report(*self._finished.popleft())
+
+    def _report(self, done: Done, error: Exception | None) -> None:
         try:
-            while self._finished:
-                done, error = self._finished.popleft()
-                self._unfinished -= 1
-                if error is not None and not isinstance(error, OSError):
-                    raise error
-                done(error)
+            if error is not None and not isinstance(error, OSError):
+                raise error
+            done(error)
         except Exception as bug:
             # The reactor would log it and go on, but storage in an unknown state must stop.
             self._bug = bug
@@ -65,6 +72,21 @@ class ThreadWorker(Watcher):
         while True:
             self._finished.append(_attempt(*self._waiting.get()))
             os.eventfd_write(self._signal, 1)
+
+
+class CommitWorker(ThreadWorker):
+    """Leaves a plain sync to the kernel's thread, where that is allowed."""
+
+    def __init__(self, reactor: Reactor) -> None:
+        super().__init__(reactor)
+        self.ring: SyncRing | None = None
+        with contextlib.suppress(OSError):
+            self.ring = SyncRing(reactor)
+
+    def sync(self, file: File, done: Done) -> None:
+        assert isinstance(file, RealFile)
+        if not (self.ring and self.ring.start(file.descriptor, partial(self._report, done))):
+            super().sync(file, done)
 
 
 def _attempt(work: Callable[[], object], done: Done) -> tuple[Done, Exception | None]:

@@ -14,6 +14,7 @@ from node.engine.engine import Engine
 from node.engine.seams import Clock, Host
 from node.process import StartError
 from node.replication.context import Pace
+from node.storage.disk import Worker
 from node.storage.segments import Sizes
 from tests.simulation.network import Network
 from tests.support.disk import MemoryDisk, PowerCut
@@ -50,7 +51,7 @@ class _Clock(Clock):
         return self._origin + self._sim.now * self.rate
 
 
-class _Worker:
+class _Worker(Worker):
     """A thread. Other things may happen between its call and the report of it."""
 
     def __init__(self, process, syncs_log=False):

@@ -4,6 +4,8 @@ import errno
 import os
 from collections import deque
 
+from node.storage.disk import Worker
+
 SECTOR = 512
 
 
@@ -176,7 +178,7 @@ def _renamed(files, change):
     return {name: inode for name, inode in (files | change).items() if inode is not None}
 
 
-class ManualWorker:
+class ManualWorker(Worker):
     """A call is made by one `step` and reported by the next, as anything may happen between."""
 
     def __init__(self):
