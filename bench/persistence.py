@@ -1,8 +1,11 @@
 """The log beside Redis's AOF: durable SET, compaction under write load, and start-up."""
 
+import os
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from cyclopts import run
@@ -13,21 +16,45 @@ from rich.table import Table
 from snapshot import SHAPES, fill, save_under_load
 
 SET = ["SET", "key:__rand_int__", "v" * 64]
+ALWAYS = {"appendonly": "yes", "appendfsync": "always"}
 # Compaction runs only when the benchmark asks, so that a start replays the whole log.
 LOGGED = {"appendonly": "yes", "appendfsync": "everysec", "auto_aof_rewrite_percentage": 0}
 
 
 def compare_durable_set(rounds: int, count: int) -> None:
     table = Comparison("The default against appendfsync always", rounds)
-    with start(SLOTWISE) as ours, start(REDIS, appendonly="yes", appendfsync="always") as peer:
-        for pipeline, requests in ((1, count), (16, 10 * count)):
-            measure = partial(load, command=SET, count=requests, pipeline=pipeline)
-            table.add(f"SET, pipeline {pipeline}", ours, peer, measure)
+    with start(SLOTWISE) as ours, start(REDIS, **ALWAYS) as peer:
+        add_sets(table, ours, peer, count, "")
+        # Given two cores, Linux may run a server and its load on one, and the disk on the other.
+        first, *others = sorted(os.sched_getaffinity(0))
+        with ExitStack() as stack:
+            with on_cores([first]):
+                apart = [start(SLOTWISE), start(REDIS, **ALWAYS)]
+                apart = [stack.enter_context(server) for server in apart]
+            with on_cores(others or [first]):
+                add_sets(table, *apart, count, ", load on other cores")
         table.show()
         for name, server in (("Slotwise", ours), ("Redis", peer)):
             waits = write_waits_under_reads(server, 20 * count)
             median, longest = waits[len(waits) // 2] * 1000, waits[-1] * 1000
             print(f"{name}, SET under saturating reads: median {median:.1f} ms, most {longest:.1f}")
+
+
+def add_sets(table: Comparison, ours: Server, peer: Server, count: int, remark: str) -> None:
+    for pipeline, requests in ((1, count), (16, 10 * count)):
+        measure = partial(load, command=SET, count=requests, pipeline=pipeline)
+        table.add(f"SET, pipeline {pipeline}{remark}", ours, peer, measure)
+
+
+@contextmanager
+def on_cores(cores: list[int]) -> Iterator[None]:
+    """For the processes that are started meanwhile."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 def write_waits_under_reads(server: Server, reads: int) -> list[float]:
@@ -65,8 +92,10 @@ def measure_files(program: list[str], keys: int) -> list[str]:
     return [f"{from_log:.2f}", f"{from_snapshot:.2f}", f"{longest * 1000:.1f}", f"{added:.0%}"]
 
 
-def main(keys: int = 1_000_000, rounds: int = 5, count: int = 200_000) -> None:
-    compare_durable_set(rounds, count)
+def main(keys: int = 1_000_000, rounds: int = 7, count: int = 50_000) -> None:
+    """With --rounds 0, durable SET is left out."""
+    if rounds:
+        compare_durable_set(rounds, count)
     table = Table(title=f"{keys:,} keys", box=box.MARKDOWN)
     starts = ("start from log s", "start from snapshot s")
     for column in ("", *starts, "compaction: longest wait ms", "memory added (without children)"):

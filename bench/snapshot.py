@@ -1,16 +1,18 @@
 """What BGSAVE costs under write load, and how long a start from its dump.rdb takes."""
 
+import subprocess
 import tempfile
 import threading
 import time
 
 from cyclopts import run
-from harness import REDIS, SLOTWISE, Server, load, start
+from harness import HOST, REDIS, SLOTWISE, Server, load, start
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 VALUE = "v" * 16
+_FILL_BATCH = 250_000
 # For each shape of data, the write that both builds it and runs during the snapshot.
 SHAPES = {
     "strings": ["SET", "key:__rand_int__", VALUE],
@@ -21,15 +23,12 @@ SHAPES = {
 
 
 def fill(server: Server, command: list[str], keys: int) -> None:
-    with server.connect() as client:
-        batch = client.pipeline(transaction=False)
-        for number in range(keys):
-            batch.execute_command(
-                *[word.replace("__rand_int__", f"{number:012}") for word in command]
-            )
-            if len(batch) == 10_000:
-                batch.execute()
-        batch.execute()
+    line = " ".join(command).replace("{", "{{").replace("}", "}}") + "\r\n"
+    line = line.replace("__rand_int__", "{0:012}")
+    program = ["redis-cli", "-h", HOST, "-p", str(server.port), "--pipe"]
+    for first in range(0, keys, _FILL_BATCH):
+        lines = "".join(map(line.format, range(first, min(first + _FILL_BATCH, keys))))
+        subprocess.run(program, input=lines, text=True, check=True, stdout=subprocess.DEVNULL)
 
 
 def save_under_load(

@@ -39,6 +39,8 @@ _STALL_BYTES: Final = 4 * 1024 * 1024
 # still in the processor's cache. The disk, the replicas and the answered clients work meanwhile.
 _EARLY_BATCH: Final = 192
 _EARLY_BATCH_BYTES: Final = 192 * 1024
+# While they still work on an earlier batch, the next may grow to this.
+_LARGEST_BATCH: Final = 1024
 _PREFETCHED_EFFECTS: Final = 32
 
 SomePart = TypeVar("SomePart", bound=Part)
@@ -136,7 +138,9 @@ class Engine:
         """Only between commands."""
         count: i64 = len(self.space.journal.effects)
         is_large = count > 0 and self.bytes_received - self._flushed_at >= _EARLY_BATCH_BYTES
-        if (count >= _EARLY_BATCH or is_large) and not self.busy:
+        if self.busy or not (count >= _EARLY_BATCH or is_large):
+            return
+        if is_large or count >= _LARGEST_BATCH or not self.outbox.gate.is_occupied():
             self._flush()
 
     def is_gathering(self) -> bool:

@@ -86,6 +86,9 @@ class ReplicatedGate(LogGate):
         while len(self.held) > 1:
             self.held.popleft()
 
+    def is_occupied(self) -> bool:
+        return not self.is_async and self.commit < self.writer.end
+
     def appended(self, header: bytes, payload: bytes) -> None:
         self.role.ship(header, payload)
 
