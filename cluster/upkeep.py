@@ -4,7 +4,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from cluster.changes import Promote, without
+from cluster.changes import Promote, TakeOver, without
 from cluster.detector import Detector
 from cluster.map import ClusterMap, Member
 from cluster.moves import Dissolve, is_spent, is_vacant
@@ -26,6 +26,7 @@ class Upkeep:
         cluster = self._mark_failures(cluster, now)
         cluster = self._promote(cluster, now)
         cluster = _dissolve_unled(_retire_replaced(cluster))
+        cluster = self._revive_empty(cluster, now)
         cluster = self._employ_spares(cluster, now)
         if may_change_voters:
             cluster = self._change_one_voter(cluster, now)
@@ -57,6 +58,19 @@ class Upkeep:
                 why = self._detector.suspicion(shard.primary, now) or "it is marked as failed"
                 cause = f"primary {shard.primary[:8]} is down, as {why}"
                 cluster = Promote.of(shard, heir, cause).apply(cluster)
+        return cluster
+
+    def _revive_empty(self, cluster: ClusterMap, now: float) -> ClusterMap:
+        """A shard that still waits for its first slots has no key or decision to lose. If its
+        in-sync copies are gone for good, any replica will do, and the move can go on."""
+        for shard in cluster.shards:
+            if shard.slots or shard.has_lost_slots:
+                continue
+            is_lost = all(_is_gone(cluster.members[node]) for node in shard.in_sync)
+            heirs = [node for node in shard.replicas if self._is_answering(node, now)]
+            if is_lost and heirs:
+                cause = "it has no slots yet, and its in-sync copies are gone"
+                cluster = TakeOver.of(shard, heirs[0], cause).apply(cluster)
         return cluster
 
     def _employ_spares(self, cluster: ClusterMap, now: float) -> ClusterMap:
@@ -99,6 +113,10 @@ def _is_failed(member: Member) -> bool:
     return member.failed
 
 
+def _is_gone(member: Member) -> bool:
+    return member.failed and member.leaving
+
+
 def _retire_replaced(cluster: ClusterMap) -> ClusterMap:
     """A failed member will not be back if another one answers at its seed."""
     taken = {member.seed for member in cluster.members.values() if not member.failed}
@@ -112,9 +130,8 @@ def _dissolve_unled(cluster: ClusterMap) -> ClusterMap:
     """A shard that is to go says itself when it is ready, unless its primary has been given up
     and holds no decision that another shard may need."""
     for shard in cluster.shards:
-        primary = cluster.members[shard.primary]
-        is_given_up = primary.failed and primary.leaving
-        if is_given_up and is_spent(cluster, shard) and not shard.has_lost_slots:
+        is_unled = _is_gone(cluster.members[shard.primary])
+        if is_unled and is_spent(cluster, shard) and not shard.has_lost_slots:
             cluster = Dissolve(shard.id).apply(cluster)
     return cluster
 

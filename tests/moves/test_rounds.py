@@ -7,8 +7,10 @@ from cluster.moves import Abandon, Flip, Round
 from cluster.orders import Cancel, Resize
 from node.moves.records import Records
 from node.moves.source import Source
-from tests.moves.conftest import Talker
+from tests.moves.conftest import Scene, Talker
 from tests.simulation.moving import order, slots_of
+from tests.simulation.runs import recording
+from tests.simulation.simulation import Simulation
 from tests.support.replies import error_of
 
 LIBRARY = "#!lua name=lib\nredis.register_function('f', function() return 7 end)"
@@ -264,6 +266,28 @@ def test_a_new_shard_gets_functions_scripts_and_users_and_can_go_again(scene):
     sim.wait(lambda: spare.id not in sim.map.members, "the node to leave")
     assert len(sim.map.shards) == 2
     assert sim.read(b"b", "MGET", *keys) == list(keys.values())
+
+
+@pytest.mark.parametrize("is_wiped", [False, True])
+def test_a_new_shard_whose_only_copy_dies_before_its_first_slots_goes_on(is_wiped):
+    with recording(Simulation(1, shards=2, replicas=1, spares=2)) as sim:
+        scene = Scene(sim.start())
+        keys = scene.fill()
+        first, second = [each for each in sim.machines if not sim.map.shard_of_node(each.id)]
+        first_id, second_id = first.id, second.id
+        first.freeze()
+        order(sim, scene.source, Resize({first_id: slots_of(b"b")}, (first_id, second_id)))
+        scene.until(lambda: sim.map.moves)
+        first.kill()
+        sim.run(15 * sim.timeout)
+        assert sim.map.shard_of_node(second_id).in_sync == (first_id,)
+        if is_wiped:
+            first.lose_files()
+        first.start()
+        scene.finish()
+        assert first_id not in sim.map.members if is_wiped else sim.primary_of(b"b") is first
+        assert sim.primary_of(b"b") in (first, second)
+        assert sim.read(b"b", "MGET", *keys) == list(keys.values())
 
 
 def test_a_pop_that_is_sent_again_after_a_move_pops_once(scene):
