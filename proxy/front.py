@@ -38,6 +38,7 @@ REFUSE: Final = 6
 Steps = Generator[list[Request], list[bytes], bytes]
 
 _WRITES: Final = table.WRITE | table.MAY_REPLICATE
+_SCATTERS: Final = "request_policy:multi_shard"
 _PATTERN_WORDS: Final = (b"by", b"get")
 
 
@@ -165,7 +166,8 @@ class Switchboard(Dispatcher):
             request = session.request(args, -1)
             self.aim(request, command, args)
             request.slot = max(request.slot, HOME_SLOT)
-            request.is_splittable = request.is_private and command.name == "mget"
+            request.is_scattered = request.is_private and _SCATTERS in command.tips
+            request.is_splittable = command.name == "mget"
         request.is_groupable = (
             kind == FORWARD and command.flags & (table.WRITE | table.READONLY) != 0
         )

@@ -15,6 +15,8 @@ EXEC: Final = [b"EXEC"]
 
 # With fewer hops, a round trip for each costs less.
 _FEWEST_HOPS: Final = 3
+# A transaction costs about as much as carrying this many commands in one.
+_COMMANDS_PER_TRANSACTION: Final = 8
 _MARK: Final = [b"PROXY", b"MARK"]
 
 
@@ -27,7 +29,7 @@ def hopping_stretch(owed: list[Request], start: i64, owners: list[Peer | None]) 
         owner = owners[owed[end].slot]
         if owner is None:
             break
-        if owner is not previous:
+        if owner is not previous or owed[end].is_scattered:
             hops += 1
         previous = owner
         end += 1
@@ -60,7 +62,16 @@ def share_out(group: Request, reply: bytes) -> bool:
 
 
 def are_plain_reads(members: list[Request]) -> bool:
-    return all(member.is_plain_read for member in members)
+    return all(member.is_plain_read or member.is_splittable for member in members)
+
+
+def are_costly_singly(members: list[Request]) -> bool:
+    """Whether so many would be transactions of their own that one for them all costs less."""
+    scattered: i64 = 0
+    for member in members:
+        if member.is_scattered:
+            scattered += 1
+    return scattered > 1 and scattered * _COMMANDS_PER_TRANSACTION >= len(members)
 
 
 class _Share:
@@ -74,32 +85,68 @@ class _Share:
         write_i16_be(self.slots, i16(slot))
 
 
+class _SplitMget:
+    """An MGET as one MGET on each of its shards."""
+
+    def __init__(self, whole: Request, owners: list[Peer | None]) -> None:
+        self.whole = whole
+        self.slots: list[int] = []
+        self._part_of_key: list[Request] = []
+        parts: dict[Peer | None, Request] = {}
+        for key in whole.args[1:]:
+            slot = key_slot(key)
+            part = parts.get(owners[slot])
+            if part is None:
+                part = parts[owners[slot]] = Request(
+                    whole.sender, whole.route, whole.args[:1], slot
+                )
+            part.args.append(key)
+            self.slots.append(slot)
+            self._part_of_key.append(part)
+        self.parts = list(parts.values())
+
+    def assemble(self) -> bool:
+        """Gives the whole its reply, unless a part was refused."""
+        values: dict[Request, ResponseSplitter] = {}
+        for part in self.parts:
+            reply = part.reply
+            if reply is None or not reply.startswith(b"*"):
+                return False
+            values[part] = ResponseSplitter()
+            values[part].feed(reply[reply.find(b"\n") + 1 :])
+        pieces = [values[part].next() or b"" for part in self._part_of_key]
+        self.whole.reply = b"*%d\r\n" % len(pieces) + b"".join(pieces)
+        return True
+
+
 class ReadGroup:
     """Reads on all shards at once, then asks each whether what was read has changed since. If
     nothing has, every answer was true between the two rounds. It takes no lock."""
 
-    def __init__(self, members: list[Request]) -> None:
+    def __init__(self, members: list[Request], owners: list[Peer | None]) -> None:
+        self.first_round: list[Request] = []
         self._members = members
+        self._owners = owners
+        self._splits: list[_SplitMget] = []
         self._shares: dict[Peer | None, _Share] = {}
         self._is_checking = False
+        for member in members:
+            if member.is_splittable:
+                self._add_split(_SplitMget(member, owners))
+            else:
+                self._add(member)
 
-    def first_round(self, owners: list[Peer | None]) -> list[Request]:
-        requests: list[Request] = []
-        for member in self._members:
-            share = self._shares.get(owners[member.slot])
-            if share is None:
-                share = self._shares[owners[member.slot]] = _Share(member)
-                requests.append(share.question)
-            share.cover(member.slot)
-            requests.append(member)
-        return requests
+    def is_possible(self) -> bool:
+        """Whether every slot has a primary."""
+        return None not in self._shares
 
     def next_round(self) -> list[Request]:
         """Once all are back. With no request to send, the members have replies or are to go
         another way."""
         questions = [share.question for share in self._shares.values()]
         if self._is_checking:
-            if any(question.reply != b":1\r\n" for question in questions):
+            has_changed = any(question.reply != b":1\r\n" for question in questions)
+            if has_changed or not all(split.assemble() for split in self._splits):
                 self.give_up()
             return []
         self._is_checking = True
@@ -113,49 +160,20 @@ class ReadGroup:
     def give_up(self) -> None:
         for member in self._members:
             member.reply = None
-            member.is_plain_read = False
+            member.is_plain_read = member.is_splittable = False
 
+    def _add(self, request: Request) -> None:
+        owner = self._owners[request.slot]
+        share = self._shares.get(owner)
+        if share is None:
+            share = self._shares[owner] = _Share(request)
+            self.first_round.append(share.question)
+        share.cover(request.slot)
+        self.first_round.append(request)
 
-class SplitMget(ReadGroup):
-    """An MGET across shards, as one MGET on each. If that fails, a node coordinates it."""
-
-    def __init__(self, whole: Request, owners: list[Peer | None]) -> None:
-        self._whole = whole
-        self._slots: list[int] = []
-        self._part_of_key: list[Request] = []
-        parts: dict[Peer | None, Request] = {}
-        for key in whole.args[1:]:
-            slot = key_slot(key)
-            part = parts.get(owners[slot])
-            if part is None:
-                part = parts[owners[slot]] = Request(
-                    whole.sender, whole.route, whole.args[:1], slot
-                )
-            part.args.append(key)
-            self._slots.append(slot)
-            self._part_of_key.append(part)
-        self.is_possible = None not in parts
-        super().__init__(list(parts.values()))
-
-    def first_round(self, owners: list[Peer | None]) -> list[Request]:
-        requests = super().first_round(owners)
-        for slot in self._slots:
-            self._shares[owners[slot]].cover(slot)
-        return requests
-
-    def next_round(self) -> list[Request]:
-        requests = super().next_round()
-        if len(requests) == 0:
-            self._assemble()
-        return requests
-
-    def _assemble(self) -> None:
-        values: dict[Request, ResponseSplitter] = {}
-        for part in self._members:
-            reply = part.reply
-            if reply is None or not reply.startswith(b"*"):
-                return
-            values[part] = ResponseSplitter()
-            values[part].feed(reply[reply.find(b"\n") + 1 :])
-        pieces = [values[part].next() or b"" for part in self._part_of_key]
-        self._whole.reply = b"*%d\r\n" % len(pieces) + b"".join(pieces)
+    def _add_split(self, split: _SplitMget) -> None:
+        self._splits.append(split)
+        for part in split.parts:
+            self._add(part)
+        for slot in split.slots:
+            self._shares[self._owners[slot]].cover(slot)

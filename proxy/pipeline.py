@@ -8,7 +8,7 @@ from mypy_extensions import i64
 
 from proxy.groups import (
     ReadGroup,
-    SplitMget,
+    are_costly_singly,
     are_plain_reads,
     as_transaction,
     hopping_stretch,
@@ -161,17 +161,12 @@ class Pipeline:
             self._generation = pool.generation
             if pool.keeps_order and self._next + 2 < len(self._owed):
                 members = hopping_stretch(self._owed, self._next, pool.owners)
-                if len(members) > 0 and are_plain_reads(members):
-                    self._start_reads(ReadGroup(members))
+                if len(members) > 0 and are_plain_reads(members) and self._start_reads(members):
                     return False
                 if len(members) > 0 and not self._joins_crowd(members):
                     request = as_transaction(members)
-            if request.is_splittable:
-                request.is_splittable = False
-                parts = SplitMget(request, pool.owners)
-                if parts.is_possible:
-                    self._start_reads(parts)
-                    return False
+            if request.is_splittable and request.is_scattered and self._start_reads([request]):
+                return False
         elif not request.is_loose:
             return self._send_behind(request, peer)
         self._dispatch(request, pool.connection(request.route, peer, request.is_private))
@@ -180,6 +175,8 @@ class Pipeline:
     def _joins_crowd(self, members: list[Request]) -> bool:
         """Whether these are to go hop by hop after all. Many clients that do so share each round
         trip, which then costs less than their transactions would."""
+        if are_costly_singly(members):
+            return False
         if not self._is_hopping:
             self._is_hopping = True
             self.pool.hopping += 1
@@ -189,9 +186,14 @@ class Pipeline:
             member.is_groupable = False
         return True
 
-    def _start_reads(self, reads: ReadGroup) -> None:
+    def _start_reads(self, members: list[Request]) -> bool:
+        reads = ReadGroup(members, self.pool.owners)
+        if not reads.is_possible():
+            reads.give_up()
+            return False
         self._reads, self._reads_were_upset = reads, False
-        self._send_round(reads.first_round(self.pool.owners))
+        self._send_round(reads.first_round)
+        return True
 
     def _check_reads(self, reads: ReadGroup) -> None:
         if self._reads_were_upset or self._generation != self.pool.generation:

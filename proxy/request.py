@@ -60,7 +60,9 @@ class Request:
         self.is_groupable = False
         # Whether it only reads, and only in its slot.
         self.is_plain_read = False
-        # Whether it is an MGET across shards that has yet to be tried in parts.
+        # Whether its keys are on several shards, and each shard can do its part alone.
+        self.is_scattered = False
+        # Whether it is an MGET that has yet to be tried in parts.
         self.is_splittable = False
         # Set for one of several questions that the proxy asks at once, in no order.
         self.is_loose = False

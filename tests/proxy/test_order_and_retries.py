@@ -81,6 +81,29 @@ def test_an_mget_goes_in_parts_and_else_to_a_coordinator(rig, values, is_unchang
         assert rig.sent_to(0)[-1] == f"MGET {A} {B} {A}x{{{A}}}"
 
 
+@pytest.mark.parametrize(("last", "is_unchanged"), [("*1", 1), ("*1", 0), ("-NOPERM no", 1)])
+def test_mgets_in_a_pipeline_are_read_together_or_not_at_all(rig, last, is_unchanged):
+    reads = [f"MGET {A} {B}", f"GET {A}", f"MGET {A} {A}", f"MGET {B} {A}", f"MGET {A} {B}"]
+    client = rig.send(*reads)
+    assert rig.sent_to(1) == ["PROXY MARK", *[f"MGET {B}"] * 3]
+    rig.busy(0).answer(":100", "*1", ":1", ":3", "*2", ":4", ":5", "*1", ":7", "*1", ":8")
+    rig.busy(1).answer(":200", "*1", ":2", "*1", ":6", *([last, ":9"] if last == "*1" else [last]))
+    rig.busy(0).answer(":1")
+    rig.busy(1).answer(f":{is_unchanged}")
+    if last == "*1" and is_unchanged:
+        assert [client.read() for _ in reads] == [[1, 2], 3, [4, 5], [6, 7], [8, 9]]
+    else:
+        assert client.read_raw() is None
+        assert rig.sent_to(0)[-7:] == ["MULTI", *reads, "EXEC"]
+
+
+def test_commands_across_shards_share_a_transaction_even_in_a_crowd(rig):
+    writes = [f"MSET {A} 1 {B} 1", f"DEL {A} {C}", f"INCR {A}", f"MSET {A} 2 {C} 2"]
+    for _ in range(7):
+        rig.send(*writes)
+    assert [end.requests for end in rig.ends] == [["MULTI", *writes, "EXEC"]] * 7
+
+
 def test_reads_that_hop_survive_a_failover(rig):
     client = rig.send(*[f"GET {key}" for key in (A, B, A, B)])
     rig.promote(0)
