@@ -1,5 +1,6 @@
 """Commands of every type, and large values, on one node beside Redis with its AOF on."""
 
+import os
 import random
 import statistics
 from collections.abc import Callable
@@ -120,6 +121,8 @@ def _large_values() -> Measures:
 
 
 def _load_values(server: Server, verb: str, size: int, count: int) -> Sample:
+    # Large values fill the disk's bandwidth. Neither server is to pay for what the other left.
+    os.sync()
     return load(server, ["-d", str(size), "-t", verb], count=count, keys=min(count // 10, 1000))
 
 

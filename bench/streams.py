@@ -43,7 +43,7 @@ def fill(server: Server, entries: int) -> tuple[float, float]:
 
 
 def compare(entries: int) -> None:
-    with start(SLOTWISE) as ours, start(REDIS) as peer:
+    with start(SLOTWISE, durability="async") as ours, start(REDIS, appendonly="yes") as peer:
         for name, server in (("Slotwise", ours), ("Redis", peer)):
             stored, pending = fill(server, entries)
             print(f"{name}: {stored:.0f} bytes an entry, and {pending:.0f} more while pending")

@@ -18,8 +18,8 @@ _UNSIGNED: Final = 2**64 - 1
 class _Step:
     """One GET, SET or INCRBY."""
 
-    def __init__(self, client: Client, words: list[bytes], overflow: bytes) -> None:
-        self.action = words[0].lower()
+    def __init__(self, client: Client, action: bytes, words: list[bytes], overflow: bytes) -> None:
+        self.action = action
         self._overflow = overflow
         self._signed = words[1].startswith(b"i")
         self._width = _as_width(words[1])
@@ -52,10 +52,12 @@ class _Step:
         return self._lowest if wanted < self._lowest else highest
 
     def replace(self, buffer: Buffer, old: int, new: int) -> None:
-        start, end = self._first >> 3, (self.stop + 7) >> 3
         flipped = ((old ^ new) & (1 << self._width) - 1) << (-self.stop & 7)
-        bits = int.from_bytes(buffer.read(start, end), "big") ^ flipped
-        buffer.write(start, bits.to_bytes(end - start, "big"))
+        position = (self.stop - 1) >> 3
+        while flipped:
+            buffer.set_byte(position, buffer.byte(position) ^ (flipped & 0xFF))
+            flipped >>= 8
+            position -= 1
 
     def _wrapped(self, number: int) -> int:
         return (number - self._lowest & (1 << self._width) - 1) + self._lowest
@@ -136,7 +138,7 @@ def _as_steps(client: Client, args: list[bytes]) -> list[_Step]:
             if overflow not in (b"wrap", b"sat", b"fail"):
                 raise CommandError("ERR Invalid OVERFLOW type specified")
         else:
-            steps.append(_Step(client, args[position : position + width], overflow))
+            steps.append(_Step(client, action, args[position : position + width], overflow))
         position += width
     return steps
 
