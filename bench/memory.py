@@ -15,6 +15,10 @@ SHAPES: dict[str, Callable[[int], str]] = {
     "five-field hashes": lambda n: (
         f"HSET user:{n:011} name user{n} mail u{n}@example.org age {n % 90} plan free seen {n * 7}"
     ),
+    "their fields as keys": lambda n: (
+        f"MSET user:{n:011}:name user{n} user:{n:011}:mail u{n}@example.org user:{n:011}:age"
+        f" {n % 90} user:{n:011}:plan free user:{n:011}:seen {n * 7}"
+    ),
     "one sorted set": lambda n: f"ZADD zset {n * 7919 % 1000003}.5 member:{n:09}",
     "one list": lambda n: f"RPUSH list element:{n:08}",
     "one stream": lambda n: f"XADD stream * sensor {n % 100} reading {n * 31}",

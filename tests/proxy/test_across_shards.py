@@ -60,3 +60,22 @@ def test_whoever_sees_a_pipelines_later_write_sees_its_earlier_ones(run, connect
             numbers = [int(reply or 0) for reply in replies]
             assert numbers == sorted(numbers)
         writing.result()
+
+
+def test_pipelined_mgets_never_see_half_an_mset_or_go_back_in_time(run, connect):
+    reader = connect()
+
+    def write():
+        for first in range(1, 120, 4):
+            msets = [("MSET", A, n, B, n, C, n) for n in range(first, first + 4)]
+            assert pipelined(run, *msets) == [b"OK"] * 4
+
+    with ThreadPoolExecutor(1) as threads:
+        writing = threads.submit(write)
+        while not writing.done():
+            replies = pipelined(reader, *[("MGET", A, B, C), ("MGET", C, C), ("MGET", B, A)] * 2)
+            assert all(len(set(reply)) == 1 for reply in replies)
+            numbers = [int(reply[0] or 0) for reply in replies]
+            assert numbers == sorted(numbers)
+        writing.result()
+    assert reader("MGET", A, B, C) == [b"120"] * 3
