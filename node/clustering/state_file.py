@@ -2,7 +2,6 @@
 
 import logging
 import zlib
-from collections.abc import Callable
 from functools import partial
 from random import Random
 from typing import Final
@@ -12,7 +11,7 @@ from cluster.state import SavedState
 from node.clustering.settings import STATE_FILE
 from node.process import StartError
 from node.storage import layout
-from node.storage.disk import Disk, Worker, read_file, replace_file
+from node.storage.disk import Disk, Done, Worker, read_file, replace_file
 
 log: Final = logging.getLogger(__name__)
 
@@ -46,7 +45,7 @@ class StateFile:
                 "with an empty directory this node would rejoin as a new replica"
             ) from None
 
-    def save(self, state: SavedState, done: Callable[[OSError | None], None]) -> None:
+    def save(self, state: SavedState, done: Done) -> None:
         """Each call writes a new file, so a retry never trusts an fsync that has failed."""
         self._worker.run(partial(self._write, state), done)
 

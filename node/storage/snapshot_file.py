@@ -2,12 +2,11 @@
 
 import contextlib
 import threading
-from collections.abc import Callable
 
 from node.engine.engine import Engine
 from node.engine.seams import Job
 from node.rdb.writer import Snapshot
-from node.storage.disk import Disk, File, Worker
+from node.storage.disk import Disk, Done, File, Worker
 
 _MOST_UNWRITTEN = 4 * 2**20
 # One large sync at the end would hold up the log's small ones.
@@ -26,7 +25,7 @@ class SnapshotFile(Job):
         disk: Disk,
         worker: Worker,
         name: str,
-        done: Callable[[OSError | None], None],
+        done: Done,
     ) -> None:
         self.snapshot = snapshot
         self.size = 0

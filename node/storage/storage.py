@@ -15,7 +15,7 @@ from node.storage import layout
 from node.storage.barrier import Barrier
 from node.storage.compaction import Compactor
 from node.storage.directory import Directory, copy_file
-from node.storage.disk import Disk, File, Worker, size_of
+from node.storage.disk import Disk, Done, File, Worker, size_of
 from node.storage.incoming import IncomingSnapshot
 from node.storage.layout import Damage, Manifest, UnknownVersion
 from node.storage.log import Log
@@ -108,7 +108,7 @@ class Storage:
         self._begin_reload()
         self._tasks.add(self._install(snapshot, done))
 
-    def close(self, done: Callable[[OSError | None], None]) -> None:
+    def close(self, done: Done) -> None:
         """Run no more commands, and make the log durable."""
         self._closing.delay()
         if self.is_loading:
@@ -301,7 +301,7 @@ class Storage:
         self.writer.stop_logging()
         yield from self._close_retired()
 
-    def _close(self, done: Callable[[OSError | None], None]) -> Steps[None]:
+    def _close(self, done: Done) -> Steps[None]:
         self._engine.outbox.flush()
         log = self.writer.log
         if log is not None:

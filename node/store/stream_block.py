@@ -160,7 +160,7 @@ class Block:
 def empty_block(base: int, names: list[bytes]) -> Block:
     weight = 13 + _number_weight(len(names))
     for name in names:
-        weight += _string_weight(name)
+        weight += _string_weight(name, parse_int(name))
     return Block(base, base, names, b"", 0, 0, weight)
 
 
@@ -216,10 +216,10 @@ def _write_string(out: BytesWriter, string: bytes) -> i64:
     number = parse_int(string)
     if number is not None and 0 <= number < _SMALL:
         _write_number(out, 2 * number + 1)
-        return _number_weight(number)
-    _write_number(out, 2 * len(string))
-    out.write(string)
-    return _string_weight(string)
+    else:
+        _write_number(out, 2 * len(string))
+        out.write(string)
+    return _string_weight(string, number)
 
 
 def _number_weight(number: int) -> i64:
@@ -233,8 +233,8 @@ def _number_weight(number: int) -> i64:
     return 10
 
 
-def _string_weight(string: bytes) -> i64:
-    number = parse_int(string)
+def _string_weight(string: bytes, number: int | None) -> i64:
+    """`number` is what the string spells, if anything."""
     if number is not None:
         return _number_weight(number)
     length: i64 = len(string)
