@@ -63,8 +63,8 @@ class Worker(Protocol):
     def run(self, work: Callable[[], object], done: Done) -> None:
         """`done` is called later on the engine thread, with what `work` raised, if anything."""
 
-    def sync(self, file: File, done: Done) -> None:
-        """Like `run(file.sync, done)`, but other calls need not wait for it."""
+    def sync(self, file: File, size: int, done: Done) -> None:
+        """Like `run(file.sync, done)`, for `size` new bytes. Other calls need not wait for it."""
         self.run(file.sync, done)
 
 

@@ -10,7 +10,8 @@ from functools import partial
 from math import inf
 from queue import SimpleQueue
 
-from node.storage.disk import Done, File, RealFile
+from node.storage.disk import Done, File, RealFile, Worker
+from node.storage.placement import Placement
 from node.storage.ring import SyncRing
 from node.wire.reactor import Reactor, Watcher
 
@@ -20,7 +21,7 @@ _YIELD_EVERY_SECONDS = 0.001
 _YIELD_SECONDS = 0.00001
 
 
-class ThreadWorker(Watcher):
+class ThreadWorker(Watcher, Worker):
     def __init__(self, reactor: Reactor) -> None:
         self._waiting: SimpleQueue[tuple[Callable[[], object], Done]] = SimpleQueue()
         self._finished: deque[tuple[Done, Exception | None]] = deque()
@@ -30,16 +31,14 @@ class ThreadWorker(Watcher):
         self._signal = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         reactor.watch(self._signal, self)
         reactor.turn_enders.append(self._end_turn)
-        threading.Thread(target=self._work, daemon=True).start()
+        self.thread = threading.Thread(target=self._work, daemon=True)
+        self.thread.start()
 
     def run(self, work: Callable[[], object], done: Done) -> None:
         if not self._unfinished:
             self._next_yield = time.monotonic() + _YIELD_EVERY_SECONDS
         self._unfinished += 1
         self._waiting.put((work, done))
-
-    def sync(self, file: File, done: Done) -> None:
-        self.run(file.sync, done)
 
     def ready(self, events: int) -> None:
         try:
@@ -79,14 +78,16 @@ class CommitWorker(ThreadWorker):
 
     def __init__(self, reactor: Reactor) -> None:
         super().__init__(reactor)
+        self._placement = Placement(self.thread)
         self.ring: SyncRing | None = None
         with contextlib.suppress(OSError):
             self.ring = SyncRing(reactor)
 
-    def sync(self, file: File, done: Done) -> None:
+    def sync(self, file: File, size: int, done: Done) -> None:
         assert isinstance(file, RealFile)
         if not (self.ring and self.ring.start(file.descriptor, partial(self._report, done))):
-            super().sync(file, done)
+            super().sync(file, size, done)
+        self._placement.adjust(size)
 
 
 def _attempt(work: Callable[[], object], done: Done) -> tuple[Done, Exception | None]:

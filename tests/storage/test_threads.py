@@ -48,7 +48,7 @@ def pipe():
 def sync(reactor, worker, *files):
     reports = []
     for file in files:
-        worker.sync(file, reports.append)
+        worker.sync(file, 1, reports.append)
     assert reports == []
     wait_until(lambda: reactor.turn(0.1) and len(reports) == len(files))
     return [report and report.errno for report in reports]
@@ -75,7 +75,7 @@ def test_syncs_may_overlap(reactor, worker, file, pipe):
 
 
 def test_a_bug_in_what_follows_a_sync_stops_the_node(reactor, worker, file):
-    worker.sync(file, lambda error: 1 / 0)
+    worker.sync(file, 1, lambda error: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         wait_until(lambda: reactor.turn(0.1) and False)
 
