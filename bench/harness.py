@@ -80,10 +80,16 @@ def start_sharded(command: list[str], **settings: object) -> Iterator[Server]:
 
 
 def load(
-    server: Server, command: Sequence[str], *, count: int, pipeline: int = 1, keys: int = 100_000
+    server: Server,
+    command: Sequence[str],
+    *,
+    count: int,
+    pipeline: int = 1,
+    keys: int = 100_000,
+    clients: int = 50,
 ) -> Sample:
-    """Send `command` from 50 redis-benchmark clients. __rand_int__ in it takes `keys` values."""
-    options = {"h": HOST, "p": server.port, "c": 50, "n": count, "P": pipeline, "r": keys}
+    """Send `command` from redis-benchmark. __rand_int__ in it takes `keys` values."""
+    options = {"h": HOST, "p": server.port, "c": clients, "n": count, "P": pipeline, "r": keys}
     words = [word for name, value in options.items() for word in (f"-{name}", str(value))]
     before = server.cpu_seconds()
     output = subprocess.run(

@@ -25,7 +25,9 @@ def compare_durable_set(rounds: int, count: int) -> None:
     table = Comparison("The default against appendfsync always", rounds)
     with start(SLOTWISE) as ours, start(REDIS, **ALWAYS) as peer:
         add_sets(table, ours, peer, count, "")
-        # Given two cores, Linux may run a server and its load on one, and the disk on the other.
+        add_sets(table, ours, peer, count // 10, ", one client", clients=1)
+        add_sets(table, ours, peer, count, ", 200 clients", clients=200)
+        # With two cores, much depends on where Linux runs the server, its load and the disk.
         first, *others = sorted(os.sched_getaffinity(0))
         with ExitStack() as stack:
             with on_cores([first]):
@@ -40,9 +42,11 @@ def compare_durable_set(rounds: int, count: int) -> None:
             print(f"{name}, SET under saturating reads: median {median:.1f} ms, most {longest:.1f}")
 
 
-def add_sets(table: Comparison, ours: Server, peer: Server, count: int, remark: str) -> None:
+def add_sets(
+    table: Comparison, ours: Server, peer: Server, count: int, remark: str, clients: int = 50
+) -> None:
     for pipeline, requests in ((1, count), (16, 10 * count)):
-        measure = partial(load, command=SET, count=requests, pipeline=pipeline)
+        measure = partial(load, command=SET, count=requests, pipeline=pipeline, clients=clients)
         table.add(f"SET, pipeline {pipeline}{remark}", ours, peer, measure)
 
 
