@@ -6,6 +6,7 @@ better on the engine's core, so that is tried, and kept for as long as more gets
 
 import contextlib
 import ctypes
+import glob
 import os
 import threading
 import time
@@ -101,21 +102,23 @@ class Placement:
         if is_due:
             self.sharing.review(Usage(now, self._bytes_synced, time.thread_time()))
         core = _current_core() if self.sharing.is_on else None
-        if core != self._core or (is_due and core is not None):
-            self._core = core
-            # A thread may end meanwhile, and not every kernel allows the move.
-            with contextlib.suppress(OSError):
-                self._move(core, is_due)
-
-    def _move(self, core: int | None, looks_again: bool) -> None:
-        if looks_again:
-            # Emptied first: the id of a thread that has ended may pass to another program.
-            self._helpers = []
-            self._helpers += filter(self._is_helper, map(int, os.listdir(_THREADS)))
+        if core == self._core and (core is None or not is_due):
+            return
+        self._core = core
+        if is_due:
+            # Afresh: the id of a thread that has ended may pass to another program.
+            self._helpers = self._find_helpers()
         cores = os.sched_getaffinity(0) if core is None else {core}
         for thread in self._helpers:
-            os.sched_setaffinity(thread, cores)
+            # It may have ended, and not every kernel allows the move.
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(thread, cores)
 
-    def _is_helper(self, thread: int) -> bool:
-        with open(f"{_THREADS}/{thread}/comm", "rb", buffering=0) as name:
-            return thread == self._thread.native_id or name.read().startswith(b"iou-wrk")
+    def _find_helpers(self) -> list[int]:
+        helpers = []
+        for folder in glob.glob(f"{_THREADS}/*"):
+            thread = int(os.path.basename(folder))
+            with contextlib.suppress(OSError), open(f"{folder}/comm", "rb", buffering=0) as name:
+                if thread == self._thread.native_id or name.read().startswith(b"iou-wrk"):
+                    helpers.append(thread)
+        return helpers

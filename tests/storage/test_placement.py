@@ -153,3 +153,16 @@ def test_nothing_moves_without_a_list_of_threads(sharing_placement, threads, mon
     monkeypatch.setattr(placement, "_THREADS", "/proc/self/missing")
     sharing_placement.adjust(1)
     assert cores_of(*threads) == [os.sched_getaffinity(0)] * 3
+
+
+def test_a_thread_that_has_ended_holds_no_other_back(
+    sharing_placement, threads, tmp_path, monkeypatch
+):
+    (tmp_path / str(threads[1].native_id)).mkdir()
+    (tmp_path / str(threads[0].native_id)).mkdir()
+    (tmp_path / str(threads[0].native_id) / "comm").write_text("python\n")
+    allowed = os.sched_getaffinity(0)
+    monkeypatch.setattr(placement, "_THREADS", str(tmp_path))
+    monkeypatch.setattr(placement, "_current_core", lambda: min(allowed))
+    sharing_placement.adjust(1)
+    assert cores_of(*threads) == [{min(allowed)}, allowed, allowed]
