@@ -20,7 +20,6 @@ logger = logging.getLogger(__name__)
 
 _EVERYSEC_SECONDS = 0.9
 _RETRY_SECONDS = 0.25
-_SLOW_BYTES_PER_SECOND = 50e6
 
 
 class Writer:
@@ -177,8 +176,6 @@ class Writer:
         self.gate.appended(header, payload)
 
     def _append_frame(self, log: Log, term: int, payload: bytes, checksum: int) -> bytes:
-        if len(payload) > self._sizes.early_sync:
-            self.engine.host.expect_delay(len(payload) / _SLOW_BYTES_PER_SECOND)
         try:
             header = log.append(term, payload, checksum)
         except OSError as error:

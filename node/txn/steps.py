@@ -62,7 +62,7 @@ class Steps:
             return self._run_command(client, step.args)
         if action is Action.FETCH:
             is_outline = bool(step.traits & messages.OUTLINE)
-            parcels = [trials.pack(client, client.db, key, is_outline) for key in step.args]
+            parcels = [trials.pack(client.db, key, is_outline) for key in step.args]
             return Outcome(parcels=tuple(parcels))
         if action is Action.PUT:
             self._put(client, step)

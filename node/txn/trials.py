@@ -3,28 +3,23 @@
 from collections.abc import Sequence
 
 from node.commands import table
-from node.commands.effort import expect_work
 from node.engine.blocking import KeyWait
 from node.engine.client import Client
 from node.rdb.payload import dump_value, restore_value
 from node.store import events
 from node.store.database import Database
-from node.store.value import size_of
 from node.txn.draft import CHANGE, Draft
 from node.txn.messages import Outcome, Parcel
 from node.wire.errors import CommandError
 from node.wire.numbers import INT64_MAX
 
-_BYTES_PER_ITEM = 128
 
-
-def pack(client: Client, db: Database, key: bytes, is_outline: bool = False) -> Parcel:
+def pack(db: Database, key: bytes, is_outline: bool = False) -> Parcel:
     value = db.get(key)
     if value is None:
         return Parcel(db.index, key)
     if is_outline:
         return Parcel(db.index, key, dump_value(b"", False))
-    expect_work(client, size_of(value) // _BYTES_PER_ITEM)
     return Parcel(db.index, key, dump_value(value, False), db.deadline(key))
 
 
@@ -90,7 +85,7 @@ class _Trial(Draft):
                 announced.setdefault((db, key), []).append((event_class, event))
         parcels = []
         for (db, key), its_events in announced.items():
-            parcels.append(pack(client, db, key))
+            parcels.append(pack(db, key))
             parcels[-1].events = tuple(its_events)
         return tuple(parcels)
 
@@ -98,7 +93,6 @@ class _Trial(Draft):
 def _unpack(client: Client, parcel: Parcel) -> Database:
     db = client.engine.space.databases[parcel.db]
     if parcel.payload is not None:
-        expect_work(client, len(parcel.payload) // 8)
         db.put(parcel.key, restore_value(parcel.payload, INT64_MAX), parcel.deadline)
     elif (old := db.take(parcel.key)) is not None:
         db.space.reaper.discard(old)

@@ -7,6 +7,7 @@ import pytest
 from node.store.item_list import ItemList
 from node.store.set import Set
 from node.store.sorted_set import SortedSet
+from node.store.value import size_of
 from node.txn import trials
 from tests.txn.harness import A, B, C, Caller, code_of, engines, is_at_rest, key_on
 
@@ -213,10 +214,15 @@ def test_cheap_commands_copy_no_large_value(sim, monkeypatch):
         ["MSET", A, 1, lists, 1],
         ["DEL", A, sets, scores],
     ]
-    copied = []
-    monkeypatch.setattr(trials, "expect_work", lambda client, items: copied.append(items))
+    copied, dump = [], trials.dump_value
+
+    def measure(value, compress):
+        copied.append(size_of(value))
+        return dump(value, compress)
+
+    monkeypatch.setattr(trials, "dump_value", measure)
     replies = [caller(*request) for request in requests]
     assert replies[4:] == [1, 2, 0, b"OK", 3]
-    assert 0 < max(copied) < 50
+    assert 0 < max(copied) < 50 * 128
     assert sum(machine.process.storage.writer.end for machine in sim.machines) < 10_000
     sim.wait(lambda: is_at_rest(sim) and space.reaper.freed == 3)

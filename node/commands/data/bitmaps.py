@@ -7,7 +7,6 @@ from mypy_extensions import i64
 
 from node.commands.arguments import as_int, as_int_between, syntax_error
 from node.commands.data.string_edits import text_length
-from node.commands.effort import expect_work
 from node.commands.keyspec import Keys
 from node.commands.table import Family
 from node.engine.client import Client
@@ -21,8 +20,6 @@ family: Final = Family("bitmap")
 _READ: Final = [Keys("RO access")]
 # A long string is read as integers of this many bytes, which stay in the processor's cache.
 _CHUNK: Final = 16 * 1024
-# About as much work as one item of a collection.
-_BITS_PER_ITEM: Final = 8 * 1024
 _ZEROS: Final = bytes(_CHUNK)
 _ONES: Final = b"\xff" * _CHUNK
 _AGAINST_THE_REST: Final = [b"diff", b"diff1", b"andor"]
@@ -83,7 +80,6 @@ def bitcount(client: Client, args: list[bytes]) -> None:
     count = 0
     if value is not None and not end < start < 0:
         first, stop = _bit_range(value, start, end, unit)
-        expect_work(client, (stop - first) // _BITS_PER_ITEM)
         while first < stop:
             edge = _chunk_end(first, stop)
             count += _count_bits(text_part(value, first >> 3, (edge + 7) >> 3), first, edge)
@@ -136,7 +132,6 @@ def bitop(client: Client, args: list[bytes]) -> None:
         raise CommandError(f"ERR BITOP {name} must be called with at least two source keys.")
     operands = [db.find_text(key) or b"" for key in args[3:]]
     length = max([text_length(operand) for operand in operands])
-    expect_work(client, 8 * length * len(operands) // _BITS_PER_ITEM)
     result = _combined(operation, operands, length)
     if len(result) == 0:
         db.delete(args[2])

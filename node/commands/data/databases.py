@@ -3,7 +3,6 @@
 from typing import Final
 
 from node.commands.arguments import ScanOptions, as_cursor, as_int_between, syntax_error
-from node.commands.effort import expect_work
 from node.commands.table import Family
 from node.engine.client import Client
 from node.store.database import Database
@@ -80,7 +79,6 @@ def flushall(client: Client, args: list[bytes]) -> None:
 )
 def keys(client: Client, args: list[bytes]) -> None:
     db = client.db
-    expect_work(client, db.table.count)
     found = [key for slot in db.table.occupied for key in slot.keys if glob_matches(args[1], key)]
     client.reply.bulks(_live(db, found))
 

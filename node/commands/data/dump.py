@@ -4,7 +4,6 @@ from typing import Final
 
 from node.commands.arguments import as_int, syntax_error
 from node.commands.data.keys import put_anew
-from node.commands.effort import expect_work, expect_work_on
 from node.commands.keyspec import Keys
 from node.commands.table import Family
 from node.engine.client import Client
@@ -78,7 +77,6 @@ def dump(client: Client, args: list[bytes]) -> None:
     if value is None:
         client.reply.null()
         return
-    expect_work_on(client, value)
     client.reply.bulk(dump_value(value, client.engine.config[COMPRESSION]))
 
 
@@ -102,7 +100,6 @@ def restore(client: Client, args: list[bytes]) -> None:
     if not options.replace and db.contains(key):
         raise CommandError("BUSYKEY Target key name already exists.")
     deadline = _as_deadline(args[2], 0 if options.is_absolute else db.space.now)
-    expect_work(client, len(payload) // 8)
     # What the log holds was accepted once, whatever the limit is now.
     value = restore_value(payload, INT64_MAX if db.space.replaying else client.engine.bulk_limit)
     if deadline and db.space.has_passed(deadline):

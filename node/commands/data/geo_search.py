@@ -13,7 +13,6 @@ from node.commands.data.geo_query import (
     GeoQuery,
 )
 from node.commands.data.sorted_set_ranges import store_entries
-from node.commands.effort import expect_work
 from node.commands.keyspec import Keys, KeySpec
 from node.commands.table import Family
 from node.engine.client import Client
@@ -153,7 +152,7 @@ def _search_around(
 def _answer(client: Client, query: GeoQuery, event: bytes) -> None:
     hits: list[_Hit] = []
     if query.zset is not None:
-        hits = _find(client, query.zset, query.area(), query.count if b"any" in query.given else 0)
+        hits = _find(query.zset, query.area(), query.count if b"any" in query.given else 0)
     if query.order:
         hits.sort(key=_metres_of, reverse=query.order < 0)
     if 0 < query.count < len(hits):
@@ -167,14 +166,11 @@ def _answer(client: Client, query: GeoQuery, event: bytes) -> None:
     store_entries(client, query.destination, entries, event)
 
 
-def _find(client: Client, zset: SortedSet, area: Area, enough: int) -> list[_Hit]:
+def _find(zset: SortedSet, area: Area, enough: int) -> list[_Hit]:
     cells: list[tuple[i64, i64]] = []
-    work: i64 = 0
     for low, high in area.score_ranges():
         start, stop = zset.rank(float(low), b""), zset.rank(float(high), b"")
         cells.append((start, stop))
-        work += stop - start
-    expect_work(client, work)
     hits: list[_Hit] = []
     for start, stop in cells:
         while start < stop:

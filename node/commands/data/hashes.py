@@ -5,7 +5,6 @@ from typing import Final
 from mypy_extensions import i64
 
 from node.commands.arguments import as_int, checked_sum
-from node.commands.effort import expect_work
 from node.commands.keyspec import Keys
 from node.commands.long_double import as_long_double, sum_as_text
 from node.commands.members import draw_members, remove_members, scan_members
@@ -128,7 +127,7 @@ def hmget(client: Client, args: list[bytes]) -> None:
     "hgetall key", 2, _UNORDERED, [Keys("RO access")], summary="Read every field and its value."
 )
 def hgetall(client: Client, args: list[bytes]) -> None:
-    hash_, reply = _to_list(client, args[1]), client.reply
+    hash_, reply = _to_read(client.db, args[1]), client.reply
     names, values = hash_.names(), hash_.values()
     reply.map(len(names))
     for index in range(len(names)):
@@ -138,12 +137,12 @@ def hgetall(client: Client, args: list[bytes]) -> None:
 
 @family.command("hkeys key", 2, _UNORDERED, [Keys("RO access")], summary="List a hash's fields.")
 def hkeys(client: Client, args: list[bytes]) -> None:
-    client.reply.bulks(_to_list(client, args[1]).names())
+    client.reply.bulks(_to_read(client.db, args[1]).names())
 
 
 @family.command("hvals key", 2, _UNORDERED, [Keys("RO access")], summary="List a hash's values.")
 def hvals(client: Client, args: list[bytes]) -> None:
-    client.reply.bulks(_to_list(client, args[1]).values())
+    client.reply.bulks(_to_read(client.db, args[1]).values())
 
 
 @family.command("hlen key", 2, "readonly fast", [Keys("RO")], summary="Count a hash's fields.")
@@ -225,9 +224,3 @@ def _number_in(hash_: Hash | None, field: bytes) -> bytes:
 def _to_read(db: Database, key: bytes) -> Hash:
     hash_ = db.find(key, Hash)
     return _EMPTY if hash_ is None else hash_
-
-
-def _to_list(client: Client, key: bytes) -> Hash:
-    hash_ = _to_read(client.db, key)
-    expect_work(client, hash_.length())
-    return hash_

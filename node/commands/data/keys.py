@@ -4,7 +4,6 @@ from typing import Final
 
 from node.commands.arguments import syntax_error
 from node.commands.data.databases import as_database
-from node.commands.effort import expect_work_on
 from node.commands.keyspec import Keys
 from node.commands.table import Family
 from node.engine.client import Client
@@ -135,7 +134,6 @@ def copy(client: Client, args: list[bytes]) -> None:
     if value is None or (target.contains(args[2]) and not replace):
         client.reply.flag(False)
         return
-    expect_work_on(client, value)
     put_anew(target, args[2], copy_of(value), source.deadline(args[1]))
     target.changed(args[2], events.GENERIC, b"copy_to")
     client.reply.flag(True)

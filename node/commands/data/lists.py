@@ -5,7 +5,6 @@ from typing import Final
 from mypy_extensions import i64
 
 from node.commands.arguments import as_count, as_int, as_int_between, syntax_error
-from node.commands.effort import expect_work
 from node.commands.keyspec import Keys
 from node.commands.pops import is_first_of
 from node.commands.ranges import index_range
@@ -73,7 +72,6 @@ def lrange(client: Client, args: list[bytes]) -> None:
         reply.array(0)
         return
     start, stop = index_range(first, last, items.length())
-    expect_work(client, stop - start)
     reply.array(stop - start)
     while start < stop:
         for item in items.between(start, min(start + _WINDOW, stop)):

@@ -5,7 +5,6 @@ from typing import Final
 
 from node.commands.arguments import as_count, as_int_between, syntax_error
 from node.commands.data.sets import reply_with_set, set_or_empty
-from node.commands.effort import expect_work
 from node.commands.keyspec import CountedKeys, Keys
 from node.commands.table import Family
 from node.engine.client import Client
@@ -22,12 +21,11 @@ def _operands(client: Client, keys: list[bytes]) -> list[Set]:
     return [set_or_empty(client.db, key) for key in keys]
 
 
-def _intersection(client: Client, sets: list[Set]) -> list[bytes]:
+def _intersection(sets: list[Set]) -> list[bytes]:
     smallest = sets[0]
     for other in sets:
         if other.length() < smallest.length():
             smallest = other
-    expect_work(client, smallest.length() * len(sets))
     names = smallest.names()
     for other in sets:
         if other is not smallest:
@@ -36,16 +34,14 @@ def _intersection(client: Client, sets: list[Set]) -> list[bytes]:
     return names
 
 
-def _union(client: Client, sets: list[Set]) -> list[bytes]:
-    expect_work(client, sum([_length(each) for each in sets]))
+def _union(sets: list[Set]) -> list[bytes]:
     found: dict[bytes, None] = {}
     for each in sets:
         found.update(dict.fromkeys(each.names()))
     return _as_if_added(list(found))
 
 
-def _difference(client: Client, sets: list[Set]) -> list[bytes]:
-    expect_work(client, sum([min(_length(each), _length(sets[0])) for each in sets]))
+def _difference(sets: list[Set]) -> list[bytes]:
     kept = dict.fromkeys(sets[0].names())
     for other in sets[1:]:
         # The intersection of two key views walks the shorter one.
@@ -69,12 +65,12 @@ def _as_if_added(names: list[bytes]) -> list[bytes]:
     return result.names()
 
 
-def _declare(name: str, combine: Callable[[Client, list[Set]], list[bytes]], meaning: str) -> None:
+def _declare(name: str, combine: Callable[[list[Set]], list[bytes]], meaning: str) -> None:
     def show(client: Client, args: list[bytes]) -> None:
-        reply_with_set(client, combine(client, _operands(client, args[1:])))
+        reply_with_set(client, combine(_operands(client, args[1:])))
 
     def store(client: Client, args: list[bytes]) -> None:
-        result = Set(combine(client, _operands(client, args[2:])))
+        result = Set(combine(_operands(client, args[2:])))
         client.db.store_result(args[1], result, f"{name}store".encode())
         client.reply.integer(result.length())
 
@@ -116,7 +112,6 @@ def sintercard(client: Client, args: list[bytes]) -> None:
             raise syntax_error()
         limit = as_count(args[position + 1], "ERR LIMIT can't be negative")
     sets = sorted(_operands(client, args[2:end]), key=_length)
-    expect_work(client, sets[0].length() * len(sets))
     others = sets[1:]
     count = 0
     for name in sets[0].members:

@@ -5,7 +5,6 @@ from typing import Final
 from mypy_extensions import i64
 
 from node.commands.arguments import as_count, syntax_error
-from node.commands.effort import expect_work
 from node.commands.keyspec import Keys
 from node.commands.members import draw_members, remove_members, scan_members
 from node.commands.table import Family
@@ -25,7 +24,6 @@ def set_or_empty(db: Database, key: bytes) -> Set:
 
 
 def reply_with_set(client: Client, names: list[bytes]) -> None:
-    expect_work(client, len(names))
     reply = client.reply
     reply.set(len(names))
     for name in names:
@@ -73,7 +71,6 @@ def spop(client: Client, args: list[bytes]) -> None:
     db, key = client.db, args[1]
     count = as_count(args[2]) if len(args) == 3 else 1
     members = set_or_empty(db, key)
-    expect_work(client, min(count, int(members.length())))
     random = db.space.random
     single = count == 1 and members is not _EMPTY
     names = [members.roster().draw(random)] if single else members.sample(random, count)

@@ -6,7 +6,6 @@ from typing import Any, Final
 
 from cluster.slots import hash_tag, key_slot
 from node.commands.arguments import as_int, syntax_error
-from node.commands.effort import expect_work
 from node.commands.keyspec import FoundKeys, Keys
 from node.commands.ranges import limited
 from node.commands.table import Family
@@ -158,7 +157,6 @@ def _may_leave(pattern: bytes, key: bytes) -> bool:
 def _sort(client: Client, key: bytes, request: _Request) -> None:
     db = client.db
     items = _chosen_items(client, key, request)
-    expect_work(client, len(items) * (1 + len(request.gets)))
     results: list[bytes | None] = [*items]
     if len(request.gets) > 0:
         results = [pattern.read(db, item) for item in items for pattern in request.gets]
@@ -193,7 +191,6 @@ def _chosen_items(client: Client, key: bytes, request: _Request) -> list[bytes]:
         else:
             items = value.between(start, stop).members
         return items[::-1] if request.descending else items
-    expect_work(client, value.length())
     items = value.items() if isinstance(value, ItemList) else value.names()
     start, stop = limited(0, len(items), request.offset, request.count, False)
     if request.sorts:

@@ -8,7 +8,6 @@ from mypy_extensions import i64
 
 from node.commands.arguments import as_count, as_double, as_int, syntax_error
 from node.commands.data.sorted_set_ranges import store_entries, write_entries
-from node.commands.effort import expect_work
 from node.commands.keyspec import CountedKeys, Keys
 from node.commands.table import Family
 from node.engine.client import Client
@@ -73,7 +72,6 @@ class _Request:
         end = position + 1 + numkeys
         if end > len(args):
             raise syntax_error()
-        self.client = client
         self.operands = [_Operand(client.db.get(key)) for key in args[position + 1 : end]]
         self.aggregate: i64 = _SUM
         self.with_scores = False
@@ -194,7 +192,6 @@ def zintercard(client: Client, args: list[bytes]) -> None:
     request = _Request(client, args, 1, (b"limit",))
     operands = request.shortest_first()
     shortest = operands.pop(0)
-    expect_work(client, shortest.length * len(request.operands))
     limit = request.limit or int(shortest.length)
     if isinstance(shortest.value, Set):
         client.reply.integer(_count_common(shortest.value.members, operands, limit))
@@ -224,7 +221,6 @@ def _store(
 
 def _union(request: _Request) -> dict[bytes, float]:
     operands = request.shortest_first()
-    expect_work(request.client, sum([int(operand.length) for operand in operands]))
     totals: dict[bytes, float] = {}
     for operand in operands:
         entries = operand.entries()
@@ -238,7 +234,6 @@ def _union(request: _Request) -> dict[bytes, float]:
 def _intersection(request: _Request) -> dict[bytes, float]:
     others = request.shortest_first()
     shortest = others.pop(0)
-    expect_work(request.client, shortest.length * len(request.operands))
     totals: dict[bytes, float] = {}
     entries = shortest.entries()
     for position, member in enumerate(entries.members):
@@ -255,8 +250,6 @@ def _intersection(request: _Request) -> dict[bytes, float]:
 
 def _difference(request: _Request) -> dict[bytes, float]:
     first = request.operands[0]
-    work = [min(first.length, operand.length) for operand in request.operands]
-    expect_work(request.client, sum([int(length) for length in work]))
     entries = first.entries()
     kept: dict[bytes, float] = dict(zip(entries.members, entries.scores, strict=True))
     for operand in request.operands[1:]:

@@ -5,7 +5,6 @@ from typing import Final
 from mypy_extensions import i64
 
 from node.commands.arguments import as_int, syntax_error
-from node.commands.effort import expect_work
 from node.commands.keyspec import Keys
 from node.commands.ranges import BY_LEX, BY_RANK, BY_SCORE, limited, read_range
 from node.commands.table import Family
@@ -228,7 +227,6 @@ def write_entries(reply: Reply, entries: Run, reverse: bool, scored: bool, neste
 
 
 def store_entries(client: Client, key: bytes, entries: Run, event: bytes) -> None:
-    expect_work(client, entries.count())
     client.db.store_result(key, sorted_set_of(entries), event)
     client.reply.integer(entries.count())
 
@@ -237,7 +235,6 @@ def take_entries(
     client: Client, key: bytes, zset: SortedSet, start: i64, stop: i64, event: bytes
 ) -> Run:
     """Remove a range of ranks, and return what was there."""
-    expect_work(client, stop - start)
     entries = zset.between(start, stop)
     for position in range(stop - start):
         zset.remove_entry(entries.members[position], entries.scores[position])

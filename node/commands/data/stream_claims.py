@@ -17,7 +17,6 @@ from node.commands.data.stream_forms import (
     write_entry,
 )
 from node.commands.data.streams import announce, family
-from node.commands.effort import expect_work
 from node.commands.keyspec import Keys
 from node.engine.client import Client
 from node.store.stream import Stream
@@ -97,7 +96,6 @@ def xpending(client: Client, args: list[bytes]) -> None:
         pending = group.consumers[rest[3]].pending if rest[3] in group.consumers else PendingList()
     now: int = client.db.space.now
     found = _idle_deliveries(pending, low, high, limit, now - min_idle if min_idle else INT64_MAX)
-    expect_work(client, len(found))
     client.reply.array(len(found))
     for delivery in found:
         client.reply.array(4)
@@ -201,7 +199,6 @@ def xautoclaim(client: Client, args: list[bytes]) -> None:
     consumer = meet_consumer(client, args[1], stream, group, args[3], claim.now)
     lost: list[bytes] = []
     candidates = group.pending.starting_at(cursor, limit * _LOOKS_PER_CLAIM)
-    expect_work(client, len(candidates))
     for delivery in candidates:
         entry = stream.entry(delivery.id)
         if entry is None:

@@ -3,7 +3,6 @@
 import re
 from typing import Final
 
-from node.commands.effort import expect_work
 from node.engine.client import Client
 from node.store.stream_block import MAX_ID, MAX_PART, Entry, spell_id
 from node.wire.errors import CommandError
@@ -13,7 +12,6 @@ from node.wire.reply import Reply
 # Entries are unpacked this many at a time, however many a reply holds.
 BATCH: Final = 512
 
-_ENTRIES_PER_NOTICE: Final = 32 * BATCH
 _LONGEST_ID: Final = 127
 _LOOSE_NUMBER: Final = re.compile(rb"\s*([+-]?\d+)")
 
@@ -79,8 +77,6 @@ class Items:
         for entry in entries:
             write_entry(self.reply, entry)
         self.count += len(entries)
-        if self.count % _ENTRIES_PER_NOTICE == 0:
-            expect_work(self._client, self.count)
 
     def finish(self) -> None:
         outer = self._client.reply

@@ -6,7 +6,6 @@ from node.commands.arguments import as_int, syntax_error
 from node.commands.data.stream_claims import find_group, meet_consumer
 from node.commands.data.stream_forms import BATCH, Items, as_id, write_entry
 from node.commands.data.streams import collect, family
-from node.commands.effort import expect_work
 from node.commands.keyspec import KeySpec
 from node.engine.client import Client
 from node.store.stream import Stream
@@ -174,7 +173,6 @@ def _read_as_consumer(
     consumer = meet_consumer(client, key, stream, group, name, read.now)
     items = Items(client)
     if after != _UNDELIVERED:
-        expect_work(client, min(read.limit, int(consumer.pending.count)))
         _deliver_again(read, stream, group, consumer, after, items)
     while len(entries) > 0:
         _deliver(read, stream, group, consumer, entries)

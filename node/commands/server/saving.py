@@ -24,7 +24,6 @@ family = Family("server")
 _REDIS_RULES = "3600 1 300 100 60 10000"
 _RETRY_SECONDS = 5
 _COMMIT_PATIENCE_SECONDS = 30
-_KEYS_PER_SECOND = 100_000
 
 
 class _Rules(Kind[list[tuple[int, int]]]):
@@ -216,7 +215,6 @@ class Saver(Part):
         # Not the draft of a cancelled save, which its worker has yet to remove.
         draft = f"{name}.last.tmp"
         with contextlib.closing(Snapshot(self.engine)) as snapshot:
-            self.engine.host.expect_delay(snapshot.expected_keys / _KEYS_PER_SECOND)
             try:
                 with contextlib.closing(disk.create(draft)) as file:
                     size = 0

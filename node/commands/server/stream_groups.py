@@ -4,7 +4,6 @@ from node.commands.arguments import as_int
 from node.commands.data.stream_claims import meet_consumer
 from node.commands.data.stream_forms import as_id, as_id_or_extreme
 from node.commands.data.streams import announce, family
-from node.commands.effort import expect_work
 from node.commands.keyspec import Keys
 from node.commands.server.help import declare_help, subcommand_error
 from node.engine.client import Client
@@ -109,7 +108,6 @@ def delconsumer(client: Client, args: list[bytes]) -> None:
     consumer = group.consumers.get(args[4])
     client.reply.integer(0 if consumer is None else consumer.pending.count)
     if consumer is not None:
-        expect_work(client, consumer.pending.count)
         stream.remove_consumer(group, consumer)
         announce(client, args[2], b"xgroup-delconsumer")
 

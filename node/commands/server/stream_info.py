@@ -2,7 +2,6 @@
 
 from node.commands.arguments import as_int
 from node.commands.data.streams import family
-from node.commands.effort import expect_work
 from node.commands.keyspec import Keys
 from node.commands.server.help import declare_help, subcommand_error
 from node.commands.server.stream_groups import required_group
@@ -41,7 +40,6 @@ def stream_info(client: Client, args: list[bytes]) -> None:
     elif len(options) == 3 and options[:2] == [b"full", b"count"]:
         count = as_int(args[5])
         limit = 10 if count < 0 else count or INT64_MAX
-        expect_work(client, min(limit, stream.length()))
         details = _contents(stream, limit)
     else:
         raise subcommand_error(args)

@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Iterator
 
 from node.commands.arguments import as_int, syntax_error
-from node.commands.effort import expect_work
 from node.commands.keyspec import Keys
 from node.commands.table import Family
 from node.engine.client import Client
@@ -34,7 +33,6 @@ def lcs(client: Client, args: list[bytes]) -> None:
         raise CommandError(
             "ERR Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len"
         )
-    expect_work(client, len(first) + len(second))
     if b"len" in flags:
         client.reply.integer(_length(*sorted((first, second), key=len)))
         return
