@@ -81,10 +81,8 @@ class Primary(Role):
         # Replicas are not to blame while this node is in no state to answer them.
         if self._term_start and not self._context.storage.is_loading:
             for feed in self.feeds.values():
-                # Replaying a long command takes long, which is excused while nothing waits.
-                feed.silence += bool(self._gate.held) or not self._context.control.is_busy(
-                    feed.node
-                )
+                # Replaying a long command takes long. The excuse is bounded in time.
+                feed.silence += not self._context.control.is_busy(feed.node)
                 feed.probe()
         self._steer()
 

@@ -130,14 +130,16 @@ def test_a_short_break_resumes_and_a_long_one_takes_a_copy(sim):
         assert logged(sim, "Taking a full copy") == copies
 
 
-def test_a_busy_replica_stays_in_sync_until_a_reply_waits_for_it(new_cluster):
-    sim = new_cluster(1, 1, 1).start()
+def test_a_busy_replica_stays_in_sync_while_a_reply_waits_for_it(sim):
     primary, replica = cast(sim)
-    replica.node.control.give_busy_notice(10)
-    replica.freeze()
+    busy = {replica.id}
+    primary.node.control.is_busy = busy.__contains__
+    sim.cuts.add((replica, primary, "replication"))
+    replies = sim.send(primary, "SET k v")
     sim.run(5 * sim.timeout)
-    assert replica.id in sim.map.shards[0].in_sync
-    assert sim.ask(primary, "SET k v") == b"OK"
+    assert replica.id in sim.map.shards[0].in_sync and not replies
+    busy.clear()
+    assert sim.wait(lambda: replies) == [b"OK"]
     assert replica.id not in sim.map.shards[0].in_sync
 
 
