@@ -10,7 +10,7 @@ import pytest
 from tests.support.disk import MemoryDisk
 from tests.support.stored import StoredNode
 
-FOLDERS = sorted(path for path in (Path(__file__).parent / "releases").iterdir())
+FOLDERS = sorted(path.parent for path in (Path(__file__).parent / "releases").glob("*/manifest"))
 IN_2100 = 4_102_444_800_000
 
 EXPECTED = {
