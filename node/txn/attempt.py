@@ -139,7 +139,7 @@ class Attempt:
         pending.is_presumed = self.has_presumed = True
 
     def prepare(self) -> None:
-        """Run the remaining steps, and have every shard's promise."""
+        """Run the remaining steps, and have every shard's vote."""
         if self._locking is Locking.NONE:
             self.flush()
         shares = [share for share in self._shares.values() if share.has_begun or share.steps]
@@ -148,6 +148,12 @@ class Attempt:
         for share in shares:
             share.stage = Stage.CONFIRM if late in ([], [share]) else Stage.PREPARE
         self._round(shares, self._locking)
+        # Readers log nothing, so they must confirm that their locks lasted until all were taken.
+        unconfirmed = (s for s in shares if s.stage is Stage.PREPARE and not self.is_local(s))
+        if readers := [share for share in unconfirmed if not share.has_written]:
+            for share in readers:
+                share.stage = Stage.CONFIRM
+            self._round(readers, self._locking)
 
     def commit(self) -> list[str]:
         """Right after `prepare`. Returns the other shards that must be told, through the log."""
@@ -157,8 +163,6 @@ class Attempt:
                 share.peer.send(Commit(self.id))
             elif share.has_written:
                 writers.append(share.shard.id)
-            elif share.stage is Stage.PREPARE:
-                share.peer.send(Abort(self.id))
         return writers
 
     def abort(self) -> None:

@@ -1,5 +1,6 @@
 """One transaction's part on this shard."""
 
+from node.commands import table
 from node.engine.engine import Engine
 from node.store.journal import Effect
 from node.txn.draft import Draft
@@ -19,6 +20,8 @@ class Branch:
         self.draft = Draft(engine, effects)
         # Once it is in the log, only the coordinator's shard can end it.
         self.is_prepared = False
+        # A read has effects too if it removes an expired key, but those need no promise.
+        self.has_written = False
         self.silent_ticks = 0
         self._engine = engine
         self._functions: SavedFunctions | None = None
@@ -36,6 +39,7 @@ class Branch:
         results: list[bytes | Outcome] = []
         # The locks are its own, so its keys may expire.
         had_locks, space.has_locks = space.has_locks, False
+        known_effects = len(draft.effects)
         draft.open(True)
         try:
             for step in steps:
@@ -44,6 +48,8 @@ class Branch:
         finally:
             draft.close()
             space.has_locks = had_locks
+        if len(draft.effects) > known_effects and not self.has_written:
+            self.has_written = any(map(_may_write, steps))
         return results
 
     def withdraw(self) -> None:
@@ -65,6 +71,12 @@ class Branch:
     def _restore_functions(self) -> None:
         if self._functions is not None:
             self._functions.restore()
+
+
+def _may_write(step: Step) -> bool:
+    if step.action is Action.RUN:
+        return not table.lookup(step.args).flags & table.READONLY
+    return step.action is Action.PUT
 
 
 def _is_function(step: Step) -> bool:

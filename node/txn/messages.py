@@ -75,7 +75,8 @@ class Locking(IntEnum):
 
 class Stage(IntEnum):
     MORE = 0
-    # The last round, in which another shard may still be taking locks.
+    # Another shard may still be taking locks. A shard that has written promises. One that has only
+    # read keeps its locks until a CONFIRM.
     PREPARE = 1
     # The last round, after the others took their locks: a shard that only read may let go at once.
     CONFIRM = 2

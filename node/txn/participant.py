@@ -1,4 +1,10 @@
-"""A shard's side of transactions: it locks, runs steps, promises, and then does as it is told."""
+"""A shard's side of transactions: it locks, runs steps, promises, and then does as it is told.
+
+A branch is *running* until its last round: its locks are only in memory, and go if the link to
+the coordinator does. Then one that has written is *prepared*: its promise is in the log, and only
+the coordinator's shard can end it. One that has only read confirms that it still had its locks,
+and ends. A read never logs a promise, so a dead coordinator cannot leave it in doubt.
+"""
 
 import logging
 from functools import partial
@@ -161,15 +167,22 @@ class Participant:
         if wanted.everything:
             self.readings.break_all()
         results = self._run(branch, peer, work) if work.steps else []
-        result = Result(work.id, Status.DONE, results, bool(branch.draft.effects))
-        if work.stage is Stage.MORE or peer is self._site.peers.local:
+        result = Result(work.id, Status.DONE, results, branch.has_written)
+        has_more = work.stage is Stage.MORE or (
+            work.stage is Stage.PREPARE and not branch.has_written
+        )
+        if has_more or peer is self._site.peers.local:
             peer.send(result)
             return
-        if result.has_written or work.stage is Stage.PREPARE:
+        if branch.has_written:
             self._site.require_log()
             promise = Prepared(list(branch.held.keys), branch.held.everything, branch.draft.effects)
             self._site.records.prepare(branch.id, promise)
             branch.is_prepared = True
+        elif branch.draft.effects:
+            # The keys that it found expired go whatever the outcome.
+            branch.draft.keep()
+            self._end(branch)
         else:
             self.abort(branch.id)
         self._vote(peer, result)
@@ -186,7 +199,7 @@ class Participant:
     def _run(self, branch: Branch, peer: Peer, work: Work) -> list[bytes | Outcome]:
         if not self._site.may_write:
             raise Setback(Status.UNAVAILABLE)
-        self.steps.admit(peer, work.steps, bool(branch.draft.effects))
+        self.steps.admit(peer, work.steps, branch.has_written)
         return branch.run(self.steps, peer, work.steps)
 
     def _vote(self, peer: Peer, result: Result) -> None:
