@@ -3,6 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cluster.config import ClusterConfig
 from cluster.map import ClusterMap, Count, Member, Move, NodeId, Shard
 
 
@@ -15,6 +16,8 @@ class MapDelta(Struct, frozen=True):
     shards: tuple[Shard, ...]
     moves: tuple[Move, ...] = ()
     revision: Count = 0
+    # None if it is unchanged.
+    config: ClusterConfig | None = None
 
     def apply(self, base: ClusterMap) -> ClusterMap:
         members = base.members | {member.id: member for member in self.members}
@@ -23,7 +26,8 @@ class MapDelta(Struct, frozen=True):
         changed = {shard.id: shard for shard in self.shards}
         shards = tuple(changed.get(shard.id, shard) for shard in base.shards)
         base = replace(base, epoch=self.epoch, moves=self.moves, revision=self.revision)
-        return replace(base, members=members, voters=self.voters, shards=shards)
+        config = base.config if self.config is None else self.config
+        return replace(base, members=members, voters=self.voters, shards=shards, config=config)
 
 
 def difference(old: ClusterMap, new: ClusterMap) -> MapDelta | None:
@@ -38,6 +42,7 @@ def difference(old: ClusterMap, new: ClusterMap) -> MapDelta | None:
         shards=tuple(shard for shard in new.shards if old_shards.get(shard.id) != shard),
         moves=new.moves,
         revision=new.revision,
+        config=None if new.config == old.config else new.config,
     )
     try:
         return delta if delta.apply(old) == new else None
@@ -46,8 +51,10 @@ def difference(old: ClusterMap, new: ClusterMap) -> MapDelta | None:
 
 
 def is_bystander(node: str, old: ClusterMap, new: ClusterMap) -> bool:
-    """Whether the node has no vote, and nothing changed about it, its shard or the voters."""
+    """Whether the node has no vote, and nothing changed about it, its shard, the voters, or the
+    users and settings."""
     before, after = (
-        (each.voters, each.members.get(node), each.shard_of_node(node)) for each in (old, new)
+        (each.voters, each.members.get(node), each.shard_of_node(node), each.config.version)
+        for each in (old, new)
     )
     return before == after and node not in new.voters

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from cluster.config import ClusterConfig
 from cluster.slots import SLOT_COUNT
 
 DEFAULT_LISTENER: Final = "default"
@@ -111,6 +112,8 @@ class ClusterMap(Struct, frozen=True, dict=True):
     moves: tuple[Move, ...] = ()
     # Raised by every order of an operator.
     revision: Count = 0
+    # For members and proxies only. See `for_clients`.
+    config: ClusterConfig = msgspec.field(default_factory=ClusterConfig)
 
     def __post_init__(self) -> None:
         named = {node for shard in self.shards for node in shard.nodes + shard.in_sync}
@@ -153,6 +156,9 @@ class ClusterMap(Struct, frozen=True, dict=True):
         changed = replace(shard, version=shard.version + 1, cause=cause)
         shards = tuple(changed if old.id == shard.id else old for old in self.shards)
         return replace(self, shards=shards)
+
+    def for_clients(self) -> "ClusterMap":
+        return replace(self, config=ClusterConfig())
 
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from cluster import changes, moves
+from cluster import changes, config_changes, moves
 from cluster.delta import MapDelta
 from cluster.map import ClusterMap, Count, Member
 from cluster.orders import AnyOrder
@@ -18,6 +18,8 @@ AnyChange = (
     | changes.Announce
     | changes.Join
     | changes.Forget
+    | config_changes.ReportUsers
+    | config_changes.Reconfigure
     | moves.Flip
     | moves.Abandon
     | moves.Dissolve

@@ -19,7 +19,7 @@ shared_secret() {
 if [ -n "${SECRETS_DIR:-}" ]; then
     SLOTWISE_REQUIREPASS=${SLOTWISE_REQUIREPASS:-$(shared_secret password)}
     export SLOTWISE_REQUIREPASS
-    if [ "${1:-}" = node ]; then
+    if [ "${1:-}" = node ] || [ "${1:-}" = proxy ]; then
         SLOTWISE_CLUSTER_SECRET=${SLOTWISE_CLUSTER_SECRET:-$(shared_secret cluster)}
         export SLOTWISE_CLUSTER_SECRET
     fi

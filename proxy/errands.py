@@ -167,13 +167,13 @@ def primaries(session: Session) -> list[str]:
 
 
 def shards_in_use(cluster: ClusterMap) -> list[Shard]:
-    """One that neither has nor awaits slots may lack the users, or be gone in a moment."""
+    """One that neither has nor awaits slots may be gone in a moment."""
     in_use = [shard for shard in cluster.shards if not is_vacant(cluster, shard)]
     return in_use or list(cluster.shards)
 
 
 def check_permission(session: Session, args: list[bytes]) -> Steps[None]:
-    """For a command that no node will see. The proxy knows no users."""
+    """For a command that no node will see."""
     checked((yield from ask(session.request([b"PROXY", b"CHECK", *args], ANY_SHARD))))
 
 

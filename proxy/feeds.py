@@ -16,10 +16,9 @@ from node.wire.reply import encode_request
 from node.wire.responses import ResponseSplitter, decode
 from proxy.request import HOME_SLOT, Peer
 from proxy.session import Session
-from proxy.upstream import READY
+from proxy.upstream import Route
 
 _MARKER = encode_request([b"PROXY", b"EPOCH"])
-_ATTACH = [b"PROXY", b"ATTACH", b"SHARED", b"0"]
 _MESSAGES = (b">3\r\n$7\r\nmessage\r\n", b">4\r\n$8\r\npmessage\r\n")
 _SHARD_MESSAGE = b">3\r\n$8\r\nsmessage\r\n"
 _SHARD_UNSUBSCRIBED = b">3\r\n$12\r\nsunsubscribe\r\n"
@@ -129,8 +128,8 @@ class Feed(Receiver):
         self._peer = peer
         self._splitter = ResponseSplitter()
         self._outlet: Outlet | None = None
-        handshake = READY, subscriber.session.route.hello(True), _ATTACH
-        self._unsent = b"".join(map(encode_request, handshake))
+        self._unsent = b"".join(map(encode_request, Route(self.login, True, 0).handshake(False)))
+        self._is_attached = False
         self._may_be_event = True
 
     def change(self, added: set[Topic], removed: set[Topic]) -> None:
@@ -181,7 +180,9 @@ class Feed(Receiver):
 
     def _note(self, reply: bytes) -> None:
         subscriber = self._subscriber
-        if reply.startswith(b":"):
+        if reply.startswith(b":") and not self._is_attached:
+            self._is_attached = True
+        elif reply.startswith(b":"):
             self.unconfirmed -= 1
             subscriber.progressed(subscriber)
         elif reply == NO_EVENT:

@@ -64,6 +64,9 @@ class Pipeline:
     def is_full(self) -> bool:
         return len(self._owed) >= self._window or self._request_bytes > _WINDOW_BYTES
 
+    def has_lost_client(self) -> bool:
+        return self._session.outlet.peer_has_left()
+
     def add(self, request: Request, size: i64) -> None:
         self._owed.append(request)
         self._request_bytes += size
@@ -115,7 +118,9 @@ class Pipeline:
     def returned(self, request: Request, reason: bytes, is_cause: bool) -> None:
         """The request has not run. It may be only behind the one that `reason` is about."""
         is_final = reason.startswith(_FINAL_REFUSALS)
-        is_locked_out = reason.startswith((b"-TRYAGAIN", b"-SPANS")) and not request.is_private
+        # On a private connection, a question for one shard would be about the whole cluster.
+        may_go_private = not (request.is_private or request.is_loose)
+        is_locked_out = may_go_private and reason.startswith((b"-TRYAGAIN", b"-SPANS"))
         if request.pinned is not None or self._reads is not None:
             self._reads_were_upset = True
             self.answered(request, b"")
@@ -151,6 +156,11 @@ class Pipeline:
         pool = self.pool
         if self._session.gone:
             request.reply = b""
+            return True
+        if self._last_setback != 0.0 and self.has_lost_client():
+            # A library that has given up sends the request again, so it must not run late.
+            self._session.discard_input()
+            request.reply = UNREACHABLE
             return True
         if request.pinned is not None:
             return self._send_pinned(request, request.pinned)

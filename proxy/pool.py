@@ -13,7 +13,7 @@ from node.engine.seams import Clock
 from node.wire.ends import Outlet, Receiver
 from proxy.request import ANY_SHARD, NAMED_PLACE, Peer, Request
 from proxy.scripts import Scripts
-from proxy.upstream import Door, Route, Upstream
+from proxy.upstream import OPEN_LOGIN, Door, Route, Upstream
 
 if TYPE_CHECKING:
     from proxy.pipeline import Pipeline
@@ -44,13 +44,13 @@ class Pool:
         self.owners: list[Peer | None] = [None] * SLOT_COUNT
         # Those that are up: nodes by their ids, and primaries by `shard_place`.
         self.places: dict[str, Peer] = {}
-        # Those that are up and have slots. A shard without may not know the users yet.
+        # Those that are up and have slots.
         self.primaries: list[Peer] = []
-        self.door = Door([], False, 0, [])
+        self.door = Door(OPEN_LOGIN, False, 0)
         self.scripts = Scripts()
         # The connections that await a script, oldest first: since when, and for which slot.
         self.scripting: dict[Upstream, tuple[float, int]] = {}
-        self._routes: dict[tuple[tuple[bytes, ...], bool, int, tuple[bytes, ...]], Route] = {}
+        self._routes: dict[tuple[tuple[bytes, ...], bool, int], Route] = {}
         # How many clients have a pipeline open that writes and hops between shards.
         self.hopping: i64 = 0
         self.unflushed: list[Upstream] = []
@@ -87,16 +87,12 @@ class Pool:
                 upstream.abort()
         self.retry_now()
 
-    def route(self, login: list[bytes], resp3: bool, db: int, selector: list[bytes]) -> Route:
-        key = (tuple(login), resp3, db, tuple(selector))
+    def route(self, login: list[bytes], resp3: bool, db: int) -> Route:
+        key = (tuple(login), resp3, db)
         route = self._routes.get(key)
         if route is None:
-            route = self._routes[key] = Route(login, resp3, db, selector)
+            route = self._routes[key] = Route(login, resp3, db)
         return route
-
-    def retire(self, route: Route) -> None:
-        """Give the route to no new client."""
-        self._routes = {key: other for key, other in self._routes.items() if other is not route}
 
     def peer_for(self, request: Request) -> Peer | None:
         if request.slot >= 0:

@@ -18,5 +18,5 @@ def metrics(front: Engine, pool: Pool, watcher: MapWatcher) -> str:
 
 def hindrance(watcher: MapWatcher) -> str:
     """A shard that is down is none: no other proxy would do better."""
-    is_heard = any(source.cluster_id for source in watcher.sources.values())
+    is_heard = any(source.has_map for source in watcher.sources.values())
     return "" if is_heard else "no node gives it the map"

@@ -10,6 +10,7 @@ import trio
 
 import node.features  # noqa: F401 (fills the tables of commands and settings)
 from cluster.map import ClusterMap
+from node.access.keyring import configured_secret
 from node.clustering.settings import SEEDS
 from node.commands.server.info import Vitals
 from node.commands.server.limits import ClientLimits
@@ -25,12 +26,14 @@ from node.transport import Transport
 from node.wire.ends import Duplex, Outlet, Receiver
 from node.wire.reactor import Reactor
 from proxy import settings
+from proxy.commands.config import ClusterSettings
 from proxy.commands.connection import Logins, greet
 from proxy.commands.pubsub import Subscribers
 from proxy.desk import CommandDesk
 from proxy.errands import Errand
 from proxy.front import Front
 from proxy.pool import Pool
+from proxy.proof import Prover
 from proxy.session import Session
 from proxy.watcher import MapWatcher
 
@@ -54,11 +57,11 @@ class Proxy(Host):
             listener = secure_name(listener)
         self._pool = pool = Pool(clock, self._dial, listener)
         self._front = Front(config, clock, self, pool, CommandDesk(config))
-        for kind in (Broker, ClientLimits, Vitals):
+        for kind in (Broker, ClientLimits, Vitals, Logins, ClusterSettings):
             self._front.part(kind)
-        logins = self._front.part(Logins).for_the_map
+        self._prover = Prover(configured_secret(config))
         seeds = [seed.client for seed in config[SEEDS]]
-        self._watcher = MapWatcher(self._dial, seeds, listener, logins, self._follow)
+        self._watcher = MapWatcher(self._dial, seeds, listener, self._follow)
         self._reactor.turn_enders += [self._front.finish_turn, pool.finish_turn]
         config.watch(settings.PIPELINE_ORDER, self._set_order)
         config.watch(settings.HOLD_TIMEOUT, self._set_hold_timeout)
@@ -104,6 +107,9 @@ class Proxy(Host):
             Errand(greet(session), True).start(session)
 
     def _follow(self, cluster: ClusterMap) -> None:
+        self._prover.cluster_id, self._prover.made_up = cluster.cluster_id, cluster.config.secret
+        self._front.part(Logins).follow(cluster.config)
+        self._front.part(ClusterSettings).follow(cluster.config)
         self._pool.follow(cluster)
         self._front.part(Subscribers).follow_map()
 
@@ -122,8 +128,7 @@ class Proxy(Host):
             receiver.closed()
         else:
             _notice_silence(link)
-            link.receiver = receiver
-            opened(link)
+            self._prover.prove(link, receiver, opened)
         self.wake()
 
     def _set_order(self, order: str) -> None:

@@ -13,10 +13,11 @@ from node.engine.seams import Wait
 from node.wire.ends import Outlet
 from node.wire.errors import text
 from node.wire.reply import DEFAULT_REPLY_LIMIT
+from node.wire.requests import RequestParser
 from proxy.pipeline import Pipeline
 from proxy.pool import Pool
 from proxy.request import HOME_SLOT, Request
-from proxy.upstream import OPEN_LOGIN, UNKNOWN_OUTCOME, UNREACHABLE, Route, Upstream
+from proxy.upstream import UNKNOWN_OUTCOME, UNREACHABLE, Route, Upstream
 
 _NO_ARGS: Final[list[bytes]] = []
 
@@ -38,8 +39,6 @@ class Session(Client):
         self.pool = pool
         self.route: Route = pool.door
         self.route.clients += 1
-        # The login under which it last ran SELECT.
-        self.selector = _NO_ARGS
         self.is_cluster_aware = False
         # The nodes' listener whose addresses it is given.
         self.listener = DEFAULT_LISTENER
@@ -62,10 +61,7 @@ class Session(Client):
     def reroute(self, login: list[bytes]) -> None:
         """After a change of login, protocol or database, when nothing is owed."""
         self.route.clients -= 1
-        db = self.db.index
-        is_inherited = db != 0 and self.selector != (login or OPEN_LOGIN)
-        selector = self.selector if is_inherited else _NO_ARGS
-        self.route = self.pool.route(login, self.reply.resp3, db, selector)
+        self.route = self.pool.route(login, self.reply.resp3, self.db.index)
         self.route.clients += 1
 
     def request(self, args: list[bytes], slot: i64) -> Request:
@@ -111,6 +107,11 @@ class Session(Client):
             super().close_after_reply()
         elif isinstance(wait, UntilPaid):
             wait.proceed(self)
+
+    def discard_input(self) -> None:
+        self.parser = RequestParser()
+        self.postponed = None
+        self.close_after_reply()
 
     def close_after_reply(self) -> None:
         if self.pipeline().is_idle():

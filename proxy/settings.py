@@ -1,5 +1,6 @@
 """Settings that only the proxy reads."""
 
+from node.config.foreign import Foreign
 from node.config.kinds import Choice, Integer, Text
 from node.config.settings import Setting
 
@@ -29,17 +30,9 @@ CLIENT_LISTENER = Setting(
     "The nodes' listener whose addresses the proxy gives to cluster-aware clients.",
     mutable=False,
 )
-USER = Setting(
-    "proxy-user", Text(), "default", "The user as whom the proxy reads the map.", mutable=False
-)
-PASSWORD = Setting(
-    "proxy-password",
-    Text(),
-    "",
-    "That user's password; `requirepass` if empty.",
-    mutable=False,
-    secret=True,
-)
+# Release 0.1 read the map with this login. Configurations that name it still load.
+USER = Foreign("proxy-user", Text(), "default", "", mutable=False)
+PASSWORD = Foreign("proxy-password", Text(), "", "", mutable=False, secret=True)
 
 OWN_SETTINGS = {
     setting.name

@@ -23,9 +23,11 @@ UNKNOWN_OUTCOME: Final = (
 
 READY: Final = [b"PROXY", b"READY"]
 
-# Works while the default user has no password.
+# The default user while it has no password.
 OPEN_LOGIN: Final = [b"default", b""]
 
+# Requests that wait this long for their connection count as held.
+_SLOW_SECONDS: Final = 0.1
 _BOUNCE: Final = 0x21
 _ERROR: Final = 0x2D
 
@@ -33,39 +35,19 @@ _ERROR: Final = 0x2D
 class Route:
     """The connections for clients that have the same login, protocol and database."""
 
-    def __init__(self, login: list[bytes], resp3: bool, db: int, selector: list[bytes]) -> None:
-        # A user's name and password; empty for the default user while it has no password.
+    def __init__(self, login: list[bytes], resp3: bool, db: int) -> None:
+        # A user's name and the hash of the password that was given.
         self.login = login
         self.resp3 = resp3
         self.db = db
-        # The login that selected the database, if it was another. This user may lack the right.
-        self.selector = selector
         self.clients: i64 = 0
         self.shared: dict[Peer, Upstream] = {}
         self.idle: dict[Peer, list[Upstream]] = {}
 
-    def hello(self, resp3: bool) -> list[bytes]:
-        hello = [b"HELLO", b"3" if resp3 else b"2"]
-        return hello + [b"AUTH"] + self.login if len(self.login) > 0 else hello
-
     def handshake(self, is_private: bool) -> list[list[bytes]]:
-        """Only the first request and the last two must succeed."""
-        if len(self.selector) > 0:
-            return self.takeover(is_private)
-        return [READY, self.hello(self.resp3), self._attachment(is_private)]
-
-    def takeover(self, is_private: bool) -> list[list[bytes]]:
-        """A handshake that does not depend on who the connection was before."""
-        steps = [READY]
-        if len(self.selector) > 0:
-            steps += [[b"AUTH"] + self.selector, [b"SELECT", b"%d" % self.db]]
-        hello = self.hello(self.resp3)
-        if len(self.login) == 0:
-            hello += [b"AUTH"] + OPEN_LOGIN
-        return steps + [hello, self._attachment(is_private)]
-
-    def _attachment(self, is_private: bool) -> list[bytes]:
-        return [b"PROXY", b"ATTACH", b"PRIVATE" if is_private else b"SHARED", b"%d" % self.db]
+        """It does not depend on who the connection was before."""
+        attach = [b"PROXY", b"ATTACH", b"PRIVATE" if is_private else b"SHARED", b"%d" % self.db]
+        return [READY, attach + self.login + [b"3" if self.resp3 else b"2"]]
 
 
 class Door(Route):
@@ -88,8 +70,8 @@ class Upstream(Receiver):
         self.has_strayed = False
         self.is_closed = False
         self.used_at = pool.now
-        # The node's answer to HELLO.
-        self.greeting = b""
+        # What CLIENT UNBLOCK calls it at the node; empty until it has attached.
+        self.client_id = b""
         # The digests of scripts whose source has gone this way.
         self.scripts: set[bytes] = set()
         self.outstanding: i64 = 0
@@ -99,7 +81,6 @@ class Upstream(Receiver):
         self._buffer = Reply()
         self._requests: deque[Request] = deque()
         self._buffered: i64 = 0
-        self._handshake_size: i64 = 1
         self._handshake_left: i64 = 1
 
     def opened(self, outlet: Outlet) -> None:
@@ -108,7 +89,7 @@ class Upstream(Receiver):
             outlet.abort()
             return
         handshake = self.route.handshake(self.is_private)
-        self._handshake_size = self._handshake_left = len(handshake)
+        self._handshake_left = len(handshake)
         outlet.send(b"".join([encode_request(args) for args in handshake]))
 
     def send(self, request: Request) -> None:
@@ -179,18 +160,21 @@ class Upstream(Receiver):
         request.sender.answered(request, reply)
 
     def _shake_hands(self, reply: bytes) -> None:
-        if reply.startswith(b"-LOADING"):
-            self._give_back(reply)
+        if reply.startswith((b"-LOADING", b"!")):
+            self._give_back(b"-" + reply[1:])
             return
-        is_optional = 2 < self._handshake_left < self._handshake_size
-        if reply[0] == _ERROR and not is_optional:
+        if reply[0] == _ERROR:
             for request in self._close():
                 request.sender.refused(request, reply)
             return
-        if not reply.startswith((b"+", b"-")):
-            self.greeting = reply
+        if reply.startswith(b":"):
+            self.client_id = reply[1:-2]
         self._handshake_left -= 1
-        self._pool.unflushed.append(self)
+        is_late = self._handshake_left == 0 and self._pool.now - self.used_at > _SLOW_SECONDS
+        if is_late and any(request.sender.has_lost_client() for request in self._requests):
+            self._give_back(UNREACHABLE)
+        else:
+            self._pool.unflushed.append(self)
 
     def _give_back(self, reason: bytes) -> None:
         for index, request in enumerate(self._close()):

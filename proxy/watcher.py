@@ -1,16 +1,14 @@
 """Follows the map, from several nodes at once: one that is cut off keeps its old map."""
 
-import logging
 from collections.abc import Callable
 
 from cluster.map import Address, ClusterMap
+from node.complaints import Complaints
 from node.wire.ends import Outlet, Receiver
 from node.wire.errors import CommandError
 from node.wire.reply import encode_request
 from node.wire.responses import ResponseSplitter, decode
 from proxy.pool import Dial
-
-log = logging.getLogger(__name__)
 
 _MOST_SOURCES = 5
 
@@ -21,18 +19,15 @@ class MapWatcher:
         dial: Dial,
         seeds: list[Address],
         listener: str,
-        logins: Callable[[], list[list[bytes]]],
         changed: Callable[[ClusterMap], None],
     ) -> None:
-        """`logins` gives users and passwords to try; the last that works counts."""
-        self.logins = logins
         self.sources: dict[Address, _Source] = {}
         self._dial = dial
         self._seeds = seeds
         self._listener = listener
         self._changed = changed
         self._map: ClusterMap | None = None
-        self._complaint = ""
+        self._complaints = Complaints()
 
     def tick(self) -> None:
         wanted = self._wanted()
@@ -42,24 +37,24 @@ class MapWatcher:
             source = self.sources[address] = _Source(self, address)
             self._dial(address.host, address.port, source, source.opened)
 
-    def offer(self, cluster: ClusterMap) -> None:
+    def offer(self, address: Address, cluster: ClusterMap) -> bool:
+        """Says whether the map is of the proxy's cluster."""
         known = self._map
-        if known is not None and cluster.cluster_id == known.cluster_id:
-            if cluster.epoch <= known.epoch:
-                return
-        elif known is not None and self._is_heard():
-            return
-        self._map, self._complaint = cluster, ""
-        self._changed(cluster)
+        if known is not None and cluster.cluster_id != known.cluster_id:
+            # Seeds that lose their disks may found an empty cluster while the old one lives on.
+            self.complain(
+                address,
+                f"it belongs to cluster {cluster.cluster_id[:8]}, and this proxy serves"
+                f" {known.cluster_id[:8]}. Restart the proxy to serve the other one",
+            )
+            return False
+        if known is None or cluster.epoch > known.epoch:
+            self._map = cluster
+            self._changed(cluster)
+        return True
 
     def complain(self, address: Address, error: str) -> None:
-        if error != self._complaint:
-            self._complaint = error
-            log.warning("Cannot read the map from %s: %s", address, error)
-
-    def _is_heard(self) -> bool:
-        ours = self._map.cluster_id if self._map else None
-        return any(source.cluster_id == ours for source in self.sources.values())
+        self._complaints.log(f"Cannot read the map from {address}: {error}")
 
     def _wanted(self) -> set[Address]:
         cluster = self._map
@@ -68,30 +63,26 @@ class MapWatcher:
         members = [member for member in cluster.members.values() if not member.failed]
         members.sort(key=lambda member: member.id not in cluster.voters)
         wanted = {member.address(self._listener) for member in members[:_MOST_SOURCES]}
-        heard = [source for source in self.sources.values() if source.cluster_id]
+        heard = [source for source in self.sources.values() if source.has_map]
         # The seeds may be names that lead to the cluster when every known address has changed.
-        is_settled = any(source.address in wanted for source in heard) and self._is_heard()
+        is_settled = any(source.address in wanted for source in heard)
         return wanted if is_settled else wanted | set(self._seeds)
 
 
 class _Source(Receiver):
     def __init__(self, watcher: MapWatcher, address: Address) -> None:
         self.address = address
-        # Of the latest map from here.
-        self.cluster_id = ""
+        self.has_map = False
         self._watcher = watcher
         self._splitter = ResponseSplitter()
         self._outlet = Outlet()
-        self._logins_unanswered = 0
 
     def opened(self, outlet: Outlet) -> None:
         self._outlet = outlet
         if self._watcher.sources.get(self.address) is not self:
             outlet.abort()
             return
-        requests = [[b"AUTH", *login] for login in self._watcher.logins() if login]
-        self._logins_unanswered = len(requests)
-        outlet.send(b"".join(map(encode_request, [*requests, [b"CLUSTER", b"WATCHMAP"]])))
+        outlet.send(encode_request([b"PROXY", b"WATCH"]))
 
     def close(self) -> None:
         self._outlet.abort()
@@ -99,10 +90,7 @@ class _Source(Receiver):
     def received(self, data: bytes) -> None:
         self._splitter.feed(data)
         while (reply := self._splitter.next()) is not None:
-            if self._logins_unanswered:
-                self._logins_unanswered -= 1
-            else:
-                self._take(decode(reply))
+            self._take(decode(reply))
 
     def closed(self) -> None:
         if self._watcher.sources.get(self.address) is self:
@@ -113,8 +101,6 @@ class _Source(Receiver):
             self._watcher.complain(self.address, answer.message)
             self.close()
         elif isinstance(answer, bytes):
-            cluster = ClusterMap.decode(answer)
-            self.cluster_id = cluster.cluster_id
-            self._watcher.offer(cluster)
+            self.has_map = self._watcher.offer(self.address, ClusterMap.decode(answer))
         else:
-            self.cluster_id = ""
+            self.has_map = False

@@ -4,8 +4,6 @@ import importlib
 import sys
 from pathlib import Path
 
-from slotwise.lean import import_trio
-
 # These take any setting as an option, and start without the command-line libraries.
 SERVERS = {"node": "node.server", "proxy": "proxy.server"}
 
@@ -16,7 +14,6 @@ def prefer_own_packages() -> None:
 
 
 def run_server(role: str, arguments: list[str]) -> None:
-    import_trio()
     importlib.import_module(SERVERS[role]).main(arguments)
 
 

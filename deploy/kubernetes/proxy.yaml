@@ -50,6 +50,8 @@ spec:
           env:
             - name: SLOTWISE_REQUIREPASS
               valueFrom: {secretKeyRef: {name: slotwise, key: password}}
+            - name: SLOTWISE_CLUSTER_SECRET
+              valueFrom: {secretKeyRef: {name: slotwise, key: cluster-secret}}
           ports:
             - {name: plain, containerPort: 6379}
             - {name: cluster-aware, containerPort: 6380}

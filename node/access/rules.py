@@ -1,5 +1,6 @@
 """The language of ACL rules: users are built from it and described in it."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 
@@ -30,8 +31,6 @@ class RuleError(Exception):
 
 
 def password_hash(password: bytes) -> str:
-    import hashlib
-
     return hashlib.sha256(password).hexdigest()
 
 

@@ -59,8 +59,11 @@ def plain_default_user(config: Config) -> User:
     return with_password(_OPEN, config[REQUIREPASS])
 
 
-def configured_users(config: Config) -> dict[str, User]:
-    """Raises ConfigError."""
+def configured_users(
+    config: Config, requirepass: str, current: User | None = None
+) -> dict[str, User]:
+    """The passwords of a `current` default user stand in for `requirepass`, which may have been
+    replaced at another node. Raises ConfigError."""
     users: dict[str, User] = {}
     for place, (name, *rules) in _user_lines(config):
         if name in users or not is_speakable(name):
@@ -72,9 +75,15 @@ def configured_users(config: Config) -> dict[str, User]:
             # A mistyped rule may be a password, so only what is surely none is quoted.
             rule = f" ({error.rule})" if error.rule.startswith(tuple("+-~%&(")) else ""
             raise ConfigError(f"{place}: bad rule for user '{name}': {error}{rule}") from None
-    default = users.setdefault(DEFAULT_USER, plain_default_user(config))
-    if config[REQUIREPASS] and not default.password_hashes:
-        users[DEFAULT_USER] = with_password(rules_of(default), config[REQUIREPASS])
+    default = users.get(DEFAULT_USER)
+    if default is None or (requirepass and not default.password_hashes):
+        rules = _OPEN if default is None else rules_of(default)
+        if current is None:
+            users[DEFAULT_USER] = with_password(rules, requirepass)
+        else:
+            hashes = [f"#{digest}" for digest in current.password_hashes]
+            blank = "resetpass" if current.needs_password else "nopass"
+            users[DEFAULT_USER] = build_user(DEFAULT_USER, [*rules, blank, *hashes])
     return users
 
 

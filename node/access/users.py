@@ -1,10 +1,17 @@
-"""An engine's users: those of the configuration, overlaid by what ACL commands have changed."""
+"""An engine's users: those of the configuration, overlaid by what commands have changed.
 
+A standalone node keeps the changes in its log. In a cluster the map holds all the users, and the
+log counts only until the shards have agreed on them.
+"""
+
+import hmac
 import logging
-from math import inf
+from collections.abc import Callable
+from typing import NamedTuple
 
+from cluster.config import ClusterConfig, UserEntry
 from node.access.denials import Denials
-from node.access.edits import Edits
+from node.access.entries import changed_at, is_same_user, stored_rules, user_of
 from node.access.guard import AccessGuard
 from node.access.permissions import User
 from node.access.rules import build_user, password_hash, rules_of
@@ -17,10 +24,11 @@ from node.access.settings import (
     configured_users,
     disabled_commands,
     plain_default_user,
-    with_password,
 )
 from node.commands.server.client_facts import disconnect, is_local
 from node.commands.server.limits import ClientLimits
+from node.config.edits import Edit, Edits
+from node.config.settings import Config
 from node.engine.client import Client
 from node.engine.engine import Engine
 from node.engine.seams import ACCESS, STANDING_PARTS, Part
@@ -31,6 +39,7 @@ from node.wire.errors import CommandError, encoded, text
 
 log = logging.getLogger(__name__)
 
+EDITS_FILE = "configured-users.json"
 WRONG_PASSWORD = "WRONGPASS invalid username-password pair or user is disabled."
 PROTECTED = (
     "DENIED Slotwise is running in protected mode: the default user has no password, so only"
@@ -39,36 +48,68 @@ PROTECTED = (
 )
 
 
+class _Login(NamedTuple):
+    when: int
+    # Of the password, if one was given.
+    digest: str = ""
+    # Made while the users were stale. It is after every change, even if the clock was set back.
+    is_provisional: bool = False
+
+
 class Access(Part):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self._denials = engine.part(Denials)
         self._guard = AccessGuard(self._denials.explain)
         self._guard.disabled = disabled_commands(engine.config)
-        self._configured = configured_users(engine.config)
+        # As the next start will find it, whatever CONFIG SET has made of it.
+        self._stated_password = engine.config[REQUIREPASS]
+        self.configured = configured_users(engine.config, self._stated_password)
         # By name: when a command last changed the user, and the result; None if it was deleted.
         self._changes: dict[str, tuple[int, User | None]] = {}
+        self._cluster = ClusterConfig()
         self._edits = Edits()
-        # When each client last gave a password, and its hash.
-        self._logins: dict[Client, tuple[float, str]] = {}
+        self._logins: dict[Client, _Login] = {}
+        self._is_unsettled = False
         self.users = self._guard.users
-        self._install(dict(self._configured))
-        self._started = False
-        engine.config.watch(REQUIREPASS, self._set_default_password)
-        self._started = True
-        password = encoded(engine.config[REQUIREPASS])
-        if password and not _takes(self.users[DEFAULT_USER], password_hash(password)):
+        self._install(dict(self.configured))
+        if engine.config[REQUIREPASS] and not self.is_requirepass_current():
             log.warning("requirepass is unused: the default user's rules give it other passwords")
 
     def attach(self, disk: Disk) -> None:
-        """Notice edits to the configuration since the last start. Call before loading data."""
-        self._edits = Edits(disk)
-        self._edits.observe(self._configured, self.engine.space.now)
+        """Notice edits to the configuration since the last start. Call before loading data.
+        Raises ConfigError."""
+        edits = self._edits = Edits(disk, EDITS_FILE)
+        # What a node is first started with is no edit: it gives way to the cluster's users.
+        now = 0 if edits.is_first else self.engine.space.now
+        edits.record(edits.compare(_definitions(self.configured), now))
+
+    def is_requirepass_current(self) -> bool:
+        password, default = encoded(self.engine.config[REQUIREPASS]), self.users[DEFAULT_USER]
+        return password_hash(password) in default.password_hashes
+
+    def unsettle(self) -> None:
+        """Newer users may be on their way, so no login is refused or final until `settle`."""
+        self._is_unsettled = True
+
+    def settle(self) -> None:
+        self._is_unsettled = False
 
     def check_settled(self) -> None:
-        """Before a login is refused: the log that is loading may yet allow it."""
-        if self.engine.space.replaying:
+        """Before a login is refused: the log that is loading, or the map, may yet allow it."""
+        if self._may_be_stale():
             raise CommandError(LOADING)
+
+    def act_as(self, client: Client, name: bytes, digest: bytes) -> None:
+        """For a proxy, whose client has logged in at some node. Its password's hash counts only
+        while that node's users may differ from this one's."""
+        user = self.users.get(text(name))
+        is_known_here = user is not None and user.enabled and _takes(user, text(digest))
+        if user is None or not (self._cluster.users or is_known_here):
+            self.check_settled()
+            raise CommandError(WRONG_PASSWORD)
+        client.user = user.name
+        _set_authenticated(client, True)
 
     def log_in(self, client: Client, name: bytes, password: bytes) -> None:
         user, digest = self.users.get(text(name)), password_hash(password)
@@ -78,14 +119,14 @@ class Access(Part):
             self._denials.record(client, "auth", context, "AUTH", text(name))
             raise CommandError(WRONG_PASSWORD)
         client.user = user.name
-        self._logins[client] = self._login_time(), digest
+        self._note_login(client, digest)
         _set_authenticated(client, True)
 
     def change(self, users: dict[str, User | None]) -> None:
-        """Set users, or with None delete them, and log that. A replica's changes are its own."""
+        """Outside a cluster: set users, or with None delete them, and log that."""
         space = self.engine.space
         for name, user in users.items():
-            when = max(space.now, self._edits.last_edit(name) + 1)
+            when = max(space.now, self._edits[name].when + 1)
             self._changes[name] = when, user
             if space.is_primary:
                 space.journal.add(0, _effect(name, when, user))
@@ -96,35 +137,92 @@ class Access(Part):
     def replay(self, effect: list[bytes]) -> None:
         """Apply what `change` logged, unless the user's configuration was edited since."""
         name, *rules, when = map(text, effect[2:])
-        if int(when) > self._edits.last_edit(name):
+        if int(when) > self._edits[name].when and not self._cluster.users:
             user = build_user(name, rules) if rules else None
             self._changes[name] = int(when), user
             self._install({name: user})
             if user is not None:
                 self._undo_late_logins(user, int(when))
 
-    def reload(self) -> None:
-        """Make the users those of the ACL file. Raises ConfigError or OSError."""
-        users = configured_users(self.engine.config)
-        self._edits.observe(users, self.engine.space.now)
-        self.change({name: users.get(name) for name in self.users | users})
+    def as_entries(self) -> dict[bytes, UserEntry]:
+        return {
+            encoded(name): UserEntry(stored_rules(user), edit=self._edits[name].id)
+            for name, user in self.users.items()
+        }
+
+    def adopt(self, config: ClusterConfig, log_out: Callable[[Client], None]) -> None:
+        """Go by the cluster's users. `log_out` ends a connection that they rule out."""
+        old, self._cluster = self._cluster, config
+        if not config.users:
+            return
+        self._changes = {}
+        edited = self.newer_edits()
+        users: dict[str, User | None] = {}
+        for name in {*self.users, *map(text, config.users), *edited}:
+            entry = config.users.get(encoded(name))
+            if name in edited:
+                users[name] = self.configured.get(name)
+            elif stored_rules(self.users.get(name)) != (entry.rules if entry else ()):
+                users[name] = user_of(encoded(name), entry)
+        for client in list(self.engine.clients.values()):
+            if client.user not in edited and not is_same_user(old, config, client.user):
+                log_out(client)
+        self._install(users, log_out)
+        for name, user in users.items():
+            if user is not None:
+                self._undo_late_logins(user, changed_at(config, name))
+
+    def newer_edits(self) -> dict[str, str]:
+        """The users whose configuration here is the latest word, with the ids of those edits."""
+        edits = {}
+        for name in self._edits.names():
+            edit, entry = self._edits[name], self._cluster.users.get(encoded(name))
+            is_applied = entry is not None and entry.edit == edit.id
+            if edit.id and not is_applied and edit.when > changed_at(self._cluster, name):
+                edits[name] = edit.id
+        return edits
+
+    def after_edits(self, now: int) -> int:
+        """A time for a command that is later than every edit, even if the clock was set back."""
+        return max([now, *(self._edits[name].when + 1 for name in self._edits.names())])
+
+    def read_file(self) -> tuple[dict[str, User | None], dict[str, Edit]]:
+        """The changes that make the users those of the ACL file, and its edits, which count once
+        they are given to `note_loaded`. Raises ConfigError."""
+        config = self.engine.config
+        # The command that applies them is the later word.
+        edits = self._restated()
+        current = self.users[DEFAULT_USER] if self._cluster.users else None
+        users = configured_users(config, config[REQUIREPASS], current)
+        return {name: users.get(name) for name in self.users | users}, edits
+
+    def note_loaded(self, edits: dict[str, Edit]) -> None:
+        self._edits.record(edits)
 
     def prepare_rewrite(self) -> None:
         """Bring the `user` lines up to date, unless the users belong in an ACL file."""
         config = self.engine.config
         if acl_path(config) is not None:
             return
-        names = self._changes.keys() | {words[0] for words in config[USER]}
+        names = set(self.users)
         if rules_of(self.users[DEFAULT_USER]) == rules_of(plain_default_user(config)):
             names.discard(DEFAULT_USER)
-        config[USER] = [
-            [name, *rules_of(self.users[name])] for name in sorted(names & {*self.users})
-        ]
+        config[USER] = [[name, *rules_of(self.users[name])] for name in sorted(names)]
 
     def note_saved(self) -> None:
         """The next start must not take what was just written for an edit that overrides later
-        commands. Raises ConfigError or OSError."""
-        self._edits.observe(configured_users(self.engine.config), self.engine.space.now)
+        commands. Raises ConfigError."""
+        self._edits.record(self._restated())
+
+    def note_rewritten(self, start: Config) -> None:
+        """Likewise. `start` has the settings that the next start will read."""
+        is_new = start[REQUIREPASS] != self._stated_password
+        self._stated_password = start[REQUIREPASS]
+        if acl_path(start) is None:
+            self.note_saved()
+        elif is_new and (edit := self._restated().get(DEFAULT_USER)):
+            # The ACL file may hold edits of other users that have yet to be loaded.
+            self._edits.record({DEFAULT_USER: edit})
 
     def saved_state(self) -> list[list[bytes]]:
         return [_effect(name, when, user) for name, (when, user) in self._changes.items()]
@@ -143,24 +241,29 @@ class Access(Part):
     def client_reset(self, client: Client) -> None:
         client.user = DEFAULT_USER
         self._logins.pop(client, None)
-        if self.engine.space.replaying and not client.gone:
-            self._logins[client] = self._login_time(), ""
+        if self._may_be_stale() and not client.gone:
+            self._note_login(client, "")
         _set_authenticated(client, self._is_open())
 
-    def _login_time(self) -> float:
-        """During a load it is after every change in the log, even if the clock was set back."""
-        space = self.engine.space
-        return inf if space.replaying else float(space.now)
+    def _may_be_stale(self) -> bool:
+        return self._is_unsettled or (self.engine.space.replaying and not self._cluster.users)
+
+    def _note_login(self, client: Client, digest: str) -> None:
+        self._logins[client] = _Login(self.engine.space.now, digest, self._may_be_stale())
+
+    def _restated(self) -> dict[str, Edit]:
+        """What has changed in the files, as edits that yield to the cluster's users."""
+        users = configured_users(self.engine.config, self._stated_password)
+        when = 0 if self._cluster.users else self.engine.space.now
+        return self._edits.compare(_definitions(users), when)
 
     def _is_open(self) -> bool:
         default = self.users[DEFAULT_USER]
         return default.enabled and not default.needs_password
 
-    def _set_default_password(self, password: str) -> None:
-        if self._started:
-            self.change({DEFAULT_USER: with_password(rules_of(self.users[DEFAULT_USER]), password)})
-
-    def _install(self, users: dict[str, User | None]) -> None:
+    def _install(
+        self, users: dict[str, User | None], log_out: Callable[[Client], None] = disconnect
+    ) -> None:
         for name, user in users.items():
             if user is None:
                 self.users.pop(name, None)
@@ -168,27 +271,29 @@ class Access(Part):
                 self.users[name] = user
         for client in list(self.engine.clients.values()):
             if client.user in users:
-                self._review(client)
+                self._review(client, log_out)
         unrestricted = all(user.is_unrestricted for user in self.users.values())
         if self._is_open() and unrestricted and not self._guard.disabled:
             self.engine.dispatcher.remove_guard(self._guard)
         else:
             self.engine.dispatcher.add_guard(self._guard, ACCESS)
 
-    def _review(self, client: Client) -> None:
+    def _review(self, client: Client, log_out: Callable[[Client], None]) -> None:
         """After a change to the client's user."""
         user = self.users.get(client.user)
         if not client.authenticated:
             _set_authenticated(client, self._is_open())
         elif user is None or not self._may_stay_subscribed(client, user):
-            disconnect(client)
+            log_out(client)
 
     def _undo_late_logins(self, user: User, changed_at: int) -> None:
         """Clients that got in after a change, but before this node knew of it, are judged again."""
         for client in list(self.engine.clients.values()):
-            since, digest = self._logins.get(client, (client.created_at, ""))
-            is_late = client.authenticated and client.user == user.name and since > changed_at
-            if not is_late or (user.enabled and _takes(user, digest)):
+            since, digest, is_provisional = self._logins.get(client, _Login(client.created_at))
+            is_after = since > changed_at or (is_provisional and self._may_be_stale())
+            is_late = client.authenticated and client.user == user.name and is_after
+            # A proxy's connection has no login of its own.
+            if not is_late or client.proxied or (user.enabled and _takes(user, digest)):
                 continue
             if digest or self.engine.part(ClientLimits).listens(client):
                 disconnect(client)
@@ -206,10 +311,14 @@ class Access(Part):
 STANDING_PARTS.append(Access)
 
 
-def _takes(user: User, digest: str) -> bool:
-    import hmac
+def _definitions(users: dict[str, User]) -> dict[str, str]:
+    return {name: " ".join(rules_of(user)) for name, user in users.items()}
 
-    matches = [hmac.compare_digest(digest, known) for known in user.password_hashes]
+
+def _takes(user: User, digest: str) -> bool:
+    matches = [
+        hmac.compare_digest(encoded(digest), known.encode()) for known in user.password_hashes
+    ]
     return any(matches) or not user.needs_password
 
 

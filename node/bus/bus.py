@@ -25,14 +25,15 @@ class Bus:
         transport: Transport,
         tasks: trio.Nursery,
         node_id: str,
-        secret: bytes,
+        keys: Callable[[bool], list[bytes]],
         patience: float,
     ) -> None:
+        """`keys` gives those that count just now, for dialling or for accepting."""
         self.cluster_id = ""
         self._transport = transport
         self._tasks = tasks
         self.node_id = node_id
-        self._secret = secret
+        self._keys = keys
         self._patience = patience
         self._services: dict[str, Opened] = {}
         # Accepted connections that have yet to prove themselves, oldest first.
@@ -60,7 +61,7 @@ class Bus:
         self._tasks.start_soon(self._expire_stranger, connection, scope)
 
     def _handshake(self, channel: str = "") -> Handshake:
-        return Handshake(self._secret, self.node_id, self.cluster_id, channel)
+        return Handshake(self._keys(bool(channel)), self.node_id, self.cluster_id, channel)
 
     async def _dial(
         self, address: Address, channel: str, opened: Opened, failed: Callable[[], None]

@@ -1,9 +1,10 @@
-"""How two nodes prove to each other that they know the cluster's secret, without sending it.
+"""How two nodes prove to each other that they share a key, without sending it.
 
     dialler: Hello      acceptor: Hello      dialler: Proof      acceptor: Proof
 
 A proof is an HMAC of its sender's role and both hellos, which hold fresh nonces, so it cannot
-be replayed or reflected. The dialler goes first, so a scanner gets nothing to guess against.
+be replayed or reflected. The dialler goes first, so a scanner gets nothing to guess against. It
+gives a proof for each of its keys, and the acceptor answers with the first that it has too.
 """
 
 import hmac
@@ -16,8 +17,8 @@ from msgspec import Meta, Struct
 from cluster.map import NodeId
 
 # Raise VERSION when the bus gains a message. Nodes talk if each is new enough for the other.
-VERSION: Final = 1
-OLDEST_VERSION: Final = 1
+VERSION: Final = 2
+OLDEST_VERSION: Final = 2
 FRAME_LIMIT: Final = 1024
 CONTROL_CHANNEL: Final = "control"
 
@@ -35,7 +36,7 @@ class Hello(Struct, frozen=True, tag=True):
 
 
 class Proof(Struct, frozen=True, tag=True):
-    mac: bytes
+    macs: list[bytes]
 
 
 class Refusal(Struct, frozen=True, tag=True):
@@ -48,12 +49,12 @@ _decode: Final = msgspec.msgpack.Decoder(Hello | Proof | Refusal).decode
 class Handshake:
     """The dialler names a `channel` and sends `greeting()`; the acceptor names none."""
 
-    def __init__(self, secret: bytes, node: str, cluster_id: str, channel: str = "") -> None:
+    def __init__(self, keys: list[bytes], node: str, cluster_id: str, channel: str = "") -> None:
         self.channel = channel
         self.dialled = bool(channel)
         # Set once the peer has proved itself.
         self.peer: Hello | None = None
-        self._secret = secret
+        self._keys = keys
         self._node = node
         self._cluster_id = cluster_id
         self._claim: Hello | None = None
@@ -77,8 +78,9 @@ class Handshake:
             self._transcript += payload
             return self._proof() if self.dialled else self.greeting()
         if isinstance(message, Proof) and self._claim is not None:
-            if not hmac.compare_digest(message.mac, self._mac(not self.dialled)):
-                raise ValueError("the cluster secrets differ")
+            self._keys = [key for key in self._keys if self._is_proved(key, message)][:1]
+            if not self._keys:
+                raise ValueError("the cluster secrets differ, or the passwords where none is set")
             self.peer = self._claim
             return b"" if self.dialled else self._proof()
         raise ValueError("the handshake is out of order")
@@ -95,11 +97,15 @@ class Handshake:
             raise ValueError("one of the two nodes has no cluster yet")
 
     def _proof(self) -> bytes:
-        return msgspec.msgpack.encode(Proof(self._mac(self.dialled)))
+        return msgspec.msgpack.encode(Proof([self._mac(key, self.dialled) for key in self._keys]))
 
-    def _mac(self, of_dialler: bool) -> bytes:
+    def _is_proved(self, key: bytes, proof: Proof) -> bool:
+        expected = self._mac(key, not self.dialled)
+        return any(hmac.compare_digest(mac, expected) for mac in proof.macs)
+
+    def _mac(self, key: bytes, of_dialler: bool) -> bytes:
         role = b"dialler" if of_dialler else b"acceptor"
-        return hmac.digest(self._secret, role + self._transcript, "sha256")
+        return hmac.digest(key, role + self._transcript, "sha256")
 
 
 def refusal(reason: str) -> bytes:

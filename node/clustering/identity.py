@@ -2,15 +2,14 @@
 
 import ipaddress
 import logging
-import os
 import secrets
 import socket
-from pathlib import Path
 
 import trio
 
 from cluster.founding import Plan
 from cluster.map import DEFAULT_LISTENER, Address, Member
+from node.access.keyring import Keyring
 from node.clustering import settings
 from node.config.general import BIND, PORT
 from node.config.settings import Config, ConfigError
@@ -43,15 +42,14 @@ def bus_port_of(config: Config) -> int:
     return port
 
 
-def secret_of(config: Config) -> bytes:
-    path = config[settings.SECRET_FILE]
-    secret = _read_secret(Path(path)) if path else os.fsencode(config[settings.SECRET])
-    if not secret and not all(map(_is_loopback, _bound_hosts(config))):
-        raise ConfigError(
-            "a bus beyond loopback needs a secret: set cluster-secret-file, "
-            "SLOTWISE_CLUSTER_SECRET or cluster-secret"
-        )
-    return secret
+def check_secret(config: Config, keyring: Keyring) -> None:
+    if keyring.configured:
+        return
+    remedy = "set cluster-secret-file, SLOTWISE_CLUSTER_SECRET or cluster-secret"
+    if not all(map(_is_loopback, _bound_hosts(config))):
+        raise ConfigError(f"a bus beyond loopback needs a secret: {remedy}")
+    if not keyring.for_nodes(True):
+        raise ConfigError(f"the bus needs a secret, as no user may run ACL SETUSER: {remedy}")
 
 
 async def describe_self(config: Config, node_id: str) -> Member:
@@ -77,16 +75,6 @@ def _listeners(config: Config, host: str) -> dict[str, Address]:
     elif config[TLS_PORT]:
         listeners[secure_name(DEFAULT_LISTENER)] = Address(host, tls_port)
     return listeners
-
-
-def _read_secret(path: Path) -> bytes:
-    try:
-        secret = path.read_bytes().strip()
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    if not secret:
-        raise ConfigError(f"{path} holds no secret")
-    return secret
 
 
 def _bound_hosts(config: Config) -> list[str]:

@@ -6,6 +6,7 @@ from cluster.map import Member
 from cluster.state import SavedState
 from node.clustering.agenda import Agenda
 from node.clustering.channel import Network
+from node.clustering.config_service import ConfigService
 from node.clustering.host import ControlHost
 from node.clustering.state_file import StateFile
 from node.clustering.topology import Topology
@@ -43,10 +44,12 @@ class ClusterNode:
         self.topology = engine.part(Topology)
         self._host = ControlHost(self.topology, agenda, network, me, state, file, random)
         self.control = self._host.control
+        disk = storage.directory.disk
+        self.config_service = ConfigService(engine, self.control, agenda, network, disk, random)
         self.replication = Replication(Context(storage, self.control, agenda, network, pace))
         engine.part(Replicated).operator = Operator(self.replication)
         self.transactions = Transactions(storage.writer, agenda, network, self.control.is_busy)
-        self.replication.listeners.append(self.transactions)
+        self.replication.listeners += [self.transactions, self.config_service]
         self.mover = Mover(self.replication, self.transactions, network)
         steward = Steward(self.replication.context, self.transactions, self._host.start_afresh)
         engine.part(Stewarded).steward = steward

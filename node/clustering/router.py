@@ -8,9 +8,9 @@ from cluster.map import DEFAULT_LISTENER, NO_SHARD, ClusterMap
 from cluster.slots import SLOT_COUNT, key_slot
 from node.commands import table
 from node.commands.table import Command
-from node.engine.client import LOCAL, WHOLE, Client
+from node.engine.client import WHOLE, Client
 from node.engine.seams import Guard
-from node.storage.barrier import SHARD_WIDE_CHANGES, changes_users
+from node.storage.barrier import SHARD_WIDE_CHANGES
 from node.wire.errors import CommandError
 
 NO_SLOT: Final = -1
@@ -70,7 +70,7 @@ class Router(Guard):
             return
         if client.reach and self._may_reach(client, command, args):
             return
-        if client.proxied and not self._is_primary and _is_for_the_log(client, command, args):
+        if client.proxied and not self._is_primary and command.name in SHARD_WIDE_CHANGES:
             raise CommandError(_DOWN)
         slot = slot_of(command, args, NO_SLOT)
         flags = command.flags
@@ -133,13 +133,6 @@ class Router(Guard):
         if not cluster.is_up(shard):
             return _DOWN
         return f"MOVED {slot} {cluster.members[shard.primary].address(self.listener_of(client))}"
-
-
-def _is_for_the_log(client: Client, command: Command, args: list[bytes]) -> bool:
-    """What a proxy means for one node, whatever its role, comes by a private connection."""
-    if client.reach == LOCAL and changes_users(command, args):
-        return True
-    return command.name in SHARD_WIDE_CHANGES
 
 
 def slot_of(command: Command, args: list[bytes], slot: i64) -> i64:

@@ -6,6 +6,7 @@ from typing import Final
 
 import trio
 
+from node.access.keyring import Keyring
 from node.bus.bus import Bus
 from node.clustering import identity, settings
 from node.clustering.node import ClusterNode
@@ -28,12 +29,13 @@ async def start_cluster_node(
     """Before the reactor runs. The caller makes the result's `finish_turn` a turn ender."""
     engine, random = storage.writer.engine, SystemRandom()
     config = engine.config
-    secret = identity.secret_of(config)
+    keyring = engine.part(Keyring)
+    identity.check_secret(config, keyring)
     file = StateFile(storage.directory.disk, ThreadWorker(transport.reactor))
     state = file.load(random)
     me = await identity.describe_self(config, state.node_id)
     patience = max(config[settings.NODE_TIMEOUT] / 1000, _SHORTEST_DIAL_SECONDS)
-    bus = Bus(transport, tasks, me.id, secret, patience)
+    bus = Bus(transport, tasks, me.id, keyring.for_nodes, patience)
     node = ClusterNode(engine, storage, bus, me, state, file, random, Pace())
     engine.part(Broker).relay = BusRelay(node.topology, bus)
     transport.listen_for_nodes(identity.bus_port_of(config), bus.accept)

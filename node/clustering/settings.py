@@ -11,6 +11,7 @@ from node.wire.link import join_address
 BUS_PORT_OFFSET = 10_000
 TLS_LISTENER = "tls"
 STATE_FILE = "cluster.state"
+MADE_UP_SECRET_FILE = "cluster.secret"
 
 _HOST = re.compile(r"[\w.:%-]{0,253}", re.ASCII)
 _ADDRESS = re.compile(r"(?:\[(.+)\]|([^:]+)):(\d{1,5})", re.ASCII)
@@ -120,7 +121,12 @@ NODE_TIMEOUT = _fixed(
 )
 BUS_PORT = _fixed("cluster-port", _ANY_PORT, "0", "The port of the bus; 0 for `port` + 10000.")
 SECRET = Setting(
-    "cluster-secret", Text(), "", "What nodes prove to each other.", mutable=False, secret=True
+    "cluster-secret",
+    Text(),
+    "",
+    "What nodes and proxies prove to each other.",
+    mutable=False,
+    secret=True,
 )
 SECRET_FILE = _fixed("cluster-secret-file", Text(), "", "A file that holds the cluster's secret.")
 ANNOUNCE_IP = _fixed(

@@ -29,6 +29,8 @@ class Topology(Part):
         self.last_known: ClusterMap | None = None
         # Called with each new `map`, never inside a command, once the router follows it.
         self.listeners: list[Callable[[ClusterMap | None], None]] = []
+        # Called before them with every map, whether or not it knows this run.
+        self.config_listener: Callable[[ClusterMap | None], None] = lambda _: None
         self.describe_links: Callable[[], list[dict[str, object]]] = list
         # The id of the map's leader; None while no majority of the voters is within reach.
         self.leader: Callable[[], str | None] = lambda: None
@@ -37,7 +39,8 @@ class Topology(Part):
         self.router = Router({each.port: each.listener for each in entrances(engine.config)})
         # The slots that a node outside any cluster has been given.
         self.claims: Callable[[], SlotRanges] = tuple
-        self._watchers: set[Client] = set()
+        # For each, whether it is a proxy, which is told the users and settings too.
+        self._watchers: dict[Client, bool] = {}
         if self.is_enabled:
             engine.dispatcher.add_guard(self.router, ROUTING)
 
@@ -51,6 +54,7 @@ class Topology(Part):
 
     def stand_aside(self, cluster: ClusterMap | None) -> None:
         """Serve no key. A removed node still redirects the clients that have not heard."""
+        self.config_listener(cluster)
         self.follow(None)
         self.last_known = cluster
         is_outside = cluster is not None and self.my_id not in cluster.members
@@ -59,6 +63,8 @@ class Topology(Part):
     def follow(self, cluster: ClusterMap | None) -> None:
         if cluster is self.map:
             return
+        if cluster is not None:
+            self.config_listener(cluster)
         tenure, slots = self._tenure(), self._slots()
         self.map = cluster
         self.router.follow(cluster, self.my_id)
@@ -73,13 +79,13 @@ class Topology(Part):
         self._send_map(list(self._watchers))
         self.engine.host.wake()
 
-    def watch(self, client: Client) -> None:
-        self._watchers.add(client)
+    def watch(self, client: Client, is_proxy: bool = False) -> None:
+        self._watchers[client] = is_proxy
         client.output_limit = _WATCHER_OUTPUT_LIMIT
         self._send_map([client])
 
     def client_reset(self, client: Client) -> None:
-        self._watchers.discard(client)
+        self._watchers.pop(client, None)
         client.reads_from_replica = False
 
     def _tenure(self) -> object:
@@ -102,10 +108,14 @@ class Topology(Part):
                 broker.close_shard_channel(name)
 
     def _send_map(self, clients: list[Client]) -> None:
-        encoded = self.map.encode() if self.map and clients else None
+        cluster = self.map
+        forms = {
+            is_proxy: (cluster if is_proxy else cluster.for_clients()).encode() if cluster else None
+            for is_proxy in {self._watchers[client] for client in clients}
+        }
         for client in clients:
             # Not `push`: a map shows no data, and must not wait for a commit that it may unblock.
-            client.reply.bulk_or_null(encoded)
+            client.reply.bulk_or_null(forms[self._watchers[client]])
             self.engine.outbox.add(client)
 
 

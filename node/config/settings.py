@@ -56,13 +56,17 @@ class Config:
         # The file that CONFIG REWRITE writes, and the settings that it must leave out of it.
         self.path: Path | None = None
         self.from_environment: set[str] = set()
+        # The settings that the file, the environment or the command line named at the start.
+        self.stated: set[str] = set()
+        # Gives what the same sources say now.
+        self.read_again: Callable[[], Config] = Config
         # Warnings from reading the settings, which happens before there is a log.
         self.notes: list[str] = []
         self._values: dict[str, object] = {}
         self._given: set[str] = set()
-        self._watchers: dict[str, list[Callable[[Any], None]]] = {}
+        self._watchers: dict[str, list[Callable[[Any], object]]] = {}
         for name, value in texts.items():
-            self.assign(name.replace("_", "-"), str(value))
+            self.state(name.replace("_", "-"), str(value))
 
     def __getitem__(self, setting: Setting[T]) -> T:
         """Too slow for the hot path, which keeps a copy through `watch`."""
@@ -81,12 +85,15 @@ class Config:
         """Whether the value was stated rather than left at its default."""
         return setting.name in self._given
 
-    def watch(self, setting: Setting[T], watcher: Callable[[T], None]) -> None:
+    def watch(self, setting: Setting[T], watcher: Callable[[T], object]) -> None:
         """Call `watcher` with the value now and after every change."""
         self._watchers.setdefault(setting.name, []).append(watcher)
         watcher(self[setting])
 
-    def assign(self, name: str, text: str) -> None:
+    def state(self, name: str, text: str) -> None:
+        self.stated.add(self.assign(name, text).name)
+
+    def assign(self, name: str, text: str) -> Setting[Any]:
         setting = find_setting(name)
         if setting is None:
             raise ConfigError(f"unknown setting '{name}'")
@@ -94,3 +101,4 @@ class Config:
             self[setting] = setting.kind.update(self[setting], text)
         except ValueError as error:
             raise ConfigError(f"bad value for '{name}': {error}") from None
+        return setting

@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from node.config.foreign import UNUSED_NOTE, Foreign
@@ -17,6 +18,7 @@ _INCLUDE_DEPTH = 16
 def load_config(arguments: list[str], environment: Mapping[str, str] = os.environ) -> Config:
     """`arguments` are `[redis.conf] [--name value...]...`."""
     reader = _Reader()
+    reader.config.read_again = partial(load_config, arguments, environment)
     if arguments and not arguments[0].startswith("--"):
         reader.config.path = Path(arguments[0]).absolute()
         reader.read_file(Path(arguments[0]))
@@ -105,7 +107,7 @@ class _Reader:
         if setting.name == "save":
             # Its lines add up, until an empty one. CONFIG SET replaces the whole value.
             value = self._save_points = value and f"{self._save_points} {value}".lstrip()
-        self.config.assign(name, value)
+        self.config.state(name, value)
         if isinstance(setting, Foreign):
             self.unused.add(setting.name)
 

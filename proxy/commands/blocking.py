@@ -9,7 +9,6 @@ from node.commands.server.client_facts import is_blocked
 from node.wire.numbers import parse_double, parse_int
 from proxy.errands import (
     Steps,
-    as_map,
     ask,
     check_permission,
     current_errand,
@@ -57,9 +56,9 @@ def unblock(session: Session, args: list[bytes]) -> Steps[bytes]:
         return here(session, args)
     asked = current_errand(other).asked
     upstream = asked[0].via if asked and asked[0].is_out else None
-    if upstream is None or not upstream.greeting:
+    if upstream is None or not upstream.client_id:
         return b":0\r\n"
-    request = [*args[:2], b"%d" % as_map(upstream.greeting)[b"id"], *args[3:]]
+    request = [*args[:2], upstream.client_id, *args[3:]]
     return (yield from ask(request_to(session, upstream.peer.id, request)))
 
 

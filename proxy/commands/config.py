@@ -1,10 +1,19 @@
-"""CONFIG GET and SET. Settings about connections are the proxy's; the others are the nodes'."""
+"""CONFIG GET and SET. Settings about connections are the proxies'; the others are the nodes'."""
 
+from collections.abc import Set
+
+import msgspec
+
+from cluster.config import ClusterConfig
+from cluster.map import ClusterMap
 from node.commands.arguments import syntax_error
+from node.commands.server.config import parse_values
 from node.config.settings import SETTINGS
+from node.config.updates import Updates
+from node.engine.engine import Engine
+from node.engine.seams import Part
 from node.wire.errors import text
-from proxy.commands.connection import follow_new_password
-from proxy.commands.fan_out import ask_nodes
+from node.wire.responses import decode
 from proxy.errands import OK, Steps, as_map, ask, check_permission, checked, errand, here, rendered
 from proxy.request import ANY_SHARD
 from proxy.session import Session
@@ -22,14 +31,28 @@ _PROXY_ONLY = OWN_SETTINGS | {
     "metrics-port",
     *(name for name in SETTINGS if name.startswith("tls-")),
 }
-_BOTH = {"proto-max-bulk-len", "client-query-buffer-limit", "loglevel", "requirepass"}
+_BOTH = {"proto-max-bulk-len", "client-query-buffer-limit", "loglevel"}
+
+
+class ClusterSettings(Part):
+    """Make it before the first client can change a setting."""
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self._overlay = engine.part(Updates).overlay
+        self._version = 0
+
+    def follow(self, config: ClusterConfig) -> None:
+        if config.version > self._version:
+            self._version = config.version
+            self._overlay.apply(config.proxy_settings)
 
 
 @errand("config|get")
 def get(session: Session, args: list[bytes]) -> Steps[bytes]:
     found = as_map(checked((yield from ask(session.request(args, ANY_SHARD)))))
     own = as_map(here(session, args))
-    found |= {name: value for name, value in own.items() if is_own(name)}
+    found |= {name: value for name, value in own.items() if _is_own(name)}
     return rendered(session, found)
 
 
@@ -38,33 +61,21 @@ def set_(session: Session, args: list[bytes]) -> Steps[bytes]:
     if len(args) % 2:
         raise syntax_error()
     changes = list(zip(args[2::2], args[3::2], strict=True))
-    theirs = [change for change in changes if not is_own(change[0])]
-    ours = [change for change in changes if text(change[0].lower()) in _PROXY_ONLY | _BOTH]
+    theirs = [word for change in changes if not _is_own(change[0]) for word in change]
+    ours = [word for change in changes if _is_own(change[0], _BOTH) for word in change]
     yield from check_permission(session, args)
-    undo = _set_here(session, ours)
-    if theirs:
-        replies = yield from ask_nodes(session, _set_request(theirs))
-        if refusal := next((reply for reply in replies if reply != OK), None):
-            _set_here(session, undo)
-            return refusal
-    for name, value in theirs:
-        if name.lower() == b"requirepass":
-            follow_new_password(session, value)
+    overlay = session.engine.part(Updates).overlay
+    entries = overlay.entries(parse_values(session.engine.config, ours))
+    request = session.request(
+        [b"PROXY", b"CONFIGURE", msgspec.msgpack.encode(entries), *theirs], ANY_SHARD
+    )
+    request.is_private = request.writes = True
+    encoded_map = decode(checked((yield from ask(request))))
+    # The client's next request must not come before this proxy has heard of the change.
+    if isinstance(encoded_map, bytes):
+        session.engine.part(ClusterSettings).follow(ClusterMap.decode(encoded_map).config)
     return OK
 
 
-def _set_here(session: Session, changes: list[tuple[bytes, bytes]]) -> list[tuple[bytes, bytes]]:
-    """Returns the changes that undo these."""
-    if not changes:
-        return []
-    before = as_map(here(session, [b"CONFIG", b"GET", *(name for name, _ in changes)]))
-    checked(here(session, _set_request(changes)))
-    return list(before.items())
-
-
-def _set_request(changes: list[tuple[bytes, bytes]]) -> list[bytes]:
-    return [b"CONFIG", b"SET", *(word for change in changes for word in change)]
-
-
-def is_own(name: bytes) -> bool:
-    return text(name.lower()) in _PROXY_ONLY
+def _is_own(name: bytes, shared: Set[str] = frozenset()) -> bool:
+    return text(name.lower()) in _PROXY_ONLY | shared

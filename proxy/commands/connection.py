@@ -1,13 +1,15 @@
 """Logging in, and the rest of a connection's own state. Nodes judge every password."""
 
-from node.access.settings import DEFAULT_USER, PROTECTED_MODE, REQUIREPASS
+from cluster.config import ClusterConfig
+from node.access.entries import is_same_user
+from node.access.rules import password_hash
+from node.access.settings import DEFAULT_USER, PROTECTED_MODE
 from node.access.users import PROTECTED, WRONG_PASSWORD
 from node.commands.server.client_facts import is_blocked, is_local
 from node.engine.client import Client
 from node.engine.engine import Engine
 from node.engine.seams import Part
 from node.wire.errors import CommandError, encoded, text
-from proxy import settings
 from proxy.errands import (
     OK,
     RECIPES,
@@ -53,15 +55,19 @@ RECIPES.update(
 class Logins(Part):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
-        # The latest that worked. The map is read with it if the proxy's own has gone stale.
-        self.latest: list[bytes] = []
+        # Clients that await the reply to a change of users, which may be the end of their own.
+        self.changing: set[Session] = set()
+        self._config = ClusterConfig()
 
-    def for_the_map(self) -> list[list[bytes]]:
-        """To try in turn. The proxy's own comes last, as a client's may lack the right."""
-        config = self.engine.config
-        password = config[settings.PASSWORD] or config[REQUIREPASS]
-        own = [encoded(config[settings.USER]), encoded(password)]
-        return [self.latest, own] if password or self.latest else []
+    def follow(self, config: ClusterConfig) -> None:
+        """Ends the connections of deleted users."""
+        old, self._config = self._config, config
+        for client in list(self.engine.clients.values()) if config.version != old.version else ():
+            if client.authenticated and not is_same_user(old, config, client.user):
+                if client in self.changing:
+                    client.authenticated = False
+                else:
+                    client.kill()
 
     def describe_client(self, client: Client, fields: dict[str, object]) -> None:
         if not is_blocked(client):
@@ -85,16 +91,20 @@ def greet(session: Session) -> Steps[bytes]:
     return b""
 
 
-def follow_new_password(session: Session, password: bytes) -> None:
-    """Clients that are logged in stay so, though their next connection to a node is yet to be."""
-    login = [_DEFAULT, password] if password else []
-    session.engine.part(Logins).latest = login
-    for other in session.engine.clients.values():
-        if isinstance(other, Session) and other.authenticated and other.user == DEFAULT_USER:
-            other.route.login = login
-            if other.selector[:1] == [_DEFAULT]:
-                other.selector = login or OPEN_LOGIN
-            session.pool.retire(other.route)
+@errand("acl|setuser", "acl|deluser", "acl|load")
+def change_users(session: Session, args: list[bytes]) -> Steps[bytes]:
+    """Any node makes the change for the whole cluster."""
+    request = session.request(args, ANY_SHARD)
+    request.is_private = request.writes = True
+    changing = session.engine.part(Logins).changing
+    changing.add(session)
+    try:
+        reply = yield from ask(request)
+    finally:
+        changing.discard(session)
+    if not session.authenticated:
+        session.close_after_reply()
+    return reply
 
 
 @errand("auth")
@@ -127,8 +137,6 @@ def reset(session: Session, args: list[bytes]) -> Steps[bytes]:
 @errand("select")
 def select(session: Session, args: list[bytes]) -> Steps[bytes]:
     reply = yield from permitted_here(session, args)
-    if reply == OK:
-        session.selector = session.route.login or OPEN_LOGIN
     session.reroute(session.route.login)
     return reply
 
@@ -136,7 +144,7 @@ def select(session: Session, args: list[bytes]) -> Steps[bytes]:
 @errand("client|kill")
 def kill(session: Session, args: list[bytes]) -> Steps[bytes]:
     yield from check_permission(session, args)
-    # The proxy knows no users but its clients'.
+    # The node's handler would look for a user that has no client among users of its own.
     users = {encoded(client.user) for client in session.engine.clients.values()}
     filters = zip(args[2::2], args[3::2], strict=False)
     if any(name.lower() == b"user" and value not in users for name, value in filters):
@@ -145,20 +153,19 @@ def kill(session: Session, args: list[bytes]) -> Steps[bytes]:
 
 
 def _become_default_user(session: Session) -> Steps[None]:
-    _set_user(session, [], False)
+    _set_user(session, OPEN_LOGIN, False)
     reply = yield from _try_at_door(session, [b"HELLO"])
     if not reply.startswith(b"-NOAUTH"):
         checked(reply)
-        _set_user(session, [], True)
+        _set_user(session, OPEN_LOGIN, True)
 
 
 def _log_in(session: Session, credentials: list[bytes]) -> Steps[None]:
     if max(map(len, credentials)) > _LONGEST_CREDENTIAL:
         raise CommandError(WRONG_PASSWORD)
     checked((yield from _try_at_door(session, [b"AUTH", *credentials])))
-    login = [_DEFAULT, *credentials][-2:]
-    session.engine.part(Logins).latest = login
-    _set_user(session, login, True)
+    name, password = [_DEFAULT, *credentials][-2:]
+    _set_user(session, [name, password_hash(password).encode()], True)
 
 
 def _try_at_door(session: Session, args: list[bytes]) -> Steps[bytes]:
@@ -168,7 +175,7 @@ def _try_at_door(session: Session, args: list[bytes]) -> Steps[bytes]:
 
 
 def _set_user(session: Session, login: list[bytes], is_authenticated: bool) -> None:
-    session.user = text(login[0]) if login else DEFAULT_USER
+    session.user = text(login[0])
     session.authenticated = is_authenticated
     session.parser.guest = not is_authenticated
     session.reroute(login)

@@ -5,7 +5,6 @@ from typing import cast
 
 from node.commands import table
 from node.commands.table import Command
-from node.storage.barrier import changes_users
 from node.wire.responses import decode
 from proxy.errands import (
     Steps,
@@ -28,7 +27,7 @@ _NUMERIC: dict[str, Callable[[list[int]], int]] = {
     "agg_logical_or": max,
 }
 # Replicas get these from their primaries' logs.
-_REPLICATED = ("script|", "acl|setuser", "acl|deluser")
+_REPLICATED = "script|"
 
 
 def applies_to(command: Command) -> bool:
@@ -51,26 +50,22 @@ def ask_shards(session: Session, args: list[bytes]) -> Steps[list[bytes]]:
 
 
 def ask_nodes(session: Session, args: list[bytes]) -> Steps[list[bytes]]:
-    """Every node that is up. Replicas go first: a primary may pass a new password on to them."""
+    """Every node that is up."""
     cluster = current_map(session)
     others = cluster.members.keys() - {shard.primary for shard in shards_in_use(cluster)}
     nodes = sorted(others & session.pool.places.keys())
-    # On a shared connection, a node that is no primary turns changes to users away.
-    is_private = changes_users(table.lookup(args), args)
-    replies = (yield from ask_each(session, nodes, args, is_private)) if nodes else []
+    replies = (yield from ask_each(session, nodes, args)) if nodes else []
     replies = [reply for reply in replies if reply != UNREACHABLE]
     return (yield from ask_shards(session, args)) + replies
 
 
-def ask_each(
-    session: Session, places: list[str], args: list[bytes], is_private: bool = False
-) -> Steps[list[bytes]]:
+def ask_each(session: Session, places: list[str], args: list[bytes]) -> Steps[list[bytes]]:
     command = table.lookup(args)
     requests = [request_to(session, place, args) for place in places]
     for request in requests:
         request.writes = bool(command.flags & table.WRITE)
         # A shared connection may be waiting, itself, for the script that this is to kill.
-        request.is_private = is_private or bool(command.flags & (table.BLOCKING | table.ALLOW_BUSY))
+        request.is_private = bool(command.flags & (table.BLOCKING | table.ALLOW_BUSY))
     return (yield requests)
 
 

@@ -32,11 +32,6 @@ def on_every_shard(session: Session, args: list[bytes]) -> Steps[bytes]:
     return combined(session, "all_succeeded", (yield from ask_shards(session, args)))
 
 
-@errand("acl|load")
-def on_every_node(session: Session, args: list[bytes]) -> Steps[bytes]:
-    return combined(session, "all_succeeded", (yield from ask_nodes(session, args)))
-
-
 @errand("lastsave")
 def lastsave(session: Session, args: list[bytes]) -> Steps[bytes]:
     return combined(session, "agg_min", (yield from ask_shards(session, args)))

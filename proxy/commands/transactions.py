@@ -6,7 +6,6 @@ from node.engine.client import Transaction
 from node.wire.errors import CommandError
 from node.wire.responses import ResponseSplitter
 from proxy import front
-from proxy.commands.config import is_own
 from proxy.errands import OK, Refused, Steps, ask, checked, errand, error_reply, front_of, here
 from proxy.request import Request
 from proxy.session import Session
@@ -15,6 +14,8 @@ from proxy.session import Session
 _INSIDE = {"dbsize", "keys", "randomkey", "flushdb", "flushall", "swapdb", "unwatch"}
 _INSIDE |= {"wait", "waitaof", "script|load", "script|exists"}
 _INSIDE |= {"function|load", "function|delete", "function|flush", "function|restore"}
+# These run in both places, as later commands of the transaction may depend on them.
+_INSIDE_TOO = {"select", "script|flush"}
 
 
 @errand("watch")
@@ -74,7 +75,7 @@ def _commit(session: Session, transaction: Transaction) -> Steps[bytes]:
     switchboard = front_of(session).switchboard
     inside = Transaction()
     for command, args in transaction.requests:
-        is_inside = not _runs_after(session, command) or _runs_inside_too(command, args)
+        is_inside = not _runs_after(session, command) or command.name in _INSIDE_TOO
         inside.add(command, args if is_inside or command.key_specs else [b"UNWATCH"])
     request = switchboard.transaction_request(session, inside)
     request.writes = request.writes or any(
@@ -102,13 +103,6 @@ def _runs_after(session: Session, command: Command) -> bool:
     return is_errand and not command.key_specs and command.name not in _INSIDE
 
 
-def _runs_inside_too(command: Command, args: list[bytes]) -> bool:
-    """Later commands of the transaction may depend on it."""
-    if command.name == "config|set":
-        return not any(map(is_own, args[2::2]))
-    return command.name in ("select", "script|flush")
-
-
 def _run_after(session: Session, command: Command, args: list[bytes]) -> Steps[bytes]:
     try:
         if command.name == "client|reply":
@@ -125,11 +119,11 @@ def _pin(session: Session, request: Request) -> Steps[None]:
     request.pinned = watching
     if watching.route is not route or watching.has_strayed:
         watching.has_strayed = True
-        steps = [session.request(args, 0) for args in route.takeover(True)]
+        steps = [session.request(args, 0) for args in route.handshake(True)]
         for step in steps:
             step.pinned = watching
-        *_, greeting, attached = yield steps
-        if greeting.startswith(b"-") or attached != OK:
+        *_, attached = yield steps
+        if not attached.startswith(b":"):
             # The watch is lost with the connection, so nothing runs as the wrong user.
             watching.abort()
 

@@ -1,9 +1,12 @@
 """A whole cluster and its proxy, as processes on this machine."""
 
+import hmac
 import os
 import signal
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +27,10 @@ _STOP_SECONDS = 60.0
 _WILDCARDS = {"*": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::*": "::1", "::": "::1"}
 # The nodes' listener for the proxy, which reaches it through the relay. Clients go directly.
 _RELAYED = "relayed"
+_BY_SECRET = {
+    "PING": "PROXY READY",
+    **{f"CLUSTER {view}": f"PROXY INSPECT {view}" for view in ("INFO", "NODES", "SHARDS")},
+}
 # The processes read these from the environment, so their launcher must know them too.
 _INHERITED = ("SLOTWISE_REQUIREPASS", "SLOTWISE_BIND", "SLOTWISE_METRICS_PORT", "SLOTWISE_TLS_")
 
@@ -121,11 +128,38 @@ class LocalCluster(Testbed):
         return super().connect(process, **client_options(self._settings) | options)
 
     def _sees_all_well(self, process: Process) -> bool:
+        from redis import AuthenticationError
+
         if process is self.proxy:
-            return bool(self._ask(process, "PING"))
+            # It says nothing until it can serve, and a demand for a password is an answer.
+            with self._connect_as_nobody(process) as client, suppress(AuthenticationError):
+                client.ping()
+            return True
         _, info, shards = self._ask(process, "PING", "CLUSTER INFO", "CLUSTER SHARDS")
-        members = [node for shard in shards for node in shard[b"nodes"]]
-        return b"cluster_state:ok" in info and all(each[b"health"] == b"online" for each in members)
+        members = [node for shard in shards for node in shard[shard.index(b"nodes") + 1]]
+        healths = {each[each.index(b"health") + 1] for each in members}
+        return b"cluster_state:ok" in info and healths == {b"online"}
+
+    def _ask(self, process: Process, *commands: str) -> list[Any]:
+        """By the cluster's secret, since a command may have changed the password."""
+        with self._connect_as_nobody(process) as client:
+            ask: Callable[..., Any] = client.execute_command
+            challenge = ask("PROXY", "CHALLENGE", "")
+            ask("PROXY", "PROVE", hmac.digest(self._secret, b"proxy" + challenge, "sha256"))
+            return [ask(*_BY_SECRET[command].split()) for command in commands]
+
+    def _connect_as_nobody(self, process: Process) -> "Redis":
+        return self.connect(
+            process, password=None, protocol=2, driver_info=None, socket_timeout=1.0
+        )
+
+    @property
+    def _secret(self) -> bytes:
+        """As the nodes find it."""
+        settings = self.proxy.settings
+        if path := settings.get("cluster-secret-file"):
+            return Path(path).read_bytes().strip()
+        return os.fsencode(settings["cluster-secret"])
 
     def _choose_ports(self) -> tuple[int, list[int]]:
         port, node_port = self._ports
@@ -155,8 +189,6 @@ class LocalCluster(Testbed):
             "shards": str(self.layout.shards),
             "replicas": str(self.layout.replicas),
         }
-        if not {"cluster-secret", "cluster-secret-file"} & self._settings.keys():
-            settings["cluster-secret-file"] = str(self.layout.secret_file)
         if self.network is not None:
             settings |= self._relay_to(port, front, self.network)
         if first := self._settings.get("metrics-port", "").lstrip("0"):
@@ -177,6 +209,8 @@ class LocalCluster(Testbed):
     def _new_process(self, role: str, name: str, port: int, own: dict[str, str]) -> Process:
         log = self.layout.logs / f"{name}.log"
         settings = self._settings | own | tls_ports(self._settings, port)
+        if not (settings.get("cluster-secret") or settings.get("cluster-secret-file")):
+            settings["cluster-secret-file"] = str(self.layout.secret_file)
         return Process(role, self.host, port, log, settings, self._parent)
 
     def _stop_processes(self) -> None:

@@ -78,7 +78,8 @@ class Testbed(ABC):
         from redis.retry import Retry
 
         once = Retry(NoBackoff(), 0)
-        return Redis(self.host, process.port, password=self.password, retry=once, **options)
+        options.setdefault("password", self.password)
+        return Redis(self.host, process.port, retry=once, **options)
 
     def primary(self, key: str | bytes) -> Process:
         """The node that serves the key. If that is dead or frozen, waits for its successor."""

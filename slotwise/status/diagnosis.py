@@ -140,6 +140,19 @@ class _Diagnosis:
         shards = enumerate(self._cluster.shards, 1)
         if lone := [f"shard {number}" for number, shard in shards if not shard.replicas]:
             yield f"No replica, and so one copy of the data: {', '.join(lone)}."
+        yield from self._differing_settings()
+
+    def _differing_settings(self) -> Iterator[str]:
+        holders: dict[str, dict[str, list[str]]] = {}
+        for node in self._nodes.values():
+            settings = self._readings[node.id].settings if node.id in self._readings else {}
+            for name, value in settings.items():
+                holders.setdefault(name, {}).setdefault(value, []).append(node.address)
+        for name, values in sorted(holders.items()):
+            if len(values) > 1:
+                *rare, (usual, _) = sorted(values.items(), key=lambda pair: len(pair[1]))
+                others = "; ".join(f"{value!a} on {', '.join(nodes)}" for value, nodes in rare)
+                yield f"The nodes differ in {name}: {others}; {usual!a} on the rest."
 
 
 def _unanswered(reading: Reading) -> str:

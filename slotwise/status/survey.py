@@ -6,7 +6,9 @@ from typing import Any
 
 from redis.exceptions import ResponseError
 
+import node.features  # noqa: F401 (fills the table of settings)
 from cluster.map import ClusterMap
+from node.config.settings import SETTINGS
 from node.wire.errors import text
 from slotwise.primaries import Place, Primaries, Server, TransferError, is_standalone_refusal
 
@@ -27,6 +29,8 @@ class Reading:
     cluster: ClusterMap | None = None
     # Where it sends this client, by node id.
     addresses: dict[str, Place] = field(default_factory=dict)
+    # Those that CONFIG SET can change. Empty if the user may not read them.
+    settings: dict[str, str] = field(default_factory=dict)
     error: str = ""
 
 
@@ -92,8 +96,18 @@ def _read_cluster(server: Server, reading: Reading, nodes: str) -> None:
             reading.node_id = node_id
     if reading.node_id:
         reading.facts = _fields(_answer(server, b"INFO") + _answer(server, b"CLUSTER", b"INFO"))
+        reading.settings = _settings(server)
         encoded = _answer(server, b"CLUSTER", b"WATCHMAP")
         reading.cluster = ClusterMap.decode(encoded) if encoded else None
+
+
+def _settings(server: Server) -> dict[str, str]:
+    # Passwords are compared by the cluster itself, and must not be printed.
+    names = [name for name, each in SETTINGS.items() if each.mutable and not each.secret]
+    reply = server.ask(b"CONFIG", b"GET", *{SETTINGS[name].name.encode() for name in names})
+    if isinstance(reply, ResponseError):
+        return {}
+    return dict(zip(map(text, reply[::2]), map(text, reply[1::2]), strict=True))
 
 
 def _answer(server: Server, *args: bytes) -> Any:

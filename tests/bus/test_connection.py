@@ -18,6 +18,7 @@ from node.wire.ends import Outlet
 
 CLUSTER = "c" * 40
 SECRET = b"open sesame"
+MISMATCH = "the cluster secrets differ, or the passwords where none is set"
 
 
 class End(Outlet):
@@ -27,7 +28,7 @@ class End(Outlet):
         self.frames = []
         self.complaints = []
         self.is_open = self.is_aborted = False
-        shake = Handshake(secret, node * 40, cluster, channel)
+        shake = Handshake(secret.split(b"|"), node * 40, cluster, channel)
         self.connection = Connection(self, shake, self.opened, self.complaints.append)
 
     def send(self, data):
@@ -69,7 +70,7 @@ def test_peers_learn_each_others_ids_and_exchange_frames(piece):
 @pytest.mark.parametrize(
     ("difference", "reason"),
     [
-        ({"secret": b""}, "the cluster secrets differ"),
+        ({"secret": b""}, MISMATCH),
         ({"cluster": "d" * 40}, "the two nodes belong to different clusters"),
         ({"cluster": ""}, "one of the two nodes has no cluster yet"),
     ],
@@ -80,6 +81,12 @@ def test_both_ends_say_why_a_peer_is_refused(difference, reason):
     assert not dialler.is_open and not acceptor.is_open
     assert acceptor.complaints == [reason]
     assert dialler.complaints == [f"it says that {reason}"]
+
+
+def test_one_key_in_common_is_enough():
+    dialler, acceptor = End("a", "log", secret=b"one|two"), End("b", secret=b"three|two")
+    pump(dialler, acceptor)
+    assert dialler.is_open and acceptor.is_open
 
 
 def test_a_blank_node_may_use_the_control_channel():
@@ -101,15 +108,15 @@ def test_a_recorded_handshake_is_useless_in_either_direction():
     from_dialler, from_acceptor = pump(End("a", "log"), End("b"))
     for end, recording in ((End("b"), from_dialler), (End("a", "log"), from_acceptor)):
         end.connection.received(recording)
-        assert end.complaints == ["the cluster secrets differ"]
+        assert end.complaints == [MISMATCH]
 
 
 def test_a_proof_cannot_be_reflected_or_come_first():
     dialler = End("a", "log")
     pump(dialler, dialler)
-    assert dialler.complaints == ["the cluster secrets differ"]
+    assert dialler.complaints == [MISMATCH]
     acceptor = End("b")
-    acceptor.connection.received(frame(msgspec.msgpack.encode(Proof(b""))))
+    acceptor.connection.received(frame(msgspec.msgpack.encode(Proof([]))))
     assert acceptor.complaints == ["the handshake is out of order"]
 
 

@@ -6,12 +6,14 @@ import pytest
 from msgspec.structs import replace
 
 from cluster.map import Address
+from node.access.keyring import Keyring, configured_secret
 from node.clustering import identity, settings
 from node.clustering.state_file import StateFile
 from node.config.settings import Config, ConfigError
 from node.config.sources import load_config
 from node.process import StartError
 from tests.support.disk import ManualWorker, MemoryDisk
+from tests.support.local import LocalNode
 
 
 def seeds(count):
@@ -60,25 +62,36 @@ def test_bad_settings_are_refused(given):
         Config(**given)
 
 
+def check_secret(**settings):
+    engine = LocalNode(**settings).engine
+    identity.check_secret(engine.config, engine.part(Keyring))
+
+
 @pytest.mark.parametrize("bind", ["0.0.0.0", "*", "127.0.0.1 -::*", "192.0.2.1", "somewhere"])
 def test_a_bus_beyond_loopback_needs_a_secret(bind):
     with pytest.raises(ConfigError, match="needs a secret"):
-        identity.secret_of(Config(bind=bind))
-    assert identity.secret_of(Config(bind=bind, cluster_secret="s")) == b"s"
+        check_secret(bind=bind)
+    check_secret(bind=bind, cluster_secret="s")
+
+
+def test_a_bus_without_administrators_needs_a_secret():
+    check_secret(requirepass="word")
+    with pytest.raises(ConfigError, match="needs a secret"):
+        check_secret(user="default on nopass +get")
 
 
 def test_the_secret_may_come_from_a_file_or_the_environment(tmp_path):
-    assert identity.secret_of(Config()) == b""
-    assert identity.secret_of(load_config([], {"SLOTWISE_CLUSTER_SECRET": "s"})) == b"s"
+    assert configured_secret(Config()) == b""
+    assert configured_secret(load_config([], {"SLOTWISE_CLUSTER_SECRET": "s"})) == b"s"
     path = tmp_path / "secret"
     config = Config(cluster_secret_file=path)
     with pytest.raises(ConfigError, match="cannot read"):
-        identity.secret_of(config)
+        configured_secret(config)
     path.write_text("\n")
     with pytest.raises(ConfigError, match="holds no secret"):
-        identity.secret_of(config)
+        configured_secret(config)
     path.write_text("from a file\r\n")
-    assert identity.secret_of(config) == b"from a file"
+    assert configured_secret(config) == b"from a file"
 
 
 async def test_clients_and_nodes_may_be_sent_to_different_addresses():

@@ -38,7 +38,7 @@ async def service(nursery):
     file = StateFile(disk, ThreadWorker(reactor))
     state = file.load(Random())
     me = await identity.describe_self(config, state.node_id)
-    bus = Bus(Transport(config, reactor), nursery, me.id, b"", patience=60)
+    bus = Bus(Transport(config, reactor), nursery, me.id, lambda _: [b""], patience=60)
     engine, worker = Engine(config, Clock(), Host()), ThreadWorker(reactor)
     storage = engine.part(Persistence).open(MemoryDisk(), worker, worker, Sizes())
     service = ClusterNode(engine, storage, bus, me, state, file, Random(), Pace())

@@ -13,6 +13,7 @@ from node.wire.requests import RequestParser
 from proxy.desk import CommandDesk
 from proxy.front import Front
 from proxy.pool import Pool
+from proxy.upstream import OPEN_LOGIN
 from tests.clustering.conftest import member
 from tests.support.local import ManualClock, Session, words
 
@@ -42,7 +43,7 @@ class NodeEnd(Outlet):
         while self.is_open and (args := self.parser.next()):
             if self.index in self.rig.loading:
                 self.receiver.received(b"-LOADING wait\r\n")
-            elif args[0] == b"HELLO" or args[-1] == b"READY" or b"ATTACH" in args:
+            elif args[-1] == b"READY" or b"ATTACH" in args:
                 self.is_private |= b"PRIVATE" in args
                 self.receiver.received(b"+OK\r\n")
             else:
@@ -74,7 +75,7 @@ class Rig:
 
     def connect(self):
         session = Session(self)
-        session.client.reroute([])
+        session.client.reroute(OPEN_LOGIN)
         return session
 
     def send(self, *requests):

@@ -39,9 +39,26 @@ def test_a_wrong_password_changes_nothing(reader):
 def test_a_deleted_user_is_shut_out(run, reader):
     assert reader("GET", A) is None
     assert run("ACL", "DELUSER", "reader") == 1
-    assert error_of(reader("GET", A)).startswith("WRONGPASS")
     with pytest.raises(ConnectionError):
         reader.read()
+
+
+def test_a_password_is_rotated_with_no_client_noticing(run, reader, connect):
+    assert run("ACL SETUSER reader >next") == b"OK"
+    newer = connect()
+    assert newer("AUTH reader next") == b"OK"
+    assert run("ACL SETUSER reader <word") == b"OK"
+    assert error_of(connect()("AUTH reader word")).startswith("WRONGPASS")
+    # Each of these needs a new connection to a node.
+    for connection in (reader, newer):
+        assert (connection("GET", B), connection("SUBSCRIBE news")[0]) == (None, b"subscribe")
+
+
+def test_a_user_that_deletes_itself_gets_its_reply(run):
+    assert pipelined(run, ["ACL SETUSER me on nopass +@all"], ["AUTH me x"]) == [b"OK"] * 2
+    assert pipelined(run, ["ACL DELUSER me"]) == [1]
+    with pytest.raises(ConnectionError):
+        run("PING")
 
 
 def test_a_new_password_cannot_be_bypassed_through_an_open_connection(run, connect):

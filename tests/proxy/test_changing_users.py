@@ -8,6 +8,7 @@ from node.wire.ends import Outlet
 from tests.proxy.rig import Rig
 from tests.proxy.support import key_on
 from tests.support.local import LocalNode
+from tests.support.proxying import prove
 from tests.support.replies import error_of
 
 A, B = key_on(0), key_on(1)
@@ -20,6 +21,7 @@ class Wire(Outlet):
         super().__init__()
         self._session = node.connect()
         self._receiver = receiver
+        prove(self._session, b"secret")
 
     def send(self, data):
         self._session.write(data)
@@ -35,7 +37,7 @@ class Wire(Outlet):
 class WiredRig(Rig):
     def __init__(self):
         super().__init__()
-        self.nodes = [LocalNode() for _ in range(3)]
+        self.nodes = [LocalNode(cluster_secret="secret") for _ in range(3)]
 
     def everywhere(self, *parts):
         return [node.connect()(*parts) for node in self.nodes]

@@ -3,10 +3,11 @@
 import pytest
 
 from cluster.slots import key_slot
-from proxy.commands.connection import Logins
+from node.access.keyring import proxy_proof
 from tests.clustering.conftest import MappedNode
-from tests.proxy.rig import Rig
 from tests.proxy.support import key_on
+from tests.support.local import LocalNode
+from tests.support.proxying import attach, prove
 from tests.support.replies import error_of
 
 A, B = key_on(0), key_on(1)
@@ -15,32 +16,28 @@ SLOT_OF_A = key_slot(A.encode()).to_bytes(2)
 
 @pytest.fixture
 def run():
-    return MappedNode().connect()
+    return attach(MappedNode().connect())
 
 
 def test_nothing_runs_after_a_request_that_is_turned_away():
     node = MappedNode()
-    proxy = node.connect()
-    proxy("PROXY ATTACH SHARED 0")
+    proxy = attach(node.connect())
     proxy.write(f"INCR {A}\r\nMULTI\r\nINCR {A}\r\nINCR {B}\r\nEXEC\r\nINCR {A}\r\n".encode())
     proxy.write(f"INCR {A}\r\n".encode())
     assert list(iter(proxy.read_raw, None))[-1].startswith(b"!")
     assert node.connect()("GET", A) == b"1"
 
 
-def test_attaching_is_no_way_around_select(run):
-    run("ACL SETUSER default -select")
-    assert error_of(run("PROXY ATTACH SHARED 1")).startswith("NOPERM")
-
-
-def test_the_map_is_not_read_as_a_client_who_may_not(run):
-    run("ACL SETUSER reader on >word +get")
-    rig = Rig()
-    rig.send("AUTH reader word")
-    rig.busy(0).answer("+RESET", "+OK")
-    for login in rig.engine.part(Logins).for_the_map():
-        run("AUTH", *login)
-    assert run("ACL WHOAMI") == b"default"
+def test_only_the_secret_makes_a_proxy():
+    node = LocalNode(cluster_secret="secret")
+    run, other = node.connect(), node.connect()
+    for key in (b"", b"guess"):
+        assert error_of(prove(run, key)).startswith("WRONGPASS")
+    assert error_of(run("PROXY", "ATTACH", "SHARED", 0, "default", "", 2)).startswith("NOPERM")
+    proof = proxy_proof(b"secret", run("PROXY", "CHALLENGE", ""))
+    other("PROXY", "CHALLENGE", "")
+    assert error_of(other("PROXY", "PROVE", proof)).startswith("WRONGPASS")
+    assert (run("PROXY", "PROVE", proof), run("PROXY READY")) == (b"OK", b"OK")
 
 
 @pytest.mark.parametrize(
@@ -62,7 +59,7 @@ def test_a_mark_holds_until_its_slots_change(run, meanwhile, holds):
 
 def test_a_mark_holds_neither_under_another_map_nor_once_the_node_stops_listening():
     node = MappedNode()
-    run = node.connect()
+    run = attach(node.connect())
     mark = run("PROXY MARK")
     node.fail(5)
     assert run("PROXY", "UNCHANGED", mark, SLOT_OF_A) == 0

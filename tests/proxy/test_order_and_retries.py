@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.proxy.rig import Rig
+from tests.proxy.rig import NodeEnd, Rig
 from tests.proxy.support import key_on
 from tests.support.replies import error_of
 
@@ -163,9 +163,9 @@ def test_a_refused_retry_does_not_deny_that_the_first_try_may_have_popped(rig, r
     assert error_of(client.read()).startswith("UNKNOWN")
 
 
-def test_a_transaction_gives_no_node_a_setting_of_the_proxy(rig):
+def test_settings_are_changed_only_after_their_transaction(rig):
     rig.send("MULTI", "CONFIG SET maxclients 1", "CONFIG SET maxmemory 1", "EXEC")
-    assert rig.sent_to(0) == ["MULTI", "UNWATCH", "CONFIG SET maxmemory 1", "EXEC"]
+    assert rig.sent_to(0) == ["MULTI", "UNWATCH", "UNWATCH", "EXEC"]
 
 
 def test_a_read_is_retried_and_a_sent_write_is_not(rig):
@@ -265,3 +265,40 @@ def test_idle_connections_are_closed(rig):
     client.abort()
     rig.wait(6)
     assert not any(end.is_open for end in rig.ends)
+
+
+def test_a_held_write_is_dropped_with_all_behind_it_once_its_client_has_left(rig):
+    rig.unreachable.add(0)
+    gone, patient = rig.send(f"INCR {A}", f"INCR {B}", "DBSIZE"), rig.send(f"DECR {A}")
+    gone.has_left = True
+    rig.unreachable.clear()
+    rig.wait(1)
+    assert (rig.sent_to(0), rig.sent_to(1), rig.sent_to(2)) == ([f"DECR {A}"], [], [])
+    assert gone.is_closed and not patient.is_closed
+
+
+def test_so_is_one_that_waited_for_a_slow_handshake(rig, monkeypatch):
+    with monkeypatch.context() as frozen:
+        frozen.setattr(NodeEnd, "read", lambda end: None)
+        gone, _ = rig.send(f"INCR {A}"), rig.send(f"DECR {A}")
+        gone.has_left = True
+        rig.wait(1)
+    rig.wait(1)
+    rig.wait(1)
+    assert rig.sent_to(0) == [f"DECR {A}"]
+
+
+def test_a_client_that_only_closes_its_sending_side_is_served(rig):
+    client = rig.connect()
+    client.has_left = True
+    client.write(f"INCR {A}\r\n".encode())
+    rig.busy(0).answer(":1")
+    assert client.read() == 1
+
+
+def test_a_scan_that_meets_a_lock_stays_a_question_for_one_shard(rig):
+    rig.send("SCAN 0")
+    rig.busy(0).answer(":1", "!TRYAGAIN locked")
+    rig.wait(1)
+    retry = rig.busy(0)
+    assert retry.requests[0] == "SCAN 0" and not retry.is_private

@@ -2,7 +2,6 @@ import stat
 
 import pytest
 
-from node.config.general import MAXCLIENTS
 from node.config.settings import Config, ConfigError, find_setting
 from node.config.sources import load_config
 from node.engine.engine import Engine
@@ -101,12 +100,7 @@ def test_includes_then_the_environment_then_the_command_line(conf, tmp_path):
 
 
 def test_config_set_changes_all_or_nothing(node, run):
-    def refuse_one(count):
-        if count == 1:
-            raise ValueError("too few")
-
-    node.engine.config.watch(MAXCLIENTS, refuse_one)
-    assert error_of(run("CONFIG SET requirepass x timeout 5 maxclients 1")).endswith("too few")
+    assert "maxclients" in error_of(run("CONFIG SET requirepass x timeout 5 maxclients 0"))
     assert node.connect()("CONFIG GET timeout") == [b"timeout", b"0"]
 
 

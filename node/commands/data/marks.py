@@ -6,7 +6,6 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from cluster.slots import SLOT_COUNT, key_slot
-from node.access.guard import NOT_AUTHENTICATED
 from node.clustering.topology import Topology
 from node.commands.arguments import as_int
 from node.commands.table import Family
@@ -22,6 +21,7 @@ family: Final = Family("connection")
 family.container("proxy", summary="Requests that a proxy makes for its clients.")
 
 TRAITS: Final = "noscript no_multi no_auth loading stale fast allow_busy skip_monitor"
+NOT_A_PROXY: Final = "NOPERM Only a proxy that has proved the cluster's secret may send this"
 _IDLE_TICKS: Final = 20
 
 
@@ -69,16 +69,17 @@ class Marks(Part):
                 self.changes.void(None)
 
 
-def require_login(client: Client) -> None:
-    if not client.authenticated:
-        raise CommandError(NOT_AUTHENTICATED)
+def require_attached(client: Client) -> None:
+    """Only a connection that has proved the cluster's secret can attach."""
+    if not client.proxied:
+        raise CommandError(NOT_A_PROXY)
 
 
 @family.command(
     "proxy|mark", 2, f"{TRAITS} nondeterministic_output", summary="Name the present instant."
 )
 def mark(client: Client, args: list[bytes]) -> None:
-    require_login(client)
+    require_attached(client)
     client.reply.integer(client.engine.part(Marks).take())
 
 
@@ -89,7 +90,7 @@ def mark(client: Client, args: list[bytes]) -> None:
     summary="Say whether these slots, two bytes each, have stayed as they were at the mark.",
 )
 def unchanged(client: Client, args: list[bytes]) -> None:
-    require_login(client)
+    require_attached(client)
     changes, slots = client.engine.part(Marks).changes, args[3]
     since: i64 = as_int(args[2])
     # A flush that is not yet committed here has told no listener, and may show elsewhere.

@@ -1,5 +1,8 @@
 """AUTH and ACL."""
 
+import secrets
+from functools import partial
+
 from node.access.denials import Denial, Denials, detail
 from node.access.permissions import Selector, User
 from node.access.rules import (
@@ -20,6 +23,7 @@ from node.commands.server.help import declare_help, subcommand_error
 from node.commands.table import ALL_COMMANDS, Family
 from node.config.rewrite import replace_text
 from node.config.settings import ConfigError
+from node.config.updates import Update, Updates
 from node.engine.client import Client
 from node.wire.errors import CommandError, text
 
@@ -31,7 +35,7 @@ _ANYONE = "noscript loading stale"
 _ADMIN = f"admin {_ANYONE}"
 _EVERY_NODE = f"{_ADMIN} request_policy:all_nodes response_policy:all_succeeded"
 _NO_FILE = (
-    "ERR This Redis instance is not configured to use an ACL file. Users are kept with the data;"
+    "ERR This Redis instance is not configured to use an ACL file. Users are kept without one;"
     " CONFIG REWRITE also writes them to the configuration file."
 )
 _MOST_PASSWORD_BITS = 4096
@@ -77,8 +81,7 @@ def setuser(client: Client, args: list[bytes]) -> None:
     except RuleError as error:
         place = f"Error in ACL SETUSER modifier '{error.rule}': " if error.rule else ""
         raise CommandError(f"ERR {place}{error}") from None
-    access.change({name: user})
-    client.reply.ok()
+    client.engine.part(Updates).submit(client, args, Update({name: user}), client.reply.ok)
 
 
 @family.command(
@@ -92,8 +95,8 @@ def deluser(client: Client, args: list[bytes]) -> None:
     names = [name for name in dict.fromkeys(map(text, args[2:])) if name in access.users]
     if DEFAULT_USER in names:
         raise CommandError("ERR The 'default' user cannot be removed")
-    access.change(dict.fromkeys(names))
-    client.reply.integer(len(names))
+    done = partial(client.reply.integer, len(names))
+    client.engine.part(Updates).submit(client, args, Update(dict.fromkeys(names)), done)
 
 
 @family.command("acl|getuser username", 3, _ADMIN, summary="A user's flags and permissions.")
@@ -151,8 +154,6 @@ def genpass(client: Client, args: list[bytes]) -> None:
             "ERR ACL GENPASS argument must be the number of bits for the output password,"
             f" a positive number up to {_MOST_PASSWORD_BITS}"
         )
-    import secrets
-
     client.reply.value(secrets.token_hex((bits + 7) // 8)[: (bits + 3) // 4])
 
 
@@ -199,11 +200,22 @@ def log(client: Client, args: list[bytes]) -> None:
 def load(client: Client, args: list[bytes]) -> None:
     if acl_path(client.engine.config) is None:
         raise CommandError(_NO_FILE)
+    access = client.engine.part(Access)
     try:
-        client.engine.part(Access).reload()
-    except (ConfigError, OSError) as error:
+        users, edits = access.read_file()
+    except ConfigError as error:
         raise CommandError(f"ERR {error}. No user was changed.") from None
-    client.reply.ok()
+
+    def done() -> None:
+        try:
+            access.note_loaded(edits)
+        except ConfigError as error:
+            client.reply.error(f"ERR The users were loaded, but {error}")
+        else:
+            client.reply.ok()
+
+    update = Update(users, {name: edit.id for name, edit in edits.items()})
+    client.engine.part(Updates).submit(client, args, update, done)
 
 
 @family.command("acl|save", 2, _EVERY_NODE, summary="Write the users to the ACL file.")

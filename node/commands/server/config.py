@@ -1,16 +1,20 @@
 """CONFIG."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
-from node.access.settings import ACLFILE
+from node.access.rules import rules_of
+from node.access.settings import DEFAULT_USER, REQUIREPASS, with_password
 from node.access.users import Access
 from node.commands.arguments import syntax_error
 from node.commands.server.help import declare_help
 from node.commands.table import Family
 from node.config.foreign import UNUSED_NOTE, Foreign
+from node.config.general import CLUSTER_ENABLED
 from node.config.rewrite import rewrite
 from node.config.settings import FOREIGN, SETTINGS, Config, ConfigError, Setting, find_setting
+from node.config.updates import Update, Updates
 from node.engine.client import Client
 from node.store.glob import glob_matches
 from node.wire.errors import CommandError, encoded, text
@@ -29,36 +33,63 @@ _EVERY_NODE = f"{_ADMIN} request_policy:all_nodes response_policy:all_succeeded"
     "config|get pattern ...", -3, _ADMIN, summary="The settings whose names match a pattern."
 )
 def get(client: Client, args: list[bytes]) -> None:
-    config = client.engine.config
     known = {name: each for name, each in (FOREIGN | SETTINGS).items() if _is_listed(each)}
     found: dict[str, tuple[str, Setting[Any]]] = {}
     for arg in args[2:]:
         pattern = arg.lower()
         for name in [name for name in known if glob_matches(pattern, encoded(name))]:
             found.setdefault(name, (text(arg) if text(pattern) == name else name, known[name]))
-    client.reply.value({name: each.kind.show(config[each]) for name, each in found.values()})
+    client.reply.value({name: _shown(client, each) for name, each in found.values()})
 
 
 @family.command(
     "config|set <setting value> ...", -4, _EVERY_NODE, summary="Change settings: all, or none."
 )
 def set_(client: Client, args: list[bytes]) -> None:
-    if len(args) % 2:
+    values = parse_values(client.engine.config, args[2:])
+    set_values(client, args, values, Update(), client.reply.ok)
+
+
+def parse_values(config: Config, words: list[bytes]) -> dict[Setting[Any], object]:
+    if len(words) % 2:
         raise syntax_error()
-    config = client.engine.config
-    changes: dict[Setting[Any], object] = {}
-    for name, value in zip(map(text, args[2::2]), map(text, args[3::2]), strict=True):
+    values: dict[Setting[Any], object] = {}
+    for name, value in zip(map(text, words[::2]), map(text, words[1::2]), strict=True):
         setting = _changeable(name)
-        if setting in changes:
+        if setting in values:
             raise _failure(name, "duplicate parameter")
         try:
-            changes[setting] = setting.kind.update(config[setting], value)
+            values[setting] = setting.kind.update(config[setting], value)
         except ValueError as error:
             raise _failure(name, str(error)) from None
-    _apply(config, changes)
-    if unused := [setting.name for setting in changes if isinstance(setting, Foreign)]:
-        log.warning(UNUSED_NOTE + ", ".join(unused))
-    client.reply.ok()
+    return values
+
+
+def set_values(
+    client: Client,
+    args: list[bytes],
+    values: dict[Setting[Any], object],
+    update: Update,
+    reply: Callable[[], None],
+) -> None:
+    """Those that `update` does not carry to every node are this node's, but for a password."""
+    engine = client.engine
+
+    def done() -> None:
+        for setting, value in values.items():
+            if setting.name not in update.node_settings:
+                engine.config[setting] = value
+        if unused := [setting.name for setting in values if isinstance(setting, Foreign)]:
+            log.warning(UNUSED_NOTE + ", ".join(unused))
+        reply()
+
+    if REQUIREPASS in values:
+        rules = rules_of(engine.part(Access).users[DEFAULT_USER])
+        update.users[DEFAULT_USER] = with_password(rules, str(values[REQUIREPASS]))
+    if update == Update():
+        done()
+    else:
+        engine.part(Updates).submit(client, args, update, done)
 
 
 @family.command("config|resetstat", 2, _EVERY_NODE, summary="Set INFO's counters back to zero.")
@@ -78,11 +109,21 @@ def rewrite_(client: Client, args: list[bytes]) -> None:
     try:
         access.prepare_rewrite()
         rewrite(config, config.path)
-        if not config[ACLFILE]:
-            access.note_saved()
+        start = config.read_again()
+        access.note_rewritten(start)
+        client.engine.part(Updates).overlay.note_start(start, client.engine.space.now)
     except (ConfigError, OSError) as error:
         raise CommandError(f"ERR Rewriting config file: {error}") from None
     client.reply.ok()
+
+
+def _shown(client: Client, setting: Setting[Any]) -> str:
+    config = client.engine.config
+    # Only its hash reaches the other nodes, so this one may know a withdrawn password.
+    is_shared_password = setting is REQUIREPASS and config[CLUSTER_ENABLED]
+    if is_shared_password and not client.engine.part(Access).is_requirepass_current():
+        return ""
+    return setting.kind.show(config[setting])
 
 
 def _is_listed(setting: Setting[Any]) -> bool:
@@ -97,20 +138,6 @@ def _changeable(name: str) -> Setting[Any]:
     if not setting.mutable:
         raise _failure(name, "can't set immutable config")
     return setting
-
-
-def _apply(config: Config, changes: dict[Setting[Any], object]) -> None:
-    """A watcher refuses a value by raising ValueError, and all settings are then put back."""
-    previous: dict[Setting[Any], object] = {}
-    # A password goes last, since putting the setting back would not restore the user.
-    for setting, value in sorted(changes.items(), key=lambda change: change[0].secret):
-        previous[setting] = config[setting]
-        try:
-            config[setting] = value
-        except ValueError as error:
-            for changed, old in previous.items():
-                config[changed] = old
-            raise _failure(setting.name, str(error)) from None
 
 
 def _failure(name: str, reason: str) -> CommandError:

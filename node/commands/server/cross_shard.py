@@ -1,8 +1,8 @@
 """The commands of requests that span shards."""
 
+from node.access.guard import NOT_AUTHENTICATED
 from node.clustering.topology import Topology
 from node.commands.arguments import syntax_error
-from node.commands.data.marks import require_login
 from node.commands.server.client import OWN, family
 from node.commands.table import Family
 from node.engine.client import LOCAL, ONE_SLOT, WHOLE, Client
@@ -39,7 +39,8 @@ def whole_cluster(client: Client, args: list[bytes]) -> None:
     summary="Name the next write. Sent again under that name, it gets its first reply.",
 )
 def once(client: Client, args: list[bytes]) -> None:
-    require_login(client)
+    if not client.authenticated:
+        raise CommandError(NOT_AUTHENTICATED)
     if not client.reach:
         raise CommandError("ERR CLIENT ONCE needs CLIENT WHOLE-CLUSTER")
     if len(args[2]) > _LONGEST_TOKEN:

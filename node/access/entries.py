@@ -1,0 +1,64 @@
+"""Users as the map holds them."""
+
+from msgspec.structs import replace
+
+from cluster.config import ClusterConfig, UserEntry
+from node.access.intersection import intersect_users
+from node.access.permissions import User
+from node.access.rules import build_user, rules_of
+from node.wire.errors import encoded, text
+
+
+def stored_rules(user: User | None) -> tuple[bytes, ...]:
+    return () if user is None else tuple(map(encoded, rules_of(user)))
+
+
+def user_of(name: bytes, entry: UserEntry | None) -> User | None:
+    return build_user(text(name), [*map(text, entry.rules)]) if entry and entry.rules else None
+
+
+def changed_at(config: ClusterConfig, name: str) -> int:
+    entry = config.users.get(encoded(name))
+    return entry.changed_at if entry else config.absent_since
+
+
+def is_same_user(old: ClusterConfig, new: ClusterConfig, name: str) -> bool:
+    """Whether a client that logged in under the old version is still logged in under the new."""
+    before, after = old.users.get(encoded(name)), new.users.get(encoded(name))
+    if after is None or not after.rules:
+        return not new.users
+    if not old.users:
+        return after.created == 0
+    return before is None or not before.rules or before.created == after.created
+
+
+def with_users(
+    config: ClusterConfig, users: dict[str, User | None], edits: dict[str, str], now: int
+) -> ClusterConfig:
+    """For the next version. `edits` has the ids of the edits that these come from."""
+    entries, absent_since = dict(config.users), config.absent_since
+    for name, user in users.items():
+        old = entries.pop(encoded(name), UserEntry(()))
+        edit = edits.get(name, old.edit)
+        when = max(now, changed_at(config, name) + 1)
+        if user is None and not edit:
+            absent_since = max(absent_since, when)
+        else:
+            created = old.created if old.rules else config.version + 1
+            entries[encoded(name)] = UserEntry(stored_rules(user), when, created, edit)
+    return replace(config, users=entries, absent_since=absent_since)
+
+
+def agreed_users(
+    reports: list[dict[bytes, UserEntry]], now: int
+) -> tuple[dict[bytes, UserEntry], list[str]]:
+    """The cluster's first users, and the names of those about which the reports differ."""
+    entries, disputed = {}, []
+    for name in sorted({name for report in reports for name in report}):
+        versions = {report[name].rules if name in report else () for report in reports}
+        if len(versions) > 1:
+            disputed.append(text(name))
+        user = intersect_users([user_of(name, UserEntry(rules)) for rules in sorted(versions)])
+        edit = max(report[name].edit for report in reports if name in report)
+        entries[name] = UserEntry(stored_rules(user), now, int(len(versions) > 1), edit)
+    return entries, disputed

@@ -1,0 +1,80 @@
+"""The keys by which nodes and proxies prove to each other that they belong to the cluster.
+
+A configured secret is the only key. Without one, which is allowed only on loopback, there are:
+
+- the secret that the cluster made up, which its members keep in their maps;
+- the empty key, while anyone may log in as an administrator;
+- for nodes only, the hashes of the administrators' passwords, so that blank nodes can join.
+"""
+
+import hmac
+import os
+from pathlib import Path
+from typing import Final
+
+from node.access.permissions import User
+from node.access.users import Access
+from node.clustering.settings import SECRET, SECRET_FILE
+from node.commands import table
+from node.config.settings import Config, ConfigError
+from node.engine.engine import Engine
+from node.engine.seams import Part
+
+OPEN_KEY: Final = b""
+MOST_KEYS: Final = 16
+
+_GRANT: Final = [b"acl", b"setuser", b"anyone"]
+
+
+class Keyring(Part):
+    def __init__(self, engine: Engine) -> None:
+        """Raises ConfigError."""
+        super().__init__(engine)
+        self.configured = configured_secret(engine.config)
+        self.made_up = b""
+        # Set while the users are those that a restarted node had saved, which may be withdrawn.
+        self.is_stale = False
+        self._access = engine.part(Access)
+
+    def for_nodes(self, is_dialling: bool) -> list[bytes]:
+        if self.configured:
+            return [self.configured]
+        if self.made_up and self.is_stale and not is_dialling:
+            return [self.made_up]
+        # Until the shards agree, the configuration is all that they are sure to have in common.
+        configured = {} if self.made_up else self._access.configured
+        keys = [*_login_keys(self._access.users), *_login_keys(configured)]
+        return list(dict.fromkeys([self.made_up, *keys] if self.made_up else keys))[:MOST_KEYS]
+
+    def for_proxies(self) -> list[bytes]:
+        keys = [key for key in (self.configured or self.made_up,) if key]
+        is_open = OPEN_KEY in _login_keys(self._access.users)
+        return keys + [OPEN_KEY] * (is_open and not self.configured and not self.is_stale)
+
+
+def configured_secret(config: Config) -> bytes:
+    """Empty if there is none. Raises ConfigError."""
+    if not config[SECRET_FILE]:
+        return os.fsencode(config[SECRET])
+    path = Path(config[SECRET_FILE])
+    try:
+        secret = path.read_bytes().strip()
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    if not secret:
+        raise ConfigError(f"{path} holds no secret")
+    return secret
+
+
+def proxy_proof(key: bytes, challenge: bytes) -> bytes:
+    """Its prefix keeps it from passing for a proof on the bus."""
+    return hmac.digest(key, b"proxy" + challenge, "sha256")
+
+
+def _login_keys(users: dict[str, User]) -> list[bytes]:
+    """Whoever may change users can have every right, and so gains nothing by the bus."""
+    command = table.lookup(_GRANT)
+    admins = [user for user in users.values() if user.enabled and not user.refusal(command, _GRANT)]
+    if any(not user.needs_password for user in admins):
+        return [OPEN_KEY]
+    return sorted(digest.encode() for user in admins for digest in user.password_hashes)

@@ -1,0 +1,61 @@
+"""Proves the cluster's secret on each new connection to a node, before anything else uses it."""
+
+from collections.abc import Callable
+
+from node.access.keyring import OPEN_KEY, proxy_proof
+from node.complaints import Complaints
+from node.wire.ends import Duplex, Outlet, Receiver
+from node.wire.errors import CommandError
+from node.wire.reply import encode_request
+from node.wire.responses import ResponseSplitter, decode
+
+
+class Prover:
+    def __init__(self, configured: bytes) -> None:
+        self._configured = configured
+        # The secret in the map, so that a proxy without one outlives the first password.
+        self.made_up = b""
+        # The proxy's cluster, once it has one. A node of another is not given its requests.
+        self.cluster_id = ""
+        self.complaints = Complaints()
+
+    def prove(self, link: Duplex, receiver: Receiver, opened: Callable[[Outlet], None]) -> None:
+        """Then hands the link over. If the node refuses, `receiver` is told that it has closed."""
+        link.receiver = _Exchange(self, link, receiver, opened)
+        link.send(encode_request([b"PROXY", b"CHALLENGE", self.cluster_id.encode()]))
+
+    def proofs(self, challenge: bytes) -> list[bytes]:
+        keys = [self._configured] if self._configured else [self.made_up, OPEN_KEY]
+        return [proxy_proof(key, challenge) for key in keys]
+
+
+class _Exchange(Receiver):
+    def __init__(
+        self, prover: Prover, link: Duplex, receiver: Receiver, opened: Callable[[Outlet], None]
+    ) -> None:
+        self._prover = prover
+        self._link = link
+        self._receiver = receiver
+        self._opened = opened
+        self._splitter = ResponseSplitter()
+        self._is_challenged = False
+
+    def received(self, data: bytes) -> None:
+        self._splitter.feed(data)
+        if (reply := self._splitter.next()) is None:
+            return
+        answer = decode(reply)
+        if not isinstance(answer, bytes):
+            reason = answer.message if isinstance(answer, CommandError) else "it is no node"
+            if not reason.startswith("LOADING"):
+                self._prover.complaints.log(f"{self._link.peer} refuses this proxy: {reason!a}")
+            self._link.abort()
+        elif self._is_challenged:
+            self._link.receiver = self._receiver
+            self._opened(self._link)
+        else:
+            self._is_challenged = True
+            self._link.send(encode_request([b"PROXY", b"PROVE", *self._prover.proofs(answer)]))
+
+    def closed(self) -> None:
+        self._receiver.closed()
