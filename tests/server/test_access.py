@@ -213,3 +213,12 @@ def test_acl_load_takes_the_whole_file_or_none_of_it(tmp_path):
     path.write_text("user new on\n")
     assert run("ACL LOAD") == b"OK"
     assert run("ACL USERS") == [b"default", b"new"]
+
+
+def test_acl_load_does_not_make_a_set_password_look_edited(tmp_path):
+    (tmp_path / "users.acl").write_text("")
+    history = Restarts(dir=tmp_path, aclfile="users.acl")
+    run = history.start().connect()
+    assert (run("CONFIG SET requirepass secret"), run("ACL LOAD")) == (b"OK", b"OK")
+    node = history.start()
+    assert (accepts(node, "default", "secret"), accepts(node, "default", "x")) == (True, False)
