@@ -18,6 +18,9 @@ from cluster.world import World
 
 # How many node timeouts a newcomer waits to learn whether a seed that does not answer is itself.
 _SEED_PATIENCE: Final = 5
+# How many node timeouts a blank founder listens for members of an earlier cluster. They dial a
+# missing node at every heartbeat, which is a fifth of one.
+_FOUNDING_PATIENCE: Final = 0.25
 
 
 class Enrolment:
@@ -56,6 +59,9 @@ class Enrolment:
     def repeat_meetings(self, now: float) -> None:
         self.meetings = {key: held for key, held in self.meetings.items() if now < held[0]}
         self._peers.broadcast([node for _, node in self.meetings.values()], messages.Meet())
+        if not self.is_blank:
+            # A missing seed may come back blank, and must hear of this cluster before it founds.
+            self._peers.retry_now()
 
     def found_at(self, address: Address, node: str) -> None:
         if address in self.meetings:
@@ -82,6 +88,11 @@ class Enrolment:
             case messages.Offer(member) as offer if member.id == sender:
                 self.founding.on_offer(offer, self._world.now())
             case messages.Committed(cluster) if self._may_adopt(sender, cluster):
+                if self.founding.founder == self._me.id:
+                    self._world.log(
+                        f"Not founding a cluster: node {sender[:8]} still holds "
+                        f"cluster {cluster.cluster_id[:8]}, which this blank node will join"
+                    )
                 self._keep_first_map(cluster)
             case messages.Meet() if self.is_bare and envelope.cluster_id:
                 self._acquaintances.add(sender)
@@ -99,6 +110,8 @@ class Enrolment:
             return
         if self.is_bare:
             self._found_alone(random)
+        elif self._is_listening(now):
+            return
         elif cluster := self.founding.found(random, now):
             self._world.log(f"Founding cluster {cluster.cluster_id[:8]}: {self.founding.plan}")
             self._keep_first_map(cluster)
@@ -119,6 +132,12 @@ class Enrolment:
     def _may_adopt(self, sender: str, cluster: ClusterMap) -> bool:
         is_met = self.is_bare and sender in self._acquaintances
         return is_met or self.founding.may_adopt(sender, cluster)
+
+    def _is_listening(self, now: float) -> bool:
+        """Where three or more seeds are the whole plan, their blankness is evidence enough."""
+        plan = self.founding.plan
+        has_few_seeds = len(plan.seeds) < max(3, plan.node_count)
+        return has_few_seeds and now < self._started + _FOUNDING_PATIENCE * self._timeout
 
     def _found_alone(self, random: Random) -> None:
         claims = self._ledger.state.claims

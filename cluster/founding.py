@@ -3,7 +3,8 @@
 Only the node at the first seed founds, and only when every seed says that it is blank. A
 blank node says so to whoever answers at that seed now, and from then on takes no map from
 whoever answered there before. So a wiped seed cannot found a second cluster while any
-other seed has, or can still get, the first one.
+other seed has, or can still get, the first one. If every seed is wiped, the other members keep
+dialling them, and a founder with few seeds listens for that first. See `cluster.enrolment`.
 """
 
 from collections.abc import Callable
