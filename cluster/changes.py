@@ -75,9 +75,13 @@ class Promote(ShardChange, frozen=True):
     the heir may be dead too, or wiped, and the old disk then the only one with every write."""
 
     outcome: ClassVar[str] = "was promoted"
+    # Set by a primary that has found this replica's log to be later than every in-sync copy's.
+    has_latest_log: bool = False
 
     def edit(self, shard: Shard) -> tuple[Shard, str] | None:
-        if self.node not in shard.in_sync:
+        if self.has_latest_log and self.node not in shard.in_sync:
+            shard = replace(shard, in_sync=(*shard.in_sync, self.node))
+        elif self.node not in shard.in_sync:
             return None
         return _led_by(shard, self.node, shard.in_sync), self.outcome
 

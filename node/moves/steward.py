@@ -9,7 +9,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from cluster.changes import Forget
-from cluster.map import Address, ClusterMap
+from cluster.map import Address, ClusterMap, Shard
 from cluster.moves import is_vacant, must_agree_to_leave
 from cluster.orders import (
     AnyOrder,
@@ -25,7 +25,9 @@ from node.engine.client import Client
 from node.moves.bare import Bare
 from node.moves.desk import Desk
 from node.replication.context import Context
+from node.replication.replica import Replica
 from node.storage.incoming import IncomingSnapshot
+from node.txn.records import Records
 from node.txn.service import Transactions
 from node.wire.errors import CommandError
 
@@ -34,6 +36,9 @@ _UNSETTLED: Final = "ERR Other shards have yet to finish transactions with this 
 _MAY_BE_NEEDED: Final = (
     "ERR That node is down, and may be alone in knowing how some transactions ended. Start it, "
     "or give its shard a replica and send that CLUSTER FAILOVER TAKEOVER"
+)
+_COPY_IS_NEEDED: Final = (
+    "ERR This replica is not following a primary, and may have its shard's only good copy"
 )
 _MEETING_SECONDS: Final = 5.0
 _DEPARTURES_KEPT: Final = 1024
@@ -138,6 +143,8 @@ class Steward:
             raise CommandError(
                 "ERR To set a master the node must be empty and without assigned slots."
             )
+        if me not in shard.nodes:
+            self._require_no_need_of_its_copy()
         self.give(client, Replicate(me, shard.id))
 
     def forget(self, client: Client, node: str) -> None:
@@ -153,7 +160,7 @@ class Steward:
     def reset(self, client: Client) -> None:
         """Leaves the cluster in good order if it can, and becomes a new node."""
         control, agenda = self._control, self._context.agenda
-        self._require_no_keys_of_its_own()
+        self._require_dispensable_copy()
         deadline = agenda.now() + _FAREWELL_TIMEOUTS * self._context.timeout
         old_id = control.me.id
 
@@ -162,8 +169,8 @@ class Steward:
                 return False
             if control.me.id != old_id:
                 return control.is_saved
-            self._require_no_keys_of_its_own()
-            if self._is_primary() and not self._transactions.is_settled:
+            self._require_dispensable_copy()
+            if self._may_owe_decisions():
                 if agenda.now() > deadline:
                     raise CommandError(_UNSETTLED)
             elif agenda.now() > deadline or not self._takes_leave():
@@ -206,15 +213,39 @@ class Steward:
         cluster = self._topology.map
         return assigned_slots(cluster) if cluster else bits_of(self._control.claims)
 
+    def _last_shard(self) -> Shard | None:
+        """By the latest map that this node has, which may be the one that an earlier run saved."""
+        cluster = self._control.map or self._topology.last_known
+        return cluster.shard_of_node(self._control.me.id) if cluster else None
+
     def _is_primary(self) -> bool:
-        shard = self._topology.my_shard
+        shard = self._last_shard()
         return shard is not None and shard.primary == self._control.me.id
 
-    def _require_no_keys_of_its_own(self) -> None:
-        if self._is_primary() and self._has_keys():
+    def _may_owe_decisions(self) -> bool:
+        """The promises in a primary's log become work in flight only once it leads."""
+        has_promises = bool(self._context.engine.part(Records).prepared)
+        return self._is_primary() and (has_promises or not self._transactions.is_settled)
+
+    def _require_dispensable_copy(self) -> None:
+        has_no_cluster = self._control.map is None and self._topology.last_known is None
+        if (self._is_primary() or has_no_cluster) and self._has_keys():
             raise CommandError(
                 "ERR CLUSTER RESET can't be called with master nodes containing keys"
             )
+        self._require_no_need_of_its_copy()
+
+    def _require_no_need_of_its_copy(self) -> None:
+        """An in-sync replica may have the only good copy, unless its primary is serving."""
+        shard, role = self._last_shard(), self._context.gate.role
+        control = self._control
+        # A saved map may be older than the one that put this node in sync.
+        is_in_sync = shard is not None and (
+            control.me.id in shard.in_sync or not control.is_current
+        )
+        is_followed = isinstance(role, Replica) and role.is_streaming
+        if is_in_sync and not (self._is_primary() or is_followed) and self._has_keys():
+            raise CommandError(_COPY_IS_NEEDED)
 
     def _has_keys(self) -> bool:
         return any(db.table.count for db in self._context.engine.space.databases)
@@ -250,7 +281,9 @@ class Steward:
         self._desk.start_afresh()
         self._transactions.rename(self._control.me.id)
         nothing = IncomingSnapshot(context.storage.directory, 0, 0, lambda: None)
-        context.storage.install(nothing, lambda failure: None)
+        context.storage.install(nothing, lambda failure: None, common=context.writer.end)
+        context.door.settle()
+        context.door.requests.lift()
         context.gate.role = Bare(context)
 
 

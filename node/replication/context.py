@@ -43,6 +43,10 @@ class Context:
         self.channel = Channel[Message](network, agenda, "replication", Message)
         self.gate = ReplicatedGate(storage, agenda)
         self.door = Door(engine, agenda, self.timeout)
+        # Whether this run has shown that the log lost nothing before it. See `comparison`.
+        self.is_verified = False
+        # An operator wants this node to lead the next term, whatever its log lacks.
+        self.is_taking_over = False
         # This node must not lead before then, as a primary may be reading under its lease.
         self.promised_until = -inf
         # An earlier run may have given a lease just now.

@@ -5,7 +5,8 @@ from typing import Final
 from node.clustering.agenda import Agenda
 from node.engine.engine import Engine
 from node.engine.seams import ROUTING
-from node.storage.barrier import Barrier, uses_data, writes
+from node.replication.harmless import needs_settled_role
+from node.storage.barrier import Barrier, writes
 
 _SETTLING_TIMEOUTS: Final = 2
 
@@ -13,9 +14,9 @@ _SETTLING_TIMEOUTS: Final = 2
 class Door:
     def __init__(self, engine: Engine, agenda: Agenda, timeout: float) -> None:
         # These two stop only requests that the router gives to this node.
-        self.requests = Barrier(engine, uses_data)
+        self.requests = Barrier(engine, needs_settled_role)
         self.writes = Barrier(engine, writes)
-        self._unrouted = Barrier(engine, uses_data, ROUTING - 1)
+        self._unrouted = Barrier(engine, needs_settled_role, ROUTING - 1)
         self._agenda = agenda
         self._patience = _SETTLING_TIMEOUTS * timeout
 

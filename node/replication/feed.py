@@ -77,13 +77,13 @@ class Feed:
         self.probe()
         self._send_log()
 
-    def start_afresh(self, offset: int | None) -> None:
-        """For a replica that is not awaited: from that offset, or else from a snapshot."""
+    def start_afresh(self, common: int, can_resume: bool) -> None:
+        """For a replica that is not awaited: from where the logs agree, or from a snapshot."""
         self.silence = 0
-        if offset is None:
-            self._copy()
+        if can_resume:
+            self.resume(common)
         else:
-            self.resume(offset)
+            self._copy(common)
 
     def ship(self, header: bytes, payload: bytes) -> None:
         if not self.is_streaming:
@@ -123,12 +123,12 @@ class Feed:
         self._taken, self.silence = written.total, 0
         self._send_snapshot()
 
-    def _copy(self) -> None:
+    def _copy(self, common: int) -> None:
         assert self.link is not None
         manifest, self._snapshot = self._context.storage.open_snapshot()
         self.hello, self.needed = None, manifest.offset
         self.logged = self.durable = self._sent = self._taken = 0
-        self.link.send(Copy(manifest.offset, manifest.term, manifest.snapshot_size))
+        self.link.send(Copy(manifest.offset, manifest.term, manifest.snapshot_size, common))
         self._send_snapshot()
 
     def _send_entries(self, data: bytes) -> None:

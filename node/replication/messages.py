@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from cluster.map import Count, NodeId, Shard
+from node.storage.history import History
 
 Mark = Annotated[int, Meta(ge=0)]
 
@@ -19,6 +20,13 @@ def is_of_shard(mark: int, shard: Shard) -> bool:
     return mark >> 32 == mark_of(shard) >> 32
 
 
+def position_in(shard: Shard, history: History, offset: int) -> tuple[int, int]:
+    """The mark of the frame that ends at `offset`, and that offset. Later positions are greater.
+    What was not written for this shard counts for nothing."""
+    mark = next((mark for mark, end in history if end >= offset), 0)
+    return (mark, offset) if is_of_shard(mark, shard) else (0, 0)
+
+
 class _Message(Struct, frozen=True, array_like=True, gc=False):
     pass
 
@@ -26,12 +34,14 @@ class _Message(Struct, frozen=True, array_like=True, gc=False):
 class Hello(_Message, frozen=True, tag=0):
     shard: NodeId
     term: Count
-    history: list[tuple[Mark, Count]]
+    history: Annotated[list[tuple[Mark, Count]], Meta(min_length=1)]
     # The offset of the replica's snapshot, before which it cannot cut its log.
     floor: Count
-    committed: Count
+    durable: Count
     # The offset of the snapshot that it has taken from this primary, if any.
     copied: Count
+    # See `comparison`.
+    is_verified: bool
 
 
 class Resume(_Message, frozen=True, tag=1):
@@ -46,6 +56,8 @@ class Copy(_Message, frozen=True, tag=2):
     offset: Count
     mark: Mark
     size: Count
+    # The logs are known to agree up to here. The replica saves what it has beyond.
+    common: Count
 
 
 class Piece(_Message, frozen=True, tag=3):

@@ -4,6 +4,7 @@ from cluster.changes import Promote, TakeOver
 from node.clustering.topology import Topology
 from node.engine.client import Client
 from node.replication import report
+from node.replication.primary import Primary
 from node.replication.replica import Replica
 from node.replication.replication import Replication
 from node.wire.errors import CommandError
@@ -38,12 +39,18 @@ class Operator:
 
     def take_shard(self, may_lose_writes: bool) -> None:
         """Without the primary's consent."""
+        role, context = self._replication.role, self._context
         if may_lose_writes and self._seize():
+            context.is_taking_over = True
+            return
+        if may_lose_writes and isinstance(role, Primary) and not context.is_verified:
+            role.stop_comparing()
             return
         replica = self._require_replica()
         if not may_lose_writes:
             self._require_in_sync(replica)
         self._require_majority()
+        context.is_taking_over |= may_lose_writes
         self._insist(replica, may_lose_writes)
 
     def _seize(self) -> bool:

@@ -1,14 +1,31 @@
-"""The primary of one term: it ships the log, finds the commit point and keeps the in-sync set."""
+"""The primary of one term: it ships the log, finds the commit point and keeps the in-sync set.
+
+    comparing   Its log is not verified, so it waits for the other copies. See `comparison`.
+    starting    It waits out any lease that it gave, and logs the term's first frame.
+    leading     That frame is committed, and it serves requests.
+    cut off     It can neither reach an awaited replica nor have the map drop it.
+
+Invariants:
+- An offset is committed once this node and every awaited replica have it.
+- Every in-sync replica is awaited: from before the proposal to add it, until the map has dropped
+  it. So whichever the map promotes has every committed write.
+- While comparing, it logs nothing, answers no replica and drops none.
+- An in-sync replica is never told to give up a committed write, or to take a full copy.
+"""
 
 import contextlib
+import logging
 from collections.abc import Callable
 from functools import partial
 from math import inf
 from typing import Final
 
-from cluster.changes import AddInSync, DropInSync, Promote, TakeOver
+from msgspec.structs import replace
+
+from cluster.changes import AddInSync, DropInSync, Promote
 from cluster.map import ClusterMap, Shard
 from node.clustering.channel import Link
+from node.replication.comparison import compare_logs
 from node.replication.context import BEATS_PER_TIMEOUT, Context
 from node.replication.feed import Feed
 from node.replication.messages import Ack, AskForShard, Hello, Message, PieceWritten, mark_of
@@ -17,11 +34,15 @@ from node.storage.history import common_end
 from node.storage.log import Log
 from node.wire.errors import CommandError
 
+log: Final = logging.getLogger(__name__)
+
 # By then a silent replica has been dropped, unless the map is out of reach too.
 _CUT_OFF_BEATS: Final = 3 * BEATS_PER_TIMEOUT
 _HUNG_DISK_BEATS: Final = 3 * BEATS_PER_TIMEOUT
 
-_Proposal = type[AddInSync | DropInSync | Promote | TakeOver]
+WAY_OUT: Final = "If that copy is lost, CLUSTER FAILOVER TAKEOVER here goes on without it"
+
+_Proposal = AddInSync | DropInSync | Promote
 
 
 class Primary(Role):
@@ -33,12 +54,15 @@ class Primary(Role):
         changed: Callable[[], None],
         asked_for_shard: Callable[[str], None],
     ) -> None:
-        """`changed` is called when `is_leading` or `is_cut_off` may have."""
+        """`changed` is called when `is_leading`, `is_cut_off` or `stuck_on` may have."""
         self.shard = shard
         self.feeds: dict[str, Feed] = {}
         # Whether this term is committed, and memory shows the log.
         self.is_leading = False
         self.is_cut_off = False
+        # What it has waited for, for over a node timeout, in order to compare logs.
+        self.stuck_on = ""
+        self._beats_comparing = 0
         self._context = context
         self._writer = context.writer
         self._gate = context.gate
@@ -70,6 +94,11 @@ class Primary(Role):
         link.on_message = partial(self._receive, feed)
         self._steer()
 
+    def stop_comparing(self) -> None:
+        """An operator accepts the loss of whatever this log lacks."""
+        self._context.is_verified = True
+        self._context.agenda.soon(self.review)
+
     def review(self) -> None:
         if self.is_leading and self._writer.log is not None:
             self._advance()
@@ -78,8 +107,10 @@ class Primary(Role):
 
     def beat(self) -> None:
         self._watch_disk()
+        is_loaded = not self._context.storage.is_loading
+        self._beats_comparing += is_loaded and not self._context.is_verified
         # Replicas are not to blame while this node is in no state to answer them.
-        if self._term_start and not self._context.storage.is_loading:
+        if self._term_start and is_loaded:
             for feed in self.feeds.values():
                 # Replaying a long command takes long. The excuse is bounded in time.
                 feed.silence += not self._context.control.is_busy(feed.node)
@@ -145,20 +176,40 @@ class Primary(Role):
     def _steer(self) -> None:
         """Everything but the common case, which is `_advance`."""
         is_loaded = not self._context.storage.is_loading
-        if is_loaded and not self._term_start:
+        self._compare_logs()
+        # A node that has yet to read and verify its own log must not give up another copy.
+        is_sound = is_loaded and self._context.is_verified
+        if is_sound and not self._term_start:
             self._begin_term()
         self._choose_awaited()
         if is_loaded and self._term_start and (open_log := self._writer.log):
             self._answer_hellos(open_log)
             self._advance()
-        # A node that has yet to read its own log must not give up another copy.
         if is_loaded:
             self._propose_successor()
+        if is_sound:
             self._propose_drop()
             self._propose_add()
         self.is_leading = is_loaded and 0 < self._term_start <= self._gate.commit
         self.is_cut_off = any(feed.silence > _CUT_OFF_BEATS for feed in self._awaited)
         self._changed()
+
+    def _compare_logs(self) -> None:
+        context, open_log, stuck_on = self._context, self._writer.log, ""
+        if open_log and not (context.is_verified or self.is_proposing):
+            hellos = {node: feed.hello for node, feed in self.feeds.items() if feed.hello}
+            is_patient = self._beats_comparing <= BEATS_PER_TIMEOUT
+            verdict = compare_logs(self._cluster, self.shard, open_log.history, hellos, is_patient)
+            if verdict.heir:
+                change = Promote.of(self.shard, verdict.heir, "its log is later than the primary's")
+                self._propose(replace(change, has_latest_log=True))
+            elif not verdict.awaited:
+                context.is_verified = True
+            elif not is_patient:
+                stuck_on = verdict.awaited
+        if stuck_on and not self.stuck_on:
+            log.warning("Not serving: waiting for %s. %s", stuck_on, WAY_OUT)
+        self.stuck_on = stuck_on
 
     def _begin_term(self) -> None:
         context = self._context
@@ -202,27 +253,26 @@ class Primary(Role):
         can_resume = max(open_log.start, hello.floor) <= common <= open_log.end
         is_awaited = feed in self._awaited
         if not is_awaited:
-            feed.start_afresh(common if can_resume else None)
-        elif hello.committed > common and not self.is_leading:
-            self._propose(TakeOver, feed, "the primary's log lacks committed writes")
+            feed.start_afresh(common, can_resume)
         elif can_resume and common >= self._gate.commit:
             feed.resume(common)
         elif feed.node in self.shard.in_sync:
             # While it is in sync it may be promoted, so it must not give up anything that it has.
-            self._propose(DropInSync, feed, "its log lacks committed writes")
+            self._drop(feed, "its log lacks committed writes")
 
     def _propose_successor(self) -> None:
         if self._beats_without_disk > BEATS_PER_TIMEOUT and (heir := self.find_heir()):
-            self._propose(Promote, heir, "the primary's log cannot be written")
+            self._propose(Promote.of(self.shard, heir.node, "the primary's log cannot be written"))
         elif self._beats_without_sync > _HUNG_DISK_BEATS:
             heir = self.find_heir()
             if heir and heir.durable > self._writer.durable:
-                self._propose(Promote, heir, "the primary's disk does not answer")
+                why = "the primary's disk does not answer"
+                self._propose(Promote.of(self.shard, heir.node, why))
 
     def _propose_drop(self) -> None:
         for feed in self._awaited:
             if feed.node in self.shard.in_sync and (cause := self._cause_to_drop(feed)):
-                self._propose(DropInSync, feed, cause)
+                self._drop(feed, cause)
 
     def _cause_to_drop(self, feed: Feed) -> str:
         if self._cluster.members[feed.node].failed and (feed.link is None or feed.silence > 1):
@@ -233,12 +283,15 @@ class Primary(Role):
 
     def _propose_add(self) -> None:
         if self._joining and self._joining.settled >= self._gate.commit:
-            self._propose(AddInSync, self._joining, "it has caught up")
+            self._propose(AddInSync.of(self.shard, self._joining.node, "it has caught up"))
 
-    def _propose(self, kind: _Proposal, feed: Feed, why: str) -> None:
+    def _drop(self, feed: Feed, why: str) -> None:
+        self._propose(DropInSync.of(self.shard, feed.node, why))
+
+    def _propose(self, change: _Proposal) -> None:
         if not self.is_proposing:
             self.is_proposing = True
-            self._context.control.propose(kind.of(self.shard, feed.node, why), self._settled)
+            self._context.control.propose(change, self._settled)
 
     def _settled(self, cluster: ClusterMap) -> None:
         self.is_proposing = False

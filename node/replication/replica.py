@@ -1,4 +1,17 @@
-"""A replica under one term's primary: it dials, makes its log match, and then follows."""
+"""A replica under one term's primary: it dials, makes its log match, and then follows.
+
+    dialling    It has no link. It dials once its log is usable and any foreign keys are saved.
+    greeting    It has described its log, and the primary has yet to say how to go on.
+    cutting     Its log goes beyond the common part. It cuts that off, reloads and dials again.
+    copying     It takes the primary's snapshot, installs it and dials again.
+    streaming   It logs the primary's frames, syncs, acknowledges, and then applies them.
+
+Invariants:
+- While it streams, its log is a prefix of the primary's.
+- It acknowledges as durable only what is synced, and shows only what is committed.
+- It does not lead until the lease of the last stamp that it saw has run out.
+- What it cuts off or replaces is saved first, unless the primary is known to have had it.
+"""
 
 import logging
 from math import inf
@@ -18,6 +31,8 @@ from node.replication.messages import (
     Piece,
     PieceWritten,
     Resume,
+    is_of_shard,
+    mark_of,
 )
 from node.replication.rescue import Rescue
 from node.replication.role import Role
@@ -48,6 +63,7 @@ class Replica(Role):
         self._parser: FrameParser | None = None
         self._incoming: IncomingSnapshot | None = None
         self._incoming_size = 0
+        self._common = 0
         self._copied = 0
         self._received = 0
         self._stamp = -inf
@@ -129,8 +145,11 @@ class Replica(Role):
             return
         self._link, self.silence = link, 0
         link.on_message, link.on_closed = self._receive, self._lose_link
-        floor, commit = self._context.storage.directory.manifest.offset, self._gate.commit
-        link.send(Hello(shard.id, shard.term, open_log.history, floor, commit, self._copied))
+        context, history, durable = self._context, open_log.history, open_log.durable
+        floor = context.storage.directory.manifest.offset
+        link.send(
+            Hello(shard.id, shard.term, history, floor, durable, self._copied, context.is_verified)
+        )
 
     def _lose_link(self) -> None:
         if self.is_streaming and self.is_in_sync:
@@ -170,11 +189,15 @@ class Replica(Role):
             self._parser, self._received = FrameParser(offset), offset
             self._pause = _FIRST_RETRY_SECONDS
         elif context.storage.directory.manifest.offset <= offset < self._writer.end:
-            log.info("Cutting off %d bytes that the primary never had", self._writer.end - offset)
             self._hang_up()
-            context.storage.cut_back(offset)
+            context.storage.cut_back(offset, self._was_cut)
         else:
             self._lose_link()
+
+    def _was_cut(self, failure: str | None) -> None:
+        if failure is not None:
+            log.error("The log is not cut, as its end cannot be saved: %s", failure)
+            self._back_off()
 
     def _log_entries(self, entries: Entries, parser: FrameParser) -> None:
         self._context.promise()
@@ -184,6 +207,8 @@ class Replica(Role):
         writer = self._writer
         if frames := list(iter(parser.next, None)):
             writer.receive(frames)
+        if not self._context.is_verified and writer.log is not None:
+            self._context.is_verified = writer.log.term == mark_of(self.shard)
         self._gate.advance(min(entries.committed, writer.end), inf)
         if entries.is_urgent and writer.durable < writer.end and writer.log is not None:
             writer.log.sync()
@@ -220,7 +245,7 @@ class Replica(Role):
     def _begin_copy(self, copy: Copy) -> None:
         log.info("Taking a full copy of %d bytes from %s", copy.size, self.primary)
         self._context.door.settle()
-        self._incoming_size = copy.size
+        self._incoming_size, self._common = copy.size, copy.common
         self._incoming = IncomingSnapshot(
             self._context.storage.directory, copy.offset, copy.mark, self._piece_written
         )
@@ -242,8 +267,12 @@ class Replica(Role):
         else:
             self._incoming = None
             self._hang_up()
+            open_log = self._writer.log
+            # `Rescue` has saved the keys of a log that is not this shard's.
+            is_foreign = open_log is not None and not is_of_shard(open_log.term, self.shard)
+            common = self._writer.end if is_foreign else self._common
             self._context.storage.install(
-                incoming, lambda failure: self._installed(incoming.offset, failure)
+                incoming, lambda failure: self._installed(incoming.offset, failure), common
             )
 
     def _installed(self, offset: int, failure: str | None) -> None:
@@ -251,5 +280,8 @@ class Replica(Role):
             self._copied = offset
         else:
             log.error("The full copy failed, and will be tried again: %s", failure)
-            self._pause = self._context.timeout
-            self._dial_at = self._context.agenda.now() + self._pause
+            self._back_off()
+
+    def _back_off(self) -> None:
+        self._pause = self._context.timeout
+        self._dial_at = self._context.agenda.now() + self._pause

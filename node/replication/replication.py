@@ -13,12 +13,13 @@ from node.commands.server.persistence import Persistence
 from node.replication.context import BEATS_PER_TIMEOUT, Context
 from node.replication.handover import Handover
 from node.replication.messages import Hello, Message
-from node.replication.primary import Primary
+from node.replication.primary import WAY_OUT, Primary
 from node.replication.replica import Replica
 from node.replication.role import Role, RoleListener
 from node.replication.settings import MIN_REPLICAS, TOO_FEW_REPLICAS
 
 _CUT_OFF: Final = "CLUSTERDOWN This primary can reach neither its replicas nor the other nodes"
+_NOT_CURRENT: Final = "CLUSTERDOWN This node has yet to hear from a majority of the voters"
 _NO_TERM: Final = "MISCONF This primary cannot begin its term, as its log cannot be written"
 # No client may take this for an error after which it is safe to send the request again.
 _UNCONFIRMED: Final = (
@@ -42,6 +43,8 @@ class Replication:
         self._engine = engine = context.engine
         self._topology = engine.part(Topology)
         self._tenure: tuple[str, int] | None = None
+        # The id under which a map has shown this run.
+        self._announced = ""
         self._handover: Handover | None = None
         self._leave: Callable[[], None] | None = None
         # From replicas that may know of a term before this node does.
@@ -52,6 +55,8 @@ class Replication:
         context.channel.serve(self._accept)
         self._topology.listeners.append(self._follow)
         engine.config.watch(MIN_REPLICAS, lambda _: self._guard_writes())
+        if self._topology.last_known is not None:
+            self.door.requests.refuse(_NOT_CURRENT)
         self._beat()
 
     @property
@@ -70,6 +75,9 @@ class Replication:
     def _follow(self, cluster: ClusterMap | None) -> None:
         shard, me = self._topology.my_shard, self._topology.my_id
         tenure = (shard.id, shard.term) if shard else None
+        if cluster and me != self._announced:
+            self._announced = me
+            self._enter()
         if tenure != self._tenure:
             self._tenure = tenure
             self._end_role()
@@ -84,8 +92,18 @@ class Replication:
             self.door.settle()
         self._place_early_links()
 
+    def _enter(self) -> None:
+        """The map has just come to know this run. `last_known` is the map before that."""
+        before = self._topology.last_known
+        earlier = before.members.get(self._topology.my_id) if before else None
+        # In a node's first run, nobody counts on what an earlier one wrote.
+        self.context.is_verified = earlier is None or earlier.boot == 0
+        self.door.requests.lift()
+
     def _new_role(self, cluster: ClusterMap, shard: Shard) -> Role:
+        is_taking_over, self.context.is_taking_over = self.context.is_taking_over, False
         if shard.primary == self._topology.my_id:
+            self.context.is_verified |= is_taking_over
             return Primary(self.context, cluster, shard, self._review_door, self._hand_over_to)
         return Replica(self.context, cluster, shard)
 
@@ -124,6 +142,8 @@ class Replication:
         if primary is not None and primary.is_cut_off:
             requests.refuse(_CUT_OFF)
             self._refuse_unconfirmed()
+        elif primary is not None and primary.stuck_on:
+            requests.refuse(f"CLUSTERDOWN This primary waits for {primary.stuck_on}. {WAY_OUT}")
         elif primary is not None and not is_leading and self.context.writer.error is not None:
             requests.refuse(_NO_TERM)
         elif primary is not None and (self._handover or not is_leading):

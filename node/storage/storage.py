@@ -11,7 +11,7 @@ from node.commands.server.saving import DBFILENAME, Saver
 from node.config.general import CLUSTER_ENABLED
 from node.engine.engine import Engine
 from node.process import StartError
-from node.storage import layout
+from node.storage import layout, salvage
 from node.storage.barrier import Barrier
 from node.storage.compaction import Compactor
 from node.storage.directory import Directory, copy_file
@@ -27,6 +27,9 @@ from node.storage.tasks import Steps, TaskQueue, Until
 from node.storage.writer import Writer
 
 logger = logging.getLogger(__name__)
+
+# Is given the reason for a failure, or None.
+Outcome = Callable[[str | None], None]
 
 
 class Storage:
@@ -86,13 +89,13 @@ class Storage:
         self._insists_on_disk = insists
         self._apply_policy()
 
-    def cut_back(self, offset: int) -> None:
-        """Drop the frames after `offset`, which is not before the manifest's, and rebuild
-        memory. `gate.loaded` is called when that is done. Not while loading."""
+    def cut_back(self, offset: int, done: Outcome = lambda failure: None) -> None:
+        """Save the frames after `offset`, which is not before the manifest's, drop them, and
+        rebuild memory. If they cannot be saved, they stay. Not while loading."""
         assert not self.is_loading and self.directory.manifest.offset <= offset <= self.writer.end
         self._engine.outbox.abandon()
         self._begin_reload()
-        self._tasks.add(self._reload(offset))
+        self._tasks.add(self._cut_back(offset, done))
 
     def open_snapshot(self) -> tuple[Manifest, File | None]:
         """The file stays readable until it is closed. There is none if the log starts at 0."""
@@ -100,13 +103,13 @@ class Storage:
         has_file = manifest.snapshot_size > 0
         return manifest, self.directory.disk.open(manifest.snapshot) if has_file else None
 
-    def install(self, snapshot: IncomingSnapshot, done: Callable[[str | None], None]) -> None:
-        """Replace the data set and the log. After a failure, whose reason `done` is given, both
-        are as they were. Not while loading."""
+    def install(self, snapshot: IncomingSnapshot, done: Outcome, common: int = 0) -> None:
+        """Replace the data set and the log, after saving what they hold beyond the offset
+        `common`. After a failure both are as they were. Not while loading."""
         assert not self.is_loading
         self._engine.outbox.abandon()
         self._begin_reload()
-        self._tasks.add(self._install(snapshot, done))
+        self._tasks.add(self._install(snapshot, done, common))
 
     def close(self, done: Done) -> None:
         """Run no more commands, and make the log durable."""
@@ -243,6 +246,27 @@ class Storage:
         yield from self._load_up_to(stop, old)
         self._end_load()
 
+    def _cut_back(self, offset: int, done: Outcome) -> Steps[None]:
+        old, failure = (yield from self._close_retired()), None
+        try:
+            yield from self._salvage(offset)
+        except OSError as error:
+            offset, failure = self.writer.end, str(error)
+        yield from self._load_up_to(offset, old)
+        self._end_load()
+        done(failure)
+
+    def _salvage(self, start: int) -> Steps[None]:
+        disk, manifest, end = self.directory.disk, self.directory.manifest, self.writer.end
+        if start < end:
+            name = salvage.next_name(disk, manifest, start)
+            yield partial(salvage.save, disk, manifest, start, end, name)
+            logger.warning(
+                "Giving up the log from offset %d to %d, which the primary may never have had; "
+                "it is saved as %s",
+                *(start, end, disk.describe(name)),
+            )
+
     def _load_up_to(self, stop: int, old: Log | None) -> Steps[None]:
         with self._stopping_on_failure():
             scan = LogScan(self.directory.disk, self.directory.manifest)
@@ -251,13 +275,11 @@ class Storage:
                 scan.synced = min(old.durable, stop)
             yield from self._resume(scan)
 
-    def _install(
-        self, snapshot: IncomingSnapshot, done: Callable[[str | None], None]
-    ) -> Steps[None]:
+    def _install(self, snapshot: IncomingSnapshot, done: Outcome, common: int) -> Steps[None]:
         disk, failure = self.directory.disk, None
         old = yield from self._close_retired()
         try:
-            manifest = yield from self._take_in(snapshot)
+            manifest = yield from self._take_in(snapshot, common)
         except (Damage, OSError) as error:
             failure = error.explain(disk) if isinstance(error, Damage) else str(error)
             snapshot.discard()
@@ -270,7 +292,7 @@ class Storage:
         self._end_load()
         done(failure)
 
-    def _take_in(self, snapshot: IncomingSnapshot) -> Steps[Manifest]:
+    def _take_in(self, snapshot: IncomingSnapshot, common: int) -> Steps[Manifest]:
         disk = self.directory.disk
         # The worker keeps its order, so after this the file is whole.
         yield disk.sync_names
@@ -278,6 +300,7 @@ class Storage:
             raise snapshot.error
         name = layout.INCOMING if snapshot.size else None
         yield from self._recovery.load_snapshot(name, snapshot.size)
+        yield from self._salvage(common)
         manifest = yield from self.directory.begin_generation(snapshot.offset, snapshot.term)
         if name is not None:
             yield partial(disk.rename, name, manifest.snapshot)

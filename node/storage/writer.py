@@ -1,4 +1,17 @@
-"""Puts each turn's effects in the log, and holds writes back while the disk fails or lags."""
+"""Puts each turn's effects in the log, and holds writes back while the disk fails or lags.
+
+    leading     It logs this node's own effects, one frame for each turn.
+    following   It logs only a primary's frames, and applies them later.
+    detached    There is no log: the data set is loading, or `appendonly` is off.
+
+In the first two, a disk error refuses writes until a retry succeeds, and a long backlog of
+unsynced bytes delays them.
+
+Invariants:
+- `durable <= end` and `applied <= end`. Memory shows the log up to `applied`, and beyond that only
+  the current turn's effects and deferred ones, on which no reply depends.
+- If a frame cannot be appended, the turn's replies do not leave, and memory is rebuilt.
+"""
 
 import contextlib
 import logging

@@ -167,7 +167,7 @@ def test_a_primary_whose_log_is_behind_its_replica_yields(sim):
     primary.disk = MemoryDisk(backup)
     primary.start()
     sim.converge()
-    assert logged(sim, "the primary's log lacks committed writes")
+    assert logged(sim, "its log is later than the primary's")
     assert sim.ask(replica, "GET k") == b"v"
 
 

@@ -90,7 +90,7 @@ def test_a_primary_whose_disk_fails_steps_aside(sim):
     primary, replica = cast(sim)
     primary.disk.fails_syncs = True
     assert error_of(sim.ask(primary, "SET k v")).startswith("MISCONF")
-    sim.wait(lambda: sim.primary_of(b"k") is replica)
+    sim.wait(lambda: replica.node.replication.is_leading)
     assert sim.ask(replica, "SET k w") == b"OK"
 
 
@@ -98,7 +98,7 @@ def test_a_primary_whose_disk_hangs_steps_aside(sim):
     primary, replica = cast(sim)
     primary.disk_slowness = 10**7
     sim.send(primary, "SET k v")
-    sim.wait(lambda: sim.primary_of(b"k") is replica, seconds=10 * sim.timeout)
+    sim.wait(lambda: replica.node.replication.is_leading, seconds=10 * sim.timeout)
     assert sim.ask(replica, "SET k w") == b"OK"
 
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 from node.clustering.settings import STATE_FILE
+from tests.simulation import damage
 
 
 def kill(sim, machine):
@@ -96,11 +97,28 @@ def fail_over(sim, machine):
 
 
 def lose_disk(sim, machine):
-    """Only within the promise: another in-sync copy and a majority of the voters remain."""
-    if not (sim.is_settled() and len(sim.map.voters) > 2 and _has_heir(sim, machine)):
+    if not _is_dispensable(sim, machine):
         return None
     machine.lose_files(kept=sim.random.choice([[], [STATE_FILE]]))
     return machine.start
+
+
+def put_back_old_copy(sim, machine):
+    """The copy is taken now, and put back when other faults would be undone."""
+    backup, node = machine.disk.contents(), machine.id
+
+    def put_back():
+        if machine.id == node and _is_dispensable(sim, machine):
+            damage.put_back(machine, backup)
+            _restart_after_damage(sim, machine)
+
+    return put_back if _is_dispensable(sim, machine) else None
+
+
+def shorten_log(sim, machine):
+    if _is_dispensable(sim, machine):
+        damage.shorten(machine, sim.random.random())
+        _restart_after_damage(sim, machine)
 
 
 # With their weights.
@@ -122,7 +140,25 @@ FAULTS = {
     compact: 3,
     fail_over: 2,
     lose_disk: 2,
+    put_back_old_copy: 3,
+    shorten_log: 2,
 }
+
+
+def _restart_after_damage(sim, machine):
+    if sim.random.random() < 0.5:
+        black_out(sim, machine)
+    else:
+        machine.start()
+
+
+def _is_dispensable(sim, machine):
+    """Within the promise: another good in-sync copy and a majority of the voters remain."""
+    if not (sim.is_settled() and len(sim.map.voters) > 2 and _has_heir(sim, machine)):
+        return False
+    copies = [sim.machine_of(node) for shard in sim.map.shards for node in shard.nodes]
+    are_verified = all(each.node.replication.context.is_verified for each in copies)
+    return are_verified and all(each.node.control.is_saved for each in sim.machines)
 
 
 def _has_heir(sim, machine):

@@ -25,6 +25,7 @@ PRIMARY = "node/replication/primary.py"
 ROLES = "node/replication/replication.py"
 FEED = "node/replication/feed.py"
 GATE = "node/replication/gate.py"
+COMPARISON = "node/replication/comparison.py"
 CHANGES = "cluster/changes.py"
 
 # The edits that remove each rule: a file, a text that occurs once in it, and its replacement.
@@ -88,7 +89,7 @@ RULES = {
             "for node in shard.in_sync if not",
             "for node in shard.replicas if not",
         ),
-        (CHANGES, "if self.node not in shard.in_sync:", "if False:"),
+        (CHANGES, "elif self.node not in shard.in_sync:", "elif False:"),
     ],
     "old-primary-stays-in-sync": [
         (
@@ -130,6 +131,14 @@ RULES = {
     "a-lost-log-is-a-new-node": [
         ("node/clustering/state_file.py", " and self._has_lost_log():", " and False:")
     ],
+    "a-restart-compares-logs": [(ROLES, "earlier is None or earlier.boot == 0", "True")],
+    "the-later-log-wins": [(PRIMARY, "if verdict.heir:", "if False:")],
+    "compare-with-every-in-sync-copy": [(COMPARISON, "member.id in shard.in_sync or ", "")],
+    "drop-nobody-while-comparing": [(PRIMARY, "        if is_sound:", "        if is_loaded:")],
+    "verified-only-when-caught-up": [
+        ("node/replication/replica.py", "writer.log.term == mark_of(self.shard)", "True")
+    ],
+    "a-later-log-wins-from-out-of-sync": [(COMPARISON, "else hello.durable", "else 0")],
     "moves-send-the-tail": [("node/moves/source.py", "self._tail.note(effects)", "pass")],
     "moves-pause-the-slots": [("node/moves/fence.py", "client.id <= 0 or", "True or")],
     "moves-wait-for-locks": [

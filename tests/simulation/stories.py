@@ -6,6 +6,7 @@ from random import Random
 
 from node.bus.handshake import CONTROL_CHANNEL as CONTROL
 from node.clustering.settings import STATE_FILE
+from tests.simulation import damage
 from tests.simulation.appends import KEYS
 from tests.simulation.session import Session
 
@@ -95,6 +96,13 @@ class Stage:
         replica.kill()
         self.write(self.primary, wait=True)
         replica.start()
+
+    def outdate(self, machine, writes=3):
+        """Returns a copy of its directory, after writes that the copy lacks."""
+        backup = machine.disk.contents()
+        for _ in range(writes):
+            self.write(self.primary, wait=True)
+        return backup
 
     def fail_over_to_a_disk_after_a_power_cut(self):
         self.primary.kill()
@@ -278,3 +286,46 @@ def a_primary_restarts_out_of_the_maps_reach(stage):
     stage.sever(CONTROL, stage.primary)
     stage.reboot(stage.primary)
     stage.write(stage.primary, wait=True)
+
+
+@story(replicas=1, spares=3)
+def a_primary_returns_with_a_shorter_log_before_its_replica(stage):
+    stage.outdate(stage.primary)
+    stage.heir.kill()
+    damage.shorten(stage.primary, 0.5)
+    stage.primary.start()
+    stage.until_leading(stage.primary)
+    stage.read(stage.primary)
+
+
+@story(replicas=2, spares=2)
+def an_old_copy_of_a_replica_is_promoted(stage):
+    damage.put_back(stage.heir, stage.outdate(stage.heir))
+    stage.primary.kill()
+    stage.other.kill()
+    stage.heir.start()
+    stage.until_leading(stage.heir)
+    stage.read(stage.heir)
+
+
+@story(replicas=1, spares=3)
+def an_old_copy_is_promoted_while_it_catches_up(stage):
+    damage.put_back(stage.heir, stage.outdate(stage.heir, writes=40))
+    stage.primary.kill()
+    stage.primary.start()
+    stage.heir.start()
+    stage.until(lambda: getattr(stage.heir.node.replication.role, "is_streaming", False))
+    stage.stall(REPLICATION, [stage.heir])
+    stage.pause()
+    stage.primary.kill()
+    stage.until_leading(stage.heir)
+
+
+@story(replicas=1, spares=3)
+def the_only_in_sync_copy_is_put_back(stage):
+    backup = stage.outdate(stage.primary)
+    stage.heir.kill()
+    stage.until(lambda: len(stage.shard.in_sync) == 1)
+    damage.put_back(stage.primary, backup)
+    stage.heir.start()
+    stage.until(lambda: not stage.sim.map.members[stage.heir.id].failed)

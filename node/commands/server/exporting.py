@@ -30,6 +30,7 @@ _MOST_OPEN = 4
 _PATIENCE_SECONDS = 60
 # Transactions across shards wait meanwhile, and give up after five seconds.
 _LONGEST_HOLD_MS = 2000
+_NOT_PRIMARY = "TRYAGAIN This node does not lead a shard"
 _HOLD_IS_OVER = "TRYAGAIN Transactions across shards could not be held back for long enough"
 
 
@@ -89,6 +90,9 @@ def hold(client: Client, args: list[bytes]) -> None:
     exports = client.engine.part(Exports)
     if exports.holds is None or client.muted:
         client.reply.ok()
+    elif not client.engine.space.is_primary:
+        # Only a primary knows which transactions are under way.
+        raise CommandError(_NOT_PRIMARY)
     else:
         exports.hold(client, exports.holds)
 

@@ -1,0 +1,51 @@
+"""Decides whether a new primary's log may be the one that its shard goes on from.
+
+The map says which nodes had every committed write, but a directory can be put back or cut short
+while its node is stopped. So a log is *verified* only in a run in which it has led, or has taken
+the first frame of a term from a primary. A primary whose log is not verified logs nothing, and
+drops no copy from the in-sync set, until it has compared logs with one verified in-sync copy or
+with all of them. It gives the shard to any copy whose log is later than its own.
+
+Logs are ordered as in Raft, by their last term and then their length. A term's first frame is
+only ever written to a log that has every committed write, so the later log lacks none that the
+earlier one has.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from cluster.map import ClusterMap, Shard
+from node.replication.messages import Hello, position_in
+from node.storage.history import History
+
+
+class Verdict(NamedTuple):
+    """With neither field set, the primary may begin its term."""
+
+    # The replica with the latest log, if that is later than the primary's.
+    heir: str = ""
+    # What the primary waits for, in words.
+    awaited: str = ""
+
+
+def compare_logs(
+    cluster: ClusterMap, shard: Shard, own: History, hellos: Mapping[str, Hello], is_patient: bool
+) -> Verdict:
+    """`is_patient` also waits for running replicas that are out of sync. They can be ahead only
+    if every in-sync copy has lost writes."""
+    silent = [cluster.members[node] for node in shard.replicas if node not in hellos]
+    has_witness = any(hello.is_verified for node, hello in hellos.items() if node in shard.in_sync)
+    missing = [
+        member
+        for member in ([] if has_witness else silent)
+        if member.id in shard.in_sync or (is_patient and not member.failed)
+    ]
+    if missing:
+        return Verdict(awaited=f"node {missing[0]}, whose log may have writes that this one lacks")
+    positions = {shard.primary: position_in(shard, own, own[-1][1])}
+    for node, hello in hellos.items():
+        # A copy that is out of sync has promised nothing, so only what it has synced counts.
+        end = hello.history[-1][1] if node in shard.in_sync else hello.durable
+        positions[node] = position_in(shard, hello.history, end)
+    latest = max(positions, key=positions.__getitem__)
+    return Verdict(heir="" if latest == shard.primary else latest)
