@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from cluster import messages
 from cluster.changes import TakeOver
 from cluster.delta import difference, is_bystander
-from cluster.detector import Detector
+from cluster.detector import BEATS_PER_TIMEOUT, Detector
 from cluster.enrolment import Enrolment
 from cluster.founding import Plan
 from cluster.map import Address, ClusterMap, Member, SlotRanges
@@ -24,8 +24,6 @@ from cluster.state import Ledger, SavedState
 from cluster.upkeep import Upkeep
 from cluster.world import Link, World
 
-_BEATS_PER_TIMEOUT: Final = 5
-_NOTICES_PER_TIMEOUT: Final = 10
 # Puts a seized map's numbers beyond any that the lost voter could have reached alone.
 _SEIZURE_LEAP: Final = 1_000_000
 
@@ -118,21 +116,13 @@ class Control:
         self._enrolment.has_data = True
 
     def is_busy(self, node: str) -> bool:
-        """Whether a voter or a node of this shard has given notice of being busy."""
+        """Whether its silence means nothing just now. Whoever waits for a peer goes by this."""
         return self._detector.is_busy(node, self._world.now())
 
     def propose(self, change: AnyChange, settled: Callable[[ClusterMap], None]) -> None:
         """Keeps proposing. `settled` follows `map_changed` for the map that decides the change."""
         self._proposals.add(change, settled)
         self._wake(self._world.now())
-
-    def give_busy_notice(self, seconds: float) -> None:
-        """Holds off a failover for that long, or until this node's next message."""
-        until = self._world.now() + seconds
-        if self.map and until > self._peers.excused_until + self._timeout / _NOTICES_PER_TIMEOUT:
-            nodes = dict.fromkeys(self.map.voters + self._shard_mates(self.map))
-            self._peers.broadcast(nodes, messages.Busy(seconds))
-            self._peers.excused_until = until
 
     def seize(self, change: TakeOver) -> bool:
         """Takes over without the voter, in a one-shard cluster too small to have a majority left.
@@ -176,7 +166,7 @@ class Control:
 
     def link_down(self, link: Link) -> None:
         with self._event() as now:
-            self._peers.lost(link)
+            self._peers.lost(link, now)
             self._wake(now)
 
     def receive(self, link: Link, envelope: Envelope) -> None:
@@ -186,11 +176,14 @@ class Control:
         with self._event() as now:
             if self.cluster_id and envelope.cluster_id not in ("", self.cluster_id):
                 self._peers.drop(sender)
-            elif isinstance(envelope.message, messages.Busy):
-                self._detector.busy(sender, envelope.message.seconds, now)
             else:
                 self._detector.heard(sender, now)
                 self._dispatch(sender, envelope, now)
+
+    def vouched(self, node: str) -> None:
+        """That node's companion says that its engine is at work."""
+        with self._event() as now:
+            self._detector.vouched(node, now)
 
     def saved(self) -> None:
         with self._event() as now:
@@ -213,6 +206,7 @@ class Control:
                 self._lead(now)
             else:
                 self._enrolment.try_founding(self._random, now)
+            self._world.check_in(self._watchers(), self._peers.is_linked)
             seeds = [] if self.leader and self.is_current else self._founding.other_seeds()
             self._wake(self._peers.reach(self._needed_links(), seeds, now))
             self._wake(min(self._beat_at, self._detector.next_deadline(now)))
@@ -221,7 +215,7 @@ class Control:
     def _event(self) -> Iterator[float]:
         now = self._world.now()
         stall = now - self._timer
-        if stall > self._timeout / (4 * _BEATS_PER_TIMEOUT):
+        if stall > self._timeout / (4 * BEATS_PER_TIMEOUT):
             self._detector.discount(stall, now)
             self._timer = now
         yield now
@@ -236,6 +230,18 @@ class Control:
         shard = cluster.shard_of_node(self.me.id)
         return shard.nodes if shard else ()
 
+    def _watchers(self) -> list[Member]:
+        """Those who could replace or drop this node. One that has never run has no map yet."""
+        cluster = self.map
+        if cluster is None:
+            return []
+        nodes = dict.fromkeys(cluster.voters + self._shard_mates(cluster))
+        members = (cluster.members[node] for node in nodes if node != self.me.id)
+        return [member for member in members if member.boot]
+
+    def _heartbeat(self, wants_answer: bool, now: float) -> messages.Status:
+        return replace(self._raft.status(wants_answer), busy=self._detector.vouched_for(now))
+
     def _dispatch(self, sender: str, envelope: Envelope, now: float) -> None:
         leader, message = self.leader, envelope.message
         if self.map is None:
@@ -246,7 +252,7 @@ class Control:
             self._peers.send(sender, messages.Committed(self.map))
         if isinstance(message, messages.Status):
             if message.wants_answer:
-                self._peers.send(sender, self._raft.status())
+                self._peers.send(sender, self._heartbeat(False, now))
             if leader == self.leader and not self._is_marked_failed(sender):
                 return  # Most messages are heartbeats, and those change nothing.
         self._wake(now)
@@ -260,6 +266,7 @@ class Control:
     ) -> None:
         match message:
             case messages.Status():
+                self._detector.reported_busy(message.busy, now)
                 self._raft.on_status(sender, message)
                 if message.epoch > self._raft.status().epoch:
                     self._peers.send(sender, messages.Fetch())
@@ -290,11 +297,11 @@ class Control:
             self._enrolment.offer()
 
     def _beat(self, now: float) -> None:
-        self._beat_at = now + self._timeout / _BEATS_PER_TIMEOUT
+        self._beat_at = now + self._timeout / BEATS_PER_TIMEOUT
         if self._raft.leads:
-            self._peers.broadcast(self._peers.linked, self._raft.status(wants_answer=True))
+            self._peers.broadcast(self._peers.linked, self._heartbeat(True, now))
         elif not self.leader:
-            self._peers.broadcast(self._watched(), self._raft.status(wants_answer=True))
+            self._peers.broadcast(self._watched(), self._heartbeat(True, now))
         self._enrolment.offer()
         self._enrolment.repeat_meetings(now)
         self._proposals.repeat()

@@ -1,12 +1,10 @@
 """What nodes say to each other about the map."""
 
-from typing import Annotated
-
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from cluster import changes, config_changes, moves
 from cluster.delta import MapDelta
-from cluster.map import ClusterMap, Count, Member
+from cluster.map import ClusterMap, Count, Member, NodeId
 from cluster.orders import AnyOrder
 
 AnyChange = (
@@ -54,12 +52,8 @@ class Status(Tagged, frozen=True):
     epoch: Count
     durable: Stamp
     wants_answer: bool
-
-
-class Busy(Tagged, frozen=True):
-    """The sender is about to fall silent for up to this long, and is not dead."""
-
-    seconds: Annotated[float, Meta(ge=0)]
+    # In a heartbeat or its answer: the nodes whose companions are vouching to the sender.
+    busy: tuple[NodeId, ...] = ()
 
 
 class VoteRequest(Tagged, frozen=True):
@@ -111,17 +105,7 @@ class Meet(Tagged, frozen=True):
 
 
 Message = (
-    Status
-    | Busy
-    | VoteRequest
-    | Vote
-    | Append
-    | Propose
-    | Fetch
-    | Committed
-    | Advanced
-    | Offer
-    | Meet
+    Status | VoteRequest | Vote | Append | Propose | Fetch | Committed | Advanced | Offer | Meet
 )
 
 

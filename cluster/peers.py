@@ -35,8 +35,6 @@ class Peers:
 
     def __init__(self, world: World, detector: Detector, longest_pause: float) -> None:
         self.cluster_id = ""
-        # When this node's busy notice runs out. Any other message voids the notice.
-        self.excused_until = -inf
         self._world = world
         self._detector = detector
         self._longest_pause = longest_pause
@@ -61,7 +59,6 @@ class Peers:
         self.broadcast((node,), message)
 
     def broadcast(self, nodes: Iterable[str], message: Message) -> None:
-        self.excused_until = -inf
         envelope = Envelope(self.cluster_id, message)
         for node in nodes:
             if links := self._links.get(node):
@@ -108,7 +105,7 @@ class Peers:
         links[dialled] = link
         self._node_of[link] = node
 
-    def lost(self, link: Link) -> None:
+    def lost(self, link: Link, now: float) -> None:
         node = self._node_of.pop(link, None)
         if node is None:
             return
@@ -118,7 +115,7 @@ class Peers:
         self._links[node] = others
         if not others:
             del self._links[node]
-            self._detector.reset(node)
+            self._detector.reset(node, now)
 
     def drop(self, node: str) -> None:
         for link in self._links.pop(node, {}).values():

@@ -1,8 +1,9 @@
 """Everything that the control plane needs from outside. A node and a simulator each supply it."""
 
+from collections.abc import Callable
 from typing import Protocol
 
-from cluster.map import Address, ClusterMap
+from cluster.map import Address, ClusterMap, Member
 from cluster.messages import Envelope
 from cluster.state import SavedState
 
@@ -30,6 +31,10 @@ class World(Protocol):
 
     def save(self, state: SavedState) -> None:
         """Replace the stored state atomically, then call `Control.saved`. One runs at a time."""
+
+    def check_in(self, watchers: list[Member], is_linked: Callable[[str], bool]) -> None:
+        """Comes at least once a heartbeat. While it is overdue and the node is at work, each of
+        these must get `Control.vouched` once a heartbeat, up to `MOST_VOUCHES` times."""
 
     def map_changed(self, cluster: ClusterMap) -> None:
         """A newer committed map. Epochs may be skipped."""

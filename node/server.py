@@ -50,12 +50,7 @@ class Server(Host):
         self.reactor.wake()
 
     def poll(self) -> None:
-        self.expect_delay(0.0)
         self.reactor.turn(0.0)
-
-    def expect_delay(self, seconds: float) -> None:
-        if self.cluster:
-            self.cluster.control.give_busy_notice(seconds)
 
     def shut_down(self) -> None:
         if self.engine.busy:

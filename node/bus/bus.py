@@ -7,6 +7,7 @@ from typing import Final
 import trio
 
 from cluster.map import Address
+from node.bus.companion import Companion
 from node.bus.connection import Connection
 from node.bus.handshake import Handshake
 from node.complaints import Complaints
@@ -30,6 +31,7 @@ class Bus:
     ) -> None:
         """`keys` gives those that count just now, for dialling or for accepting."""
         self.cluster_id = ""
+        self.companion = Companion(transport.reactor)
         self._transport = transport
         self._tasks = tasks
         self.node_id = node_id

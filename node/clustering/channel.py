@@ -19,11 +19,24 @@ _MESSAGE_OVERHEAD: Final = 512
 _encode: Final = msgspec.msgpack.Encoder().encode
 
 
+class Companion(Protocol):
+    """The process that vouches for this node while its engine is busy, or a simulation of it."""
+
+    def take(self, connection: Connection, vouch: bytes, interval: float) -> None:
+        """It sends that message on the connection once an interval, while a check-in is overdue
+        and the engine is at work. Nobody else may send on it. If it cannot, the connection ends."""
+
+    def check_in(self) -> None: ...
+
+
 class Network(Protocol):
     """The bus, or a simulation of it."""
 
     cluster_id: str
     node_id: str
+
+    @property
+    def companion(self) -> Companion: ...
 
     def serve(self, channel: str, opened: Callable[[Connection], None]) -> None: ...
 
@@ -76,7 +89,8 @@ class Link(Generic[M]):
     def _receive(self, payload: bytes) -> None:
         if self._waiting_bytes > _MOST_WAITING_BYTES:
             raise ValueError("too many of its messages wait for a long command to end")
-        size = len(payload) + _MESSAGE_OVERHEAD
+        # One huge value must not leave the next message without room.
+        size = min(len(payload), _MOST_WAITING_BYTES // 4) + _MESSAGE_OVERHEAD
         self._waiting_bytes += size
         self._agenda.soon(partial(self._deliver, self._decode(payload), size))
 

@@ -9,6 +9,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from cluster.control import Control
+from cluster.detector import BEATS_PER_TIMEOUT
 from cluster.founding import random_id
 from cluster.map import Address, ClusterMap, Member
 from cluster.messages import Envelope
@@ -21,6 +22,7 @@ from node.clustering.identity import plan_of
 from node.clustering.settings import NODE_TIMEOUT
 from node.clustering.state_file import StateFile
 from node.clustering.topology import Topology
+from node.clustering.vouching import Vouching
 
 log: Final = logging.getLogger(__name__)
 
@@ -76,9 +78,10 @@ class ControlHost:
         self._links: dict[ControlLink, None] = {}
         self._is_save_failing = False
         config = topology.engine.config
-        self.control = Control(
-            me, state, plan_of(config), config[NODE_TIMEOUT] / 1000, self, random
-        )
+        timeout = config[NODE_TIMEOUT] / 1000
+        self.control = Control(me, state, plan_of(config), timeout, self, random)
+        interval = timeout / BEATS_PER_TIMEOUT
+        self._vouching = Vouching(network, agenda, interval, self.control.vouched)
         topology.me, topology.last_known = me, state.committed
         topology.describe_links = lambda: [link.describe() for link in self._links]
         topology.leader = lambda: self.control.leader
@@ -106,6 +109,9 @@ class ControlHost:
 
     def save(self, state: SavedState) -> None:
         self._file.save(state, partial(self._save_ended, state))
+
+    def check_in(self, watchers: list[Member], is_linked: Callable[[str], bool]) -> None:
+        self._vouching.check_in(watchers, is_linked)
 
     def map_changed(self, cluster: ClusterMap) -> None:
         self._network.cluster_id = cluster.cluster_id

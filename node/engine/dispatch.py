@@ -22,7 +22,6 @@ _NEVER: Final = 1e300
 _HTTP_WORDS: Final = (b"post", b"host:")
 _NOT_HERE_OR_NOW: Final = ("MOVED", "CLUSTERDOWN", "TRYAGAIN", "SPANS", "LOADING", "READONLY")
 _BARE_FOR_EXEC: Final = ("MOVED", "CROSSSLOT", "CLUSTERDOWN", "TRYAGAIN", "SPANS")
-_SIGN_OF_LIFE_SECONDS: Final = 0.05
 
 
 class Dispatcher:
@@ -42,7 +41,6 @@ class Dispatcher:
         self._observers: list[Observer] = []
         # When the last command ended, which is when the next begins: one clock read serves both.
         self._mark = 0.0
-        self._worked = 0.0
 
     def add_guard(self, guard: Guard, order: int) -> None:
         self._guard_order[guard] = order
@@ -187,11 +185,6 @@ class Dispatcher:
         self._mark = self._clock.wall()
         seconds = self._mark - started
         stats.seconds += seconds
-        self._worked += seconds
-        if self._worked > _SIGN_OF_LIFE_SECONDS:
-            # A pipeline or transaction of middling commands can keep the engine deaf for long.
-            self._worked = 0.0
-            self._engine.host.expect_delay(0.0)
         if client.wait is not None:
             return
         stats.count_call(seconds)

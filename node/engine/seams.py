@@ -39,9 +39,6 @@ class Host:
     def poll(self) -> None:
         """Serve whatever sockets are ready, from inside a long command."""
 
-    def expect_delay(self, seconds: float) -> None:
-        """The engine is about to be deaf for up to this long, and is not dead."""
-
     def shut_down(self) -> None:
         pass
 

@@ -2,12 +2,14 @@
 
 import select
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import Final
+from functools import partial
+from typing import Final, TypeVar
 
 from node.engine.engine import Engine
-from node.engine.seams import Host, InfoSections, Part
+from node.engine.seams import InfoSections, Part
 from node.tls.settings import TLS_CLUSTER, Purpose
 from node.wire.errors import CommandError, text
 from node.wire.reply import encode_request
@@ -16,27 +18,32 @@ _MOST_KEPT: Final = 64
 _KEPT_MS: Final = 10_000
 _PIECE_SIZE: Final = 64 * 1024
 _LONGEST_REPLY: Final = 64 * 1024
+_WAKE_SECONDS: Final = 0.01
+
+T = TypeVar("T")
+
+
+def _wait_for(blocking: Callable[[], T]) -> T:
+    """Runs it on another thread. The engine's keeps waking meanwhile, since a node whose engine
+    stays blocked in the kernel is taken for hung."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(blocking)
+        while not future.done():
+            wait([future], _WAKE_SECONDS)
+    try:
+        return future.result()
+    finally:
+        del future  # An error's traceback holds this frame, which would make a cycle.
 
 
 class Call:
-    def __init__(self, sock: socket.socket, host: Host) -> None:
+    def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
-        self._host = host
         self._input = sock.makefile("rb")
 
     def ask(self, requests: list[list[bytes]]) -> list[bytes]:
         """Each reply must be one line. Raises CommandError."""
-        data = memoryview(b"".join(map(encode_request, requests)))
-        try:
-            for start in range(0, len(data), _PIECE_SIZE):
-                self._expect_delay()
-                self.socket.sendall(data[start : start + _PIECE_SIZE])
-        except OSError:
-            raise CommandError("IOERR error or timeout writing to target instance") from None
-        try:
-            return [self._read_line() for _ in requests]
-        except OSError:
-            raise CommandError("IOERR error or timeout reading to target instance") from None
+        return _wait_for(partial(self._exchange, requests))
 
     def is_quiet(self) -> bool:
         """Otherwise the other end has hung up."""
@@ -48,15 +55,23 @@ class Call:
         self._input.close()
         self.socket.close()
 
+    def _exchange(self, requests: list[list[bytes]]) -> list[bytes]:
+        data = memoryview(b"".join(map(encode_request, requests)))
+        try:
+            for start in range(0, len(data), _PIECE_SIZE):
+                self.socket.sendall(data[start : start + _PIECE_SIZE])
+        except OSError:
+            raise CommandError("IOERR error or timeout writing to target instance") from None
+        try:
+            return [self._read_line() for _ in requests]
+        except OSError:
+            raise CommandError("IOERR error or timeout reading to target instance") from None
+
     def _read_line(self) -> bytes:
-        self._expect_delay()
         line = self._input.readline(_LONGEST_REPLY)
         if not line.endswith(b"\r\n") or line[:1] not in b"+-":
             raise ConnectionError
         return line
-
-    def _expect_delay(self) -> None:
-        self._host.expect_delay(self.socket.gettimeout() or 0.0)
 
 
 class Outbound(Part):
@@ -71,7 +86,7 @@ class Outbound(Part):
         if call is not None and not call.is_quiet():
             call.close()
             call = None
-        call = call or self._connect(text(host), text(port), seconds)
+        call = call or _wait_for(partial(self._connect, text(host), text(port), seconds))
         call.socket.settimeout(seconds)
         try:
             yield call
@@ -92,7 +107,6 @@ class Outbound(Part):
 
     def _connect(self, host: str, port: str, seconds: float) -> Call:
         engine = self.engine
-        engine.host.expect_delay(seconds)
         try:
             if not 0 < int(port) < 2**16:
                 raise ValueError
@@ -104,4 +118,4 @@ class Outbound(Part):
                 sock = Context(engine.config, Purpose.DIAL).current().wrap_socket(sock)
         except (OSError, ValueError):
             raise CommandError("IOERR error or timeout connecting to the client") from None
-        return Call(sock, engine.host)
+        return Call(sock)

@@ -96,7 +96,6 @@ class _Loading(Session):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._deadline = engine.clock.steady() + _LOAD_SECONDS
-        engine.host.expect_delay(_LOAD_SECONDS)
 
     def should_stop(self) -> bool:
         return self._engine.clock.steady() > self._deadline and not self._engine.space.replaying

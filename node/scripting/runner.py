@@ -1,4 +1,4 @@
-"""Runs a script on the engine's thread, and keeps the node alive while it lasts."""
+"""Runs a script on the engine's thread, and answers BUSY to others once it has lasted long."""
 
 import logging
 from collections.abc import Callable
@@ -20,9 +20,6 @@ log: Final = logging.getLogger(__name__)
 
 _INTERRUPTED: Final = b"-ERR the script is interrupted\r\n"
 _CHECK_SECONDS: Final = 0.001
-# A long script tells the cluster this often that it may be silent for the notice's length.
-_NOTICE_INTERVAL: Final = 0.02
-_NOTICE_SECONDS: Final = 2.0
 
 
 class Runner(Session):
@@ -43,7 +40,6 @@ class Runner(Session):
         self._is_busy = False
         self._started = 0.0
         self._next_check = 0.0
-        self._next_notice = 0.0
 
     def run(
         self,
@@ -159,7 +155,6 @@ class Runner(Session):
         self._killed = self._is_interrupted = False
         self._started = self._clock.wall()
         self._next_check = self._started + _CHECK_SECONDS
-        self._next_notice = self._started + _NOTICE_INTERVAL
 
     def _end(self) -> None:
         self.program = self._client.caller = None
@@ -178,14 +173,11 @@ class Runner(Session):
     def _attend(self, now: float) -> None:
         engine = self._engine
         if now < self._started:  # the clock was set back
-            self._started = self._next_notice = now
+            self._started = now
         self._next_check = now + _CHECK_SECONDS
         if self.give_way is not None:
             self.give_way()
             return
-        if now >= self._next_notice:
-            self._next_notice = now + _NOTICE_INTERVAL
-            engine.host.expect_delay(_NOTICE_SECONDS)
         threshold = engine.config[BUSY_THRESHOLD]
         if not self._is_busy and 0 < threshold <= (now - self._started) * 1000.0:
             assert self.program is not None

@@ -204,7 +204,9 @@ class Attempt:
         self._resume()
 
     def tick(self) -> None:
-        if self._awaited and not any(self._site.is_busy(peer.node) for peer in self._awaited):
+        # A shard's vote also waits for its replicas.
+        nodes = (node for share in self._awaited.values() for node in share.shard.in_sync)
+        if self._awaited and not any(map(self._site.is_busy, nodes)):
             self._waited_ticks += 1
             if self._waited_ticks > _ROUND_PATIENCE:
                 self.fail(Setback(Status.UNAVAILABLE))

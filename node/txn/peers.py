@@ -4,13 +4,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from cluster.map import ClusterMap, Shard
+from cluster.map import ClusterMap, Member, Shard
 from node.clustering.agenda import Agenda
 from node.clustering.channel import Channel, Link, Network
 from node.txn.messages import Message
 
 # A frame's length has 32 bits, and a value may be 512 MB.
 _FRAME_LIMIT: Final = 2**31
+_REDIAL_SECONDS: Final = 0.02
 
 
 class Peer:
@@ -52,12 +53,14 @@ class Peers:
         agenda: Agenda,
         receive: Callable[[Peer, Message], None],
         lost: Callable[[Peer], None],
+        is_busy: Callable[[str], bool],
     ) -> None:
         # This node. It takes a message before `send` returns.
         self.local: Peer = _Loopback(me, agenda, receive)
         self._agenda = agenda
         self._receive = receive
         self._lost = lost
+        self._is_busy = is_busy
         self._channel: Channel[list[Message]] = Channel(network, agenda, "txn", list[Message])
         self._dialled: dict[str, Peer] = {}
         self._open: dict[Peer, None] = {}
@@ -69,8 +72,7 @@ class Peers:
         peer = self._dialled.get(shard.primary)
         if peer is None:
             peer = self._dialled[shard.primary] = self._new_peer(shard.primary)
-            member = cluster.members[shard.primary]
-            self._channel.dial(member, partial(self._attach, peer), partial(self.close, peer))
+            self._dial(peer, cluster.members[shard.primary])
         return peer
 
     def close(self, peer: Peer) -> None:
@@ -89,6 +91,16 @@ class Peers:
         for peer in list(self._open):
             if nodes is None or peer.node in nodes:
                 self.close(peer)
+
+    def _dial(self, peer: Peer, member: Member) -> None:
+        def failed() -> None:
+            if self._is_busy(peer.node):
+                self._agenda.after(_REDIAL_SECONDS, partial(self._dial, peer, member))
+            else:
+                self.close(peer)
+
+        if peer.is_open:
+            self._channel.dial(member, partial(self._attach, peer), failed)
 
     def _new_peer(self, node: str) -> Peer:
         peer = Peer(node, self._agenda)

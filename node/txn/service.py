@@ -39,7 +39,7 @@ class Transactions(RoleListener):
     ) -> None:
         self._engine = engine = writer.engine
         self._topology = topology = engine.part(Topology)
-        peers = Peers(topology.my_id, network, agenda, self._receive, self._lost)
+        peers = Peers(topology.my_id, network, agenda, self._receive, self._lost, is_busy)
         records = engine.part(Records)
         self._site = site = Site(engine, writer, agenda, topology, peers, records, is_busy)
         self.participant = Participant(site)

@@ -23,7 +23,7 @@ class Site:
     topology: Topology
     peers: Peers
     records: Records
-    # Whether a node has given notice of a long command, so that its silence means nothing.
+    # Whether a node is busy, so that its silence means nothing.
     is_busy: Callable[[str], bool]
     # This node's shard as it began to lead it; None while it leads none.
     led: Shard | None = None

@@ -29,6 +29,8 @@ class Link(Duplex):
         self._reactor = reactor
         self._socket = sock
         self._unsent: deque[memoryview] = deque()
+        # While it is set, what is sent goes here; see `wire_bytes`.
+        self.captured: list[bytes] | None = None
         self._read_size: i64 = _LEAST_READ
         self._reading = True
         self._broken = False
@@ -42,6 +44,9 @@ class Link(Duplex):
 
     def send(self, data: bytes) -> None:
         if self._broken:
+            return
+        if self.captured is not None:
+            self.captured.append(data)
             return
         waiting = self.backlog > 0
         sent = i64(0) if waiting else self._try_write(data)
@@ -140,13 +145,26 @@ class Link(Duplex):
 
 class _LinkWatcher(Watcher):
     def __init__(self, link: Link) -> None:
-        self._link = link
+        self.link = link
 
     def ready(self, events: i64) -> None:
-        self._link.serve(events)
+        self.link.serve(events)
 
     def fail(self) -> None:
-        self._link.abort()
+        self.link.abort()
+
+
+def wire_bytes(reactor: Reactor, end: Duplex, pieces: list[bytes]) -> bytes:
+    """What sending each piece would write to the socket of an open connection, beneath any TLS.
+    The caller must see to it that these are the next bytes written there."""
+    watcher = reactor.watcher_of(end.descriptor)
+    assert isinstance(watcher, _LinkWatcher)
+    captured: list[bytes] = []
+    watcher.link.captured = captured
+    for piece in pieces:
+        end.send(piece)
+    watcher.link.captured = None
+    return b"".join(captured)
 
 
 async def dial(reactor: Reactor, host: str, port: int) -> Link:

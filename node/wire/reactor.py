@@ -56,6 +56,9 @@ class Reactor:
             self._epoll.register(descriptor, events)
         self._watchers[descriptor] = watcher
 
+    def watcher_of(self, descriptor: int) -> Watcher:
+        return self._watchers[descriptor]
+
     def forget(self, descriptor: int) -> None:
         if self._watchers.pop(descriptor, None) is not None:
             self._epoll.unregister(descriptor)

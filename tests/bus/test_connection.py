@@ -160,12 +160,11 @@ def sample_envelopes():
     old = first_map(CLUSTER, members, shards=1, replicas=2)
     promote = changes.Promote.of(old.shards[0], members[1].id, "a test")
     samples = [
-        messages.Status(1, True, 2, (1, 2), True),
+        messages.Status(1, True, 2, (1, 2), True, (members[0].id,)),
         messages.Append(messages.Entry(1, old)),
         messages.Advanced(difference(old, promote.apply(old))),
         messages.Propose(promote),
         messages.Propose(changes.Join(members[0])),
-        messages.Busy(1.5),
     ]
     return [messages.Envelope(CLUSTER, message) for message in samples]
 

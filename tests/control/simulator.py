@@ -3,9 +3,11 @@
 import heapq
 import itertools
 from collections import Counter
+from functools import partial
 from random import Random
 
 from cluster.control import Control
+from cluster.detector import BEATS_PER_TIMEOUT, MOST_VOUCHES
 from cluster.founding import Plan, random_id
 from cluster.map import Address, Member
 from cluster.state import SavedState
@@ -97,7 +99,9 @@ class Process:
         self.machine = machine
         self.sim = sim = machine.sim
         self.is_alive = True
-        self.backlog = None  # While frozen: what it will do on waking.
+        self.backlog = None  # While frozen or at long work: what it will do afterwards.
+        self.work = None  # Stands for the long work under way.
+        self.watchers = []
         self.ends = {}
         self.timer = None
         self.unsynced = None
@@ -138,6 +142,19 @@ class Process:
             self.control.saved()
 
         self.after(self.sim.disk_latency(), synced)
+
+    def check_in(self, watchers, is_linked):
+        self.watchers = [member.id for member in watchers if is_linked(member.id)]
+
+    def vouch(self, work, left=MOST_VOUCHES):
+        """As its companion would."""
+        sim = self.sim
+        if self.is_alive and self.work is work and left:
+            for machine in sim.machines:
+                target = machine.process
+                if target and machine.id in self.watchers and sim.can_talk(self.machine, machine):
+                    target.after(sim.latency(), partial(target.control.vouched, self.machine.id))
+            sim.after(TIMEOUT / BEATS_PER_TIMEOUT, partial(self.vouch, work, left - 1))
 
     def map_changed(self, cluster):
         self.sim.check_map(self, cluster)
@@ -185,11 +202,20 @@ class Machine:
             end.close()
 
     def freeze(self):
-        if self.process and self.process.backlog is None:
-            self.process.backlog = []
+        if process := self.process:
+            process.work = None
+            if process.backlog is None:
+                process.backlog = []
+
+    def work(self):
+        """One long command, until `thaw`."""
+        if (process := self.process) and process.backlog is None:
+            process.backlog, process.work = [], object()
+            self.sim.after(1.5 * TIMEOUT / BEATS_PER_TIMEOUT, partial(process.vouch, process.work))
 
     def thaw(self):
         if self.process and self.process.backlog is not None:
+            self.process.work = None
             backlog, self.process.backlog = self.process.backlog, None
             for action in backlog:
                 action()

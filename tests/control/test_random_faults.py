@@ -50,7 +50,7 @@ def inject(sim):
             machine.kill()
             machine.wipe()
         case 4:
-            machine.freeze()
+            random.choice([machine.freeze, machine.work])()
             sim.after(random.uniform(0, 2), machine.thaw)
         case 5:
             sim.partition(random.sample(sim.machines, random.randint(1, 2)))

@@ -222,20 +222,59 @@ def test_a_forgotten_leader_leaves_and_stays_out():
 
 
 @pytest.mark.parametrize("leads", [False, True])
-def test_a_busy_notice_holds_off_failover_for_as_long_as_it_says(leads):
+def test_endless_work_holds_off_failover_for_sixty_timeouts(leads):
     sim, leader = led_by_a_primary(0)
     victim = leader if leads else another_primary(sim)
-    victim.control.give_busy_notice(5)
-    victim.freeze()
-    assert 5 < failover_time(sim, victim) < 5 + TIMEOUT + 0.1
+    victim.work()
+    sim.run(60 * TIMEOUT)
+    assert sim.map.shard_of_node(victim.id).primary == victim.id
+    assert failover_time(sim, victim) < 1.3 * TIMEOUT
 
 
-def test_a_busy_node_that_dies_is_failed_over_at_once():
-    sim, victim = led_by_a_primary(0)
-    victim.control.give_busy_notice(30)
-    sim.run(0.01)
-    victim.kill()
-    assert failover_time(sim, victim) < 0.1
+@pytest.mark.parametrize(
+    ("fault", "seconds"), [("kill", 0.1), ("freeze", TIMEOUT + 0.1), ("partition", TIMEOUT + 0.1)]
+)
+@pytest.mark.parametrize("leads", [False, True])
+def test_a_busy_node_that_fails_is_replaced_as_soon_as_any_other(leads, fault, seconds):
+    sim, leader = led_by_a_primary(0)
+    victim = leader if leads else another_primary(sim)
+    victim.work()
+    sim.run(3 * TIMEOUT)
+    sim.partition([victim]) if fault == "partition" else getattr(victim, fault)()
+    assert failover_time(sim, victim) < seconds
+
+
+def test_nodes_that_get_no_vouches_learn_from_the_leader_who_is_busy():
+    sim = Simulation(0, 5, 1).start()
+    sim.run(TIMEOUT)
+    busy = sim.leader
+    others = [machine for machine in sim.machines if machine is not busy]
+    busy.work()
+    sim.run(2 * TIMEOUT)
+    assert all(machine.control.is_busy(busy.id) for machine in others)
+    busy.thaw()
+    sim.run(2 * TIMEOUT)
+    assert not any(machine.control.is_busy(busy.id) for machine in others)
+
+
+def test_a_busy_node_whose_link_to_the_leader_breaks_is_not_failed():
+    sim, leader = led_by_a_primary(0)
+    victim, before = another_primary(sim), sim.map
+    victim.work()
+    for end in [end for end in victim.process.ends if end.peer.process is leader.process]:
+        end.close()
+    sim.run(5 * TIMEOUT)
+    assert sim.map == before
+
+
+def test_work_on_any_nodes_at_any_times_fails_nobody():
+    sim, _ = led_by_a_primary(0)
+    before = sim.map
+    for _ in range(200):
+        machine = sim.random.choice(sim.machines)
+        sim.random.choice([machine.work, machine.thaw])()
+        sim.run(sim.random.uniform(0, TIMEOUT))
+    assert sim.map == before
 
 
 def test_a_stall_of_every_node_fails_nobody():

@@ -2,12 +2,10 @@
 
 import gc
 import weakref
-from itertools import pairwise
 
 import pytest
 
-from node.engine.engine import Engine
-from node.engine.seams import Clock, Host
+from node.engine.seams import Clock
 from node.scripting.bytecode import MOST_NAMED_WITH_VARARGS
 from node.scripting.runtime import Runtime
 from tests.support.local import LocalNode
@@ -95,26 +93,6 @@ class HastyClock(Clock):
 
     def steady(self):
         return self.wall()
-
-
-class Listener(Host):
-    def __init__(self, clock):
-        self.clock = clock
-        self.notices = []
-
-    def expect_delay(self, seconds):
-        self.notices.append(self.clock.seconds)
-
-
-def test_a_long_script_keeps_telling_the_cluster_that_it_lives(node):
-    clock = HastyClock()
-    host = Listener(clock)
-    node.engine = Engine(node.engine.config, clock, host)
-    started = clock.seconds
-    node.connect()("EVAL", "for i = 1, 2e6 do end", 0)
-    times = [started, *host.notices]
-    assert times[-1] - started > 5
-    assert max(later - earlier for earlier, later in pairwise(times)) < 1
 
 
 def test_a_library_that_never_finishes_loading_is_refused():

@@ -96,8 +96,9 @@ class Process(Host):
         self.ends = {}
         self.sessions = {}
         self.network = Network(self)
-        # While it is frozen: what it will do on waking, by source.
+        # While it is frozen or at long work: what it will do afterwards, by source.
         self.backlog = None
+        self.is_working = False
         self._clock = _Clock(self.sim)
         self._is_woken = False
         self._turn_at = inf
@@ -214,13 +215,22 @@ class Machine:
         self.disk = MemoryDisk({name: self.disk.contents()[name] for name in kept})
 
     def freeze(self):
-        if self.process and self.process.backlog is None:
-            self.process.backlog = {}
+        if process := self.process:
+            process.is_working = False
+            if process.backlog is None:
+                process.backlog = {}
+
+    def work(self):
+        """One long command, until `thaw`. Only the companion runs meanwhile."""
+        if (process := self.process) and process.backlog is None:
+            process.backlog, process.is_working = {}, True
+            process.network.companion.watch()
 
     def thaw(self):
         """Sockets that became ready meanwhile are served in any order."""
         process = self.process
         if process and process.backlog is not None:
+            process.is_working = False
             sources, process.backlog = list(process.backlog.items()), None
             self.sim.random.shuffle(sources)
             for source, actions in sources:

@@ -3,6 +3,8 @@
 from collections import deque
 from functools import partial
 
+from cluster.detector import MOST_VOUCHES
+
 _SOCKET_BUFFER = 4096
 _HANG_UP = None
 
@@ -97,12 +99,52 @@ class End:
             sender.process.after(0, lambda: sender.on_drained())
 
 
+class Companion:
+    """It stands in for `node.bus.companion.Companion` and its process."""
+
+    def __init__(self, process):
+        self._process = process
+        self._vouches = {}
+        self._interval = None
+        self._left = MOST_VOUCHES
+        self._checked_in_at = process.sim.now
+        self._is_looking = False
+
+    def take(self, connection, vouch, interval):
+        self._vouches[connection], self._interval = vouch, interval
+
+    def check_in(self):
+        self._vouches = {end: vouch for end, vouch in self._vouches.items() if end.is_open}
+        self._checked_in_at, self._left = self._process.sim.now, MOST_VOUCHES
+
+    def die(self):
+        for end in self._vouches:
+            if end.is_open:
+                end.reset()
+
+    def watch(self):
+        """The engine has begun long work. At other times the companion has nothing to send."""
+        if self._interval and not self._is_looking:
+            sim, self._is_looking = self._process.sim, True
+            sim.at(max(sim.now, self._checked_in_at + 1.5 * self._interval), self._look)
+
+    def _look(self):
+        process = self._process
+        self._is_looking = process.is_alive and process.is_working and self._left > 0
+        if self._is_looking:
+            self._left -= 1
+            for end, vouch in self._vouches.items():
+                end.send(vouch)
+            process.sim.after(self._interval, self._look)
+
+
 class Network:
     """One process's bus."""
 
     def __init__(self, process):
         self.cluster_id = ""
         self.services = {}
+        self.companion = Companion(process)
         self._process = process
 
     def serve(self, channel, opened):

@@ -61,6 +61,7 @@ def test_a_read_is_repeated_if_a_shard_lost_its_locks_before_another_took_its_ow
     reader, coordinator = Caller(sim), sim.primary_of(A)
     b, c = sim.primary_of(B), sim.primary_of(C)
     assert reader.multi(["DBSIZE"]) == [0]
+    sim.wait(lambda: is_at_rest(sim))
     sim.cuts.add((coordinator, c, "txn"))
     reader.post_multi(["DBSIZE"])
     sim.wait(lambda: b.process.engine.space.all_locked, step=0.00005)

@@ -1,0 +1,109 @@
+"""The companion process: `companion_main.py ORDERS_FD STATUS_FD INTERVAL`. See `companion.py`.
+
+It imports as little as it can, and nothing of the project's, as every node runs one.
+"""
+
+import os
+import select
+import signal
+import socket
+import sys
+
+# The node checks in once an interval. It counts as late after this many.
+_LATE_INTERVALS = 1.5
+
+
+class EngineThread:
+    """Reads the thread's `status` file in /proc."""
+
+    def __init__(self, status: int) -> None:
+        self._status = status
+        self._switches: list[bytes] | None = None
+
+    def forget(self) -> None:
+        self._switches = None
+
+    def is_working(self) -> bool:
+        """Whether it is runnable, or has run since the last look and is not stopped."""
+        try:
+            lines = os.pread(self._status, 2**20, 0).splitlines()
+        except OSError:
+            return False
+        state = next(line for line in lines if line.startswith(b"State:")).split()[1]
+        switches = [line for line in lines if b"ctxt_switches:" in line]
+        before, self._switches = self._switches, switches
+        return state == b"R" or (state in (b"S", b"D") and before not in (None, switches))
+
+
+class Links:
+    def __init__(self, poll: select.poll) -> None:
+        self._poll = poll
+        # By the pipe that holds its vouches: a link's socket, and the size of one vouch.
+        self._links: dict[int, tuple[socket.socket, int]] = {}
+
+    def add(self, size: int, descriptor: int, pipe: int) -> None:
+        self._links[pipe] = socket.socket(fileno=descriptor), size
+        # The only event is then that the node has closed its end.
+        self._poll.register(pipe, 0)
+
+    def remove(self, pipe: int) -> None:
+        self._poll.unregister(pipe)
+        self._links.pop(pipe)[0].close()
+        os.close(pipe)
+
+    def vouch(self) -> None:
+        for pipe, (sock, size) in self._links.items():
+            try:
+                vouch = os.read(pipe, size)
+            except BlockingIOError:
+                continue  # The node has been silent for too long.
+            try:
+                if sock.send(vouch) == len(vouch):
+                    continue
+            except OSError:
+                pass
+            _break(sock)
+
+
+def _break(sock: socket.socket) -> None:
+    """Part of the stream is lost. The node will see the end, and dial again."""
+    try:
+        sock.shutdown(socket.SHUT_RDWR)
+    except OSError:
+        pass
+
+
+def serve(orders: socket.socket, engine: EngineThread, interval: float) -> None:
+    """Returns when the node has ended."""
+    poll = select.poll()
+    poll.register(orders, select.POLLIN)
+    links = Links(poll)
+    patience = _LATE_INTERVALS * interval
+    while True:
+        events = poll.poll(patience * 1000)
+        if events:
+            # Only the engine's thread causes events, so each is a check-in.
+            patience = _LATE_INTERVALS * interval
+            engine.forget()
+        elif engine.is_working():
+            patience = interval
+            links.vouch()
+        else:
+            patience = interval / 4
+        for descriptor, _ in events:
+            if descriptor != orders.fileno():
+                links.remove(descriptor)
+                continue
+            order, descriptors, _, _ = socket.recv_fds(orders, 64, 2)
+            if not order:
+                return
+            if descriptors:
+                links.add(int(order), *descriptors)
+
+
+if __name__ == "__main__":
+    # A service manager signals every process of the node, which then still needs its companion.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    orders_fd, status_fd, seconds = sys.argv[1:]
+    serve(socket.socket(fileno=int(orders_fd)), EngineThread(int(status_fd)), float(seconds))
