@@ -125,11 +125,10 @@ def test_blocked_stream_readers(sim):
     assert code_of(left.read()) == "NOGROUP"
 
 
-def test_permissions_hold_on_the_shard_of_each_key(sim):
+def test_permissions_hold_for_the_keys_of_every_shard(sim):
+    rules = f"on nopass ~{A.decode()} ~{C.decode()} +@all -lpop -rpush -dump -restore"
     for key in (A, B, C):
-        keys = "~other*" if key == B else "~*"
-        rules = f"on nopass {keys} +@all -lpop -rpush -dump -restore"
-        Caller(sim, key)(f"ACL SETUSER limited {rules}")
+        assert Caller(sim, key)(f"ACL SETUSER limited {rules}") == b"OK"
     admin, caller = Caller(sim), Caller(sim)
     admin.multi(["RPUSH", A, "x"], ["RPUSH", B, "secret"])
     caller("AUTH limited any")
