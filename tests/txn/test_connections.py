@@ -138,9 +138,9 @@ def test_permissions_hold_for_the_keys_of_every_shard(sim):
         ["RENAME", B, A],
         ["LMOVE", B, A, "LEFT", "LEFT"],
         ["WATCH", B],
-        ["EVAL", "return redis.call('lindex', ARGV[1], 0)", 0, B],
     ):
         assert code_of(caller(*request)) == "NOPERM"
+    assert "ACL failure" in caller("EVAL", "return redis.call('llen', ARGV[1])", 0, B).message
     assert code_of(caller.multi(["DEL", A], ["DEL", B])) == "EXECABORT"
     assert "ACL failure" in caller("EVAL", "return redis.call('lpop', ARGV[1])", 0, C).message
     # The pieces of a command need no permission of their own.
