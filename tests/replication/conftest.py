@@ -5,6 +5,7 @@ import pytest
 from tests.simulation.runs import recording
 from tests.simulation.session import Session
 from tests.simulation.simulation import Simulation
+from tests.support.proxying import attach
 
 
 @pytest.fixture
@@ -28,9 +29,14 @@ def cast(sim):
 
 def attach_as_proxy(sim, machine):
     """The session, and a list that gets its later output undecoded."""
-    session, replies, output = Session(machine), [], []
-    session.request(["PROXY ATTACH SHARED 0"], replies.append)
-    sim.wait(lambda: replies)
+    session, output = Session(machine), []
+
+    def run(*parts):
+        replies = []
+        session.request(parts, replies.append)
+        return sim.wait(lambda: replies)[0]
+
+    attach(run)
     session.send = output.append
     return session, output
 

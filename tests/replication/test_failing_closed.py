@@ -46,7 +46,7 @@ def test_an_export_just_after_a_failover_holds_all_of_an_answered_mset(new_clust
     coordinator, participant = sim.primary_of(b"a"), sim.primary_of(b"b")
     heir = sim.machine_of(sim.map.shard_of_node(participant.id).replicas[0])
     session, replies = Session(coordinator), []
-    session.request(["PROXY ATTACH PRIVATE 0"], replies.append)
+    session.request(["CLIENT WHOLE-CLUSTER ON"], replies.append)
     session.request(["MSET a 1 b 1"], replies.append)
     sim.wait(lambda: len(replies) == 2, step=0.00005)
     participant.kill()

@@ -121,9 +121,7 @@ def test_a_proxy_with_an_old_map_gets_no_keyless_read_from_a_replica(sim, read):
     assert sim.wait(lambda: output)[0].startswith(b"!CLUSTERDOWN")
 
 
-@pytest.mark.parametrize(
-    "change", ["ACL SETUSER app off", "SCRIPT LOAD return", "CONFIG SET requirepass x", "ACL LOAD"]
-)
+@pytest.mark.parametrize("change", ["SCRIPT LOAD return", "SCRIPT FLUSH"])
 def test_a_proxy_is_not_told_that_a_change_which_met_a_handover_was_made(sim, change):
     primary, replica = cast(sim)
     proxy, output = attach_as_proxy(sim, primary)

@@ -6,6 +6,7 @@ from random import Random
 
 from node.bus.handshake import CONTROL_CHANNEL as CONTROL
 from node.clustering.settings import STATE_FILE
+from node.replication.primary import Primary
 from tests.simulation import damage
 from tests.simulation.appends import KEYS
 from tests.simulation.session import Session
@@ -107,7 +108,14 @@ class Stage:
     def fail_over_to_a_disk_after_a_power_cut(self):
         self.primary.kill()
         self.reboot(self.heir)
-        self.until_leading(self.heir)
+        self.go_on_alone(self.heir)
+
+    def go_on_alone(self, machine):
+        """A restarted in-sync copy has every answered write, so this must lose none."""
+        self.until(lambda: isinstance(machine.node.replication.role, Primary))
+        if machine.id == self.shard.primary:
+            self.sim.send(machine, "CLUSTER FAILOVER TAKEOVER")
+            self.until_leading(machine)
 
 
 @story(replicas=1, spares=1)
@@ -250,7 +258,7 @@ def a_replica_gives_a_lease_and_restarts_as_primary(stage):
     sim.cuts = {cut for cut in sim.cuts if primary in cut}
     stage.sever(REPLICATION, primary)
     heir.start()
-    stage.until_leading(heir)
+    stage.go_on_alone(heir)
     stage.write(heir, wait=True)
     stage.read(primary)
     stage.pause()
@@ -278,14 +286,23 @@ def a_primary_is_cut_off_with_its_client(stage):
     stage.write(stage.primary, wait=True)
 
 
-@story(replicas=1, spares=1)
+@story(replicas=2, spares=0)
 def a_primary_restarts_out_of_the_maps_reach(stage):
-    stage.primary.log_slowness = _STALLED
-    stage.write(stage.primary)
+    sim, primary = stage.sim, stage.primary
+    primary.log_slowness = _STALLED
+    stage.stall(REPLICATION, [primary], [stage.heir])
+    stage.write(primary)
     stage.pause()
-    stage.sever(CONTROL, stage.primary)
-    stage.reboot(stage.primary)
-    stage.write(stage.primary, wait=True)
+    stage.sever(CONTROL, primary)
+    stage.sever(REPLICATION, stage.other)
+    stage.reboot(primary)
+    sim.cuts.remove((primary, stage.heir, REPLICATION))
+    sim.retransmit()
+    stage.write(primary)
+    stage.until(lambda: primary.node.replication.context.is_verified)
+    sim.cuts = {cut for cut in sim.cuts if cut[2] == CONTROL}
+    sim.retransmit()
+    stage.write(primary, wait=True)
 
 
 @story(replicas=1, spares=3)
@@ -329,3 +346,17 @@ def the_only_in_sync_copy_is_put_back(stage):
     damage.put_back(stage.primary, backup)
     stage.heir.start()
     stage.until(lambda: not stage.sim.map.members[stage.heir.id].failed)
+
+
+@story(replicas=1, spares=3)
+def the_only_in_sync_copy_returns_without_its_log(stage):
+    stage.heir.kill()
+    stage.until(lambda: len(stage.shard.in_sync) == 1)
+    stage.primary.lose_files(kept=[STATE_FILE])
+    stage.primary.start()
+    stage.until_leading(stage.primary)
+    stage.read(stage.primary)
+    stage.heir.start()
+    stage.until(lambda: stage.heir.node.topology.map)
+    stage.sim.send(stage.heir, "CLUSTER FAILOVER TAKEOVER")
+    stage.until_leading(stage.heir)
