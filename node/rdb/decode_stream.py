@@ -84,7 +84,8 @@ def _read_counters(source: Source, kind: int, stream: Stream) -> None:
         _read_id(source)  # The first.
         max_deleted_id = _read_id(source)
         added = source.number()
-        _require(int(stream.count) <= added <= INT64_MAX)
+        # Redis and release 0.1 count on past the largest integer, where `set_counters` stops.
+        _require(int(stream.count) <= added)
     stream.set_counters(last_id, added, max_deleted_id)
 
 

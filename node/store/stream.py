@@ -12,6 +12,7 @@ from node.store.ledger import bytes_size
 from node.store.stream_block import MAX_ID, Block, Entry, empty_block, has_names
 from node.store.stream_group import UNKNOWN, Consumer, Delivery, Group
 from node.store.value import Value
+from node.wire.numbers import INT64_MAX
 
 if TYPE_CHECKING:
     from node.config.settings import Config
@@ -183,7 +184,8 @@ class Stream(Value):
         if self.recording():
             self.on_undo(self.set_counters, self.last_id, self.entries_added, self.max_deleted_id)
         self.last_id = last_id
-        self.entries_added = entries_added
+        # Counters stop at the largest number that a reply and an RDB file can hold.
+        self.entries_added = min(entries_added, INT64_MAX)
         self.max_deleted_id = max_deleted_id
 
     def add_group(self, name: bytes, last_id: int, entries_read: int) -> Group:
@@ -201,7 +203,7 @@ class Stream(Value):
         if self.recording():
             self.on_undo(self.move_group, group, group.last_id, group.entries_read)
         group.last_id = last_id
-        group.entries_read = entries_read
+        group.entries_read = min(entries_read, INT64_MAX)
 
     def add_consumer(self, group: Group, name: bytes, seen_at: int, active_at: int) -> Consumer:
         consumer = Consumer(name, seen_at, active_at)
