@@ -1,5 +1,6 @@
 """What the node and the proxy do as processes: logging, limits, signals and exit codes."""
 
+import errno
 import gc
 import logging
 import os
@@ -15,6 +16,8 @@ from node.config.settings import Config, ConfigError
 from node.config.sources import load_config
 from node.config.usage import usage
 from node.wire.listener import ListenError
+
+OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 
 _LEVELS = {
     "debug": logging.DEBUG,
@@ -42,8 +45,10 @@ def run_process(
         _start_logging(config)
         _prepare_interpreter()
         trio.run(serve, config)
-    except* (ConfigError, ListenError, StartError) as group:
-        print(f"slotwise {name}: {_first_leaf(group)}", file=sys.stderr, flush=True)
+    except Exception as error:
+        if (reason := _explain(error)) is None:
+            raise
+        print(f"slotwise {name}: {reason}", file=sys.stderr, flush=True)
         status = 1
     logging.shutdown()
     # An ordinary exit would first free the data set object by object.
@@ -86,7 +91,18 @@ def _prepare_interpreter() -> None:
     gc.set_threshold(10_000, 10, 2**30)
 
 
-def _first_leaf(error: BaseException) -> BaseException:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error
+def _explain(error: BaseException | None) -> str | None:
+    """One line for the operator. None for a bug, which deserves its traceback."""
+    if isinstance(error, BaseExceptionGroup):
+        reasons = list(map(_explain, error.exceptions))
+        return reasons[0] if all(reasons) else None
+    if isinstance(error, trio.TrioInternalError):
+        return _explain(error.__cause__)
+    if isinstance(error, ConfigError | ListenError | StartError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in OUT_OF_DESCRIPTORS:
+        limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        return f"{error.strerror}: this process may have {limit} (ulimit -n)"
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"cannot use {error.filename}: {error.strerror}"
+    return None

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from node.config.kinds import Integer, Kind, Memory, Words, YesNo
+from node.config.kinds import Integer, Kind, Memory, Text, Words, YesNo
 from node.config.settings import FOREIGN, Setting
 
 UNUSED_NOTE = "These Redis settings are unused here: "
@@ -14,8 +14,8 @@ active-defrag-max-scan-fields=1000 active-defrag-threshold-lower=10
 active-defrag-threshold-upper=100 active-expire-effort=1 activedefrag=no activerehashing=yes
 always-show-logo=no aof-load-corrupt-tail-max-size=0 aof-rewrite-cpulist/aof_rewrite_cpulist=
 aof-rewrite-incremental-fsync=yes aof-timestamp-enabled=no aof-use-rdb-preamble=yes
-appenddirname=appendonlydir appendfilename=appendonly.aof array-slice-size=4096
-array-sparse-kmax=10 array-sparse-kmin=5 bgsave-cpulist/bgsave_cpulist= bio-cpulist/bio_cpulist=
+array-slice-size=4096 array-sparse-kmax=10 array-sparse-kmin=5
+bgsave-cpulist/bgsave_cpulist= bio-cpulist/bio_cpulist=
 cluster-allow-pubsubshard-when-down=yes cluster-allow-reads-when-down=no
 cluster-allow-replica-migration=yes cluster-announce-human-nodename=
 cluster-compatibility-sample-ratio=0 cluster-config-file=nodes.conf
@@ -95,6 +95,10 @@ def _declare(entries: str, refusal: str = "") -> None:
         secret = name.endswith(("auth", "user", "pass"))
         Foreign(name, kind, default, "", aliases=tuple(aliases), secret=secret)
 
+
+# Read only to notice that Redis has left data under these names.
+APPEND_DIRECTORY = Foreign("appenddirname", Text(), "appendonlydir", "")
+APPEND_FILE = Foreign("appendfilename", Text(), "appendonly.aof", "")
 
 _declare(_UNUSED)
 for _reason, _entries in _REFUSED.items():

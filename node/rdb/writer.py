@@ -104,6 +104,11 @@ class Snapshot(Walk):
         return data
 
 
+def is_own_file(head: bytes) -> bool:
+    """Going by its first bytes. Redis and Valkey begin with their version, not with the time."""
+    return head.startswith(b"\xfa\x05ctime", 9)
+
+
 def saved_state(engine: Engine) -> list[list[bytes]]:
     return [args for part in list(engine.parts.values()) for args in part.saved_state()]
 

@@ -139,7 +139,11 @@ class RealDisk:
         (self._path / name).unlink(missing_ok=True)
 
     def sync_names(self) -> None:
-        os.fsync(self._descriptor)
+        try:
+            os.fsync(self._descriptor)
+        except OSError as error:
+            reason = f"the directory cannot be synced ({error.strerror})"
+            raise OSError(error.errno, reason, str(self._path)) from None
 
     def describe(self, name: str) -> str:
         return str(self._path / name)

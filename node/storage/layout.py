@@ -35,6 +35,10 @@ class UnknownVersion(Damage):
         super().__init__(name, None, f"format version {version} needs a newer Slotwise")
 
 
+class Unreplayable(Damage):
+    """An intact batch of the log fails when it is run."""
+
+
 class _Versioned(msgspec.Struct, frozen=True):
     version: int = VERSION
 

@@ -5,11 +5,14 @@ from collections.abc import Iterator
 
 from node.commands.server.saving import Saver
 from node.commands.table import Command
+from node.complaints import Complaints
 from node.engine.engine import Engine
+from node.process import OUT_OF_DESCRIPTORS
 from node.rdb.loader import Loader
 from node.storage.barrier import LOADING, Barrier, needs_known_users, needs_loaded_data
 from node.storage.disk import Disk
 from node.storage.frames import BadFrame
+from node.storage.redis_directory import refuse_redis_log
 from node.storage.scan import LogScan, read_snapshot
 from node.storage.tasks import Steps, Until
 from node.wire.errors import CommandError
@@ -18,11 +21,14 @@ log = logging.getLogger(__name__)
 
 # Commands wait this long before they are refused, so that none notices a small load.
 _PATIENCE_SECONDS = 0.25
+_RETRY_SECONDS = 0.25
 _REPLAY_STEP = 128 * 2**10
 
 
 class Recovery:
     def __init__(self, engine: Engine, disk: Disk) -> None:
+        """Raises StartError if the data is in a form that cannot be loaded."""
+        refuse_redis_log(disk, engine.config)
         self._engine = engine
         self._disk = disk
         self._barrier = Barrier(engine, self._must_wait)
@@ -86,8 +92,21 @@ class Recovery:
         """The snapshot, and the log up to `stop` or its end. Raises Damage."""
         size = scan.manifest.snapshot_size
         name = scan.manifest.snapshot if size else None
-        yield from self.load_snapshot(name, size + scan.estimated_size())
-        yield from self._run(self._replay(scan, stop))
+        complaints = Complaints()
+        while True:
+            try:
+                yield from self.load_snapshot(name, size + scan.estimated_size())
+                yield from self._run(self._replay(scan, stop))
+                return
+            except OSError as error:
+                # A running node gets descriptors back as its clients leave.
+                if self._is_first_load or error.errno not in OUT_OF_DESCRIPTORS:
+                    raise
+                complaints.log(f"Waiting to load the data again: {error.strerror}")
+            scan.rewind()
+            failed_at = self._elapsed()
+            while self._elapsed() < failed_at + _RETRY_SECONDS:
+                yield Until.WOKEN
 
     def _must_wait(self, command: Command) -> bool:
         return needs_loaded_data(command) or (self._is_first_load and needs_known_users(command))
@@ -97,10 +116,8 @@ class Recovery:
         for frame in scan.frames(stop):
             try:
                 self._engine.apply(frame.effects())
-            except (BadFrame, CommandError) as error:
-                raise scan.damage(f"the batch cannot be replayed: {error}") from None
-            except IndexError:
-                raise scan.damage("the batch needs a higher 'databases' setting") from None
+            except (BadFrame, CommandError, IndexError) as error:
+                raise scan.unreplayable(error) from None
             if scan.end >= pause_at:
                 pause_at = scan.end + _REPLAY_STEP
                 yield scan.manifest.snapshot_size + scan.end - scan.manifest.offset

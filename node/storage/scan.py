@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import cached_property
 
 from node.rdb.format import RdbError
 from node.rdb.parser import Parser
 from node.storage import history
 from node.storage.disk import Disk
 from node.storage.frames import HEADER_SIZE, BadFrame, Frame, FrameParser, read_header
-from node.storage.layout import Damage, Manifest, segment_name, segment_starts
+from node.storage.layout import Damage, Manifest, Unreplayable, segment_name, segment_starts
 from node.storage.segments import Segment, open_segment
 
 _READ_SIZE = 256 * 2**10
@@ -48,8 +49,16 @@ class LogScan:
         self.segments: list[Segment] = []
         # Whether anything follows `end`, which must go before the log is written again.
         self.has_tail = False
+        # Whether a seal follows `end`, which shows that the node wrote nothing more.
+        self.is_sealed = False
+        # Whether the last file ends where a frame or seal should go on. It was given room ahead,
+        # so it has been shortened, or else a crash came just as it outgrew that room.
+        self.is_cut_short = False
         self._disk = disk
-        self._starts = segment_starts(disk, manifest)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return segment_starts(self._disk, self.manifest)
 
     def later_names(self) -> list[str]:
         """Of the segments that the scan has not reached."""
@@ -88,6 +97,21 @@ class LogScan:
         last = self.segments[-1]
         return Damage(last.name, last.position(self.end), problem)
 
+    def unreplayable(self, error: Exception) -> Unreplayable:
+        """For the frame that was handed out last."""
+        problem = f"the batch cannot be replayed: {error}"
+        if isinstance(error, IndexError):
+            problem = "the batch needs a higher 'databases' setting"
+        last = self.segments[-1]
+        return Unreplayable(last.name, last.position(self.end), problem)
+
+    def rewind(self) -> None:
+        """Go back to the start, after a pass that failed."""
+        self.close()
+        self.end = self.synced = self.manifest.offset
+        self.history = [(self.manifest.term, self.manifest.offset)]
+        self.segments = []
+
     def close(self) -> None:
         for segment in self.segments:
             segment.file.close()
@@ -121,7 +145,9 @@ class LogScan:
             with contextlib.closing(segment.file):
                 found = _find_headers(segment, start, _read_from(segment, start))
                 synced += [frame.synced for frame in found]
-        is_sealed = bool(headers) and headers[0].offset == self.end and headers[0].size == 0
+        size = headers[0].size if headers and headers[0].offset == self.end else None
+        self.is_sealed = is_sealed = size == 0
+        self.is_cut_short = len(tail) < HEADER_SIZE + (size or 0)
         gap = next((frame.offset - self.end for frame in headers if frame.offset > self.end), 0)
         is_explained = not gap or is_sealed or _lacks_sector(last.position(self.end), tail[:gap])
         if max(synced, default=0) > self.end or not is_explained:

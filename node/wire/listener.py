@@ -1,20 +1,24 @@
 """Accepts connections."""
 
 import errno
-import logging
-import os
+import resource
 import socket
+import time
 from collections.abc import Callable
+from math import inf
 from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
 
+from node.complaints import Complaints
 from node.wire.link import Link, join_address
 from node.wire.reactor import Reactor, Watcher
 
-log: Final = logging.getLogger(__name__)
-
 _ACCEPTS_PER_TURN: Final = 256
+# Connections leave these to the log, snapshots and the links that this process dials.
+_RESERVED_DESCRIPTORS: Final = 32
+_PAUSE_SECONDS: Final = 0.1
+_EXHAUSTED: Final = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _WILDCARDS: Final = {"*": "0.0.0.0", "::*": "::"}
 _UNAVAILABLE: Final = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT, errno.EPROTONOSUPPORT)
 
@@ -31,24 +35,34 @@ class Listener(Watcher):
         self._reactor = reactor
         self._socket = sock
         self._welcome = welcome
-        # Given up for a moment to turn a client away when descriptors run out.
-        self._spare = os.open(os.devnull, os.O_RDONLY)
+        self._complaints = Complaints()
+        self._resume_at = 0.0
+        self._resumer: Callable[[], float] = self._resume
         sock.setblocking(False)
         reactor.watch(sock.fileno(), self)
 
     def close(self) -> None:
+        self._stop_waiting()
         self._reactor.forget(self._socket.fileno())
         self._socket.close()
-        os.close(self._spare)
 
     def ready(self, events: i64) -> None:
+        limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         for _ in range(_ACCEPTS_PER_TURN):
             try:
                 sock = self._socket.accept()[0]
             except OSError as error:
-                if error.errno in (errno.EMFILE, errno.ENFILE):
-                    self._turn_one_away()
+                if error.errno in _EXHAUSTED:
+                    self._pause(error)
                 return
+            # The kernel hands out the lowest free number, so all below this one are in use.
+            if sock.fileno() >= limit - min(_RESERVED_DESCRIPTORS, limit // 4):
+                sock.close()
+                self._complaints.log(
+                    f"Turning connections away: too many open files for a limit of {limit} "
+                    "descriptors (ulimit -n)"
+                )
+                continue
             try:
                 link = Link(self._reactor, sock)
             except OSError:
@@ -56,13 +70,25 @@ class Listener(Watcher):
                 continue
             self._welcome(link)
 
-    def _turn_one_away(self) -> None:
-        log.warning("Turning a connection away: no file descriptor is free")
-        os.close(self._spare)
-        try:
-            self._socket.accept()[0].close()
-        finally:
-            self._spare = os.open(os.devnull, os.O_RDONLY)
+    def _pause(self, error: OSError) -> None:
+        """The connection stays in the queue, and would wake the loop again at once."""
+        self._complaints.log(f"Cannot accept connections: {error.strerror}")
+        self._reactor.forget(self._socket.fileno())
+        self._resume_at = time.monotonic() + _PAUSE_SECONDS
+        self._reactor.turn_enders.append(self._resumer)
+
+    def _resume(self) -> float:
+        left = self._resume_at - time.monotonic()
+        if left > 0:
+            return left
+        self._stop_waiting()
+        self._reactor.watch(self._socket.fileno(), self)
+        return inf
+
+    def _stop_waiting(self) -> None:
+        # A new list, as the reactor may be going through the old one.
+        enders = self._reactor.turn_enders
+        self._reactor.turn_enders = [each for each in enders if each is not self._resumer]
 
 
 def listen(
