@@ -53,7 +53,7 @@ _STREAMS: Final = {
 }
 _PLAIN_NODE: Final = 1
 _PACKED_NODE: Final = 2
-_MEMBER_EXPIRY: Final = (
+MEMBER_EXPIRY: Final = (
     bytes([format.AUX, len(format.MEMBER_EXPIRY_FIELD)]) + format.MEMBER_EXPIRY_FIELD
 )
 _MODULE_ALPHABET: Final = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
@@ -177,9 +177,9 @@ def _read_member_expiry(source: Source, members: Collection) -> Reading:
             return
         while not source.ready(b"1ss"):
             yield
-        if not source.starts_with(_MEMBER_EXPIRY):
+        if not source.starts_with(MEMBER_EXPIRY):
             return
-        source.raw(len(_MEMBER_EXPIRY))
+        source.raw(len(MEMBER_EXPIRY))
         field = Source(source.string())
         field.room = 0
         source.spend(field.unread() // 8)

@@ -12,9 +12,9 @@ from node.rdb.source import Reading, Source
 from node.store.value import Stored, Value
 
 _HEADER: Final = re.compile(rb"REDIS(\d{4})|VALKEY(\d{3})")
-_FIRST_WITH_CHECKSUM: Final = 5
+FIRST_WITH_CHECKSUM: Final = 5
 # What follows each opcode. Eviction starts afresh, so idle times and frequencies are not kept.
-_HINTS: Final = {
+HINTS: Final = {
     format.SLOT_INFO: b"nnn",
     format.RESIZE: b"nn",
     format.IDLE: b"n",
@@ -104,9 +104,9 @@ class _Records:
 
     def read_file(self, source: Source) -> Reading:
         yield from source.wait(b"9")
-        source.version = _version(source.raw(9))
+        source.version = version_of(source.raw(9))
         yield from self._read_records(source, self._sink)
-        if source.version >= _FIRST_WITH_CHECKSUM:
+        if source.version >= FIRST_WITH_CHECKSUM:
             yield from source.wait(b"8")
             actual = source.checksum()
             # Zero stands for a file that was written without a checksum.
@@ -159,8 +159,8 @@ class _Records:
             self.keys += 1
 
     def _read_other(self, source: Source, code: int) -> Reading:
-        if code in _HINTS:
-            yield from _skip(source, _HINTS[code])
+        if code in HINTS:
+            yield from _skip(source, HINTS[code])
         elif code == format.AUX:
             yield from source.wait(b"ss")
             self._take_aux(source.string(), source.string())
@@ -185,7 +185,7 @@ class _Records:
             self.aux[name] = value
 
 
-def _version(header: bytes) -> int:
+def version_of(header: bytes) -> int:
     match = _HEADER.fullmatch(header)
     if match is None:
         raise RdbError("this is not an RDB file")

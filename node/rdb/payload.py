@@ -23,7 +23,7 @@ def dump_value(value: Stored, compress: bool) -> bytes:
     out.byte(kind)
     for _ in write_value(out, value):
         pass
-    return _sealed(out, version_for(kind))
+    return sealed(out, version_for(kind))
 
 
 def restore_value(payload: bytes, room: int) -> Stored:
@@ -53,7 +53,7 @@ def dump_functions(codes: list[bytes]) -> bytes:
     out = Output(True)
     for code in codes:
         out.function(code)
-    return _sealed(out, _FUNCTION_VERSION)
+    return sealed(out, _FUNCTION_VERSION)
 
 
 def restore_functions(payload: bytes) -> list[bytes]:
@@ -78,7 +78,7 @@ def _read_functions(source: Source, codes: list[bytes]) -> Reading:
         codes.append(source.string())
 
 
-def _sealed(out: Output, version: int) -> bytes:
+def sealed(out: Output, version: int) -> bytes:
     out.raw(version.to_bytes(2, "little"))
     body = out.take()
     return body + format.checksum(body).to_bytes(8, "little")

@@ -88,6 +88,21 @@ class Source:
         string, for `t` a double in text, and for a digit that many bytes."""
         if self._budget <= 0:
             return False
+        end = self._end_of(layout)
+        if end > len(self._data):
+            self._missing = end - len(self._data)
+            return False
+        self._budget -= 1 + ((end - self._position) >> 9)
+        return True
+
+    def skip(self, layout: bytes) -> None:
+        """Pass over items, undecoded, in input that is all here."""
+        self._position = self._end_of(layout)
+        if self._position > len(self._data):
+            raise RdbError("a value ends too early")
+
+    def _end_of(self, layout: bytes) -> i64:
+        """A lower bound where the data does not reach."""
         end = self._position
         size: i64 = len(self._data)
         for index in range(len(layout)):
@@ -102,10 +117,8 @@ class Source:
             else:
                 end += code - _ZERO
             if end > size:
-                self._missing = end - size
-                return False
-        self._budget -= 1 + ((end - self._position) >> 9)
-        return True
+                break
+        return end
 
     def wait(self, layout: bytes) -> Reading:
         while not self.ready(layout):

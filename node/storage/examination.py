@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from msgspec.structs import replace
+
 import node.features  # noqa: F401 (fills the tables of commands and settings)
 from node.clustering.settings import STATE_FILE
 from node.clustering.state_file import has_peer_in_sync
@@ -13,9 +15,12 @@ from node.config.general import DATABASES
 from node.config.settings import Config
 from node.engine.engine import Engine
 from node.engine.seams import Clock, Host
+from node.rdb.format import RdbError
 from node.storage import layout
-from node.storage.disk import Disk, size_of
-from node.storage.layout import Damage, Manifest, UnknownVersion
+from node.storage.disk import Disk, read_file, size_of
+from node.storage.frames import HEADER_SIZE
+from node.storage.layout import Damage, Manifest, UnknownVersion, Unreplayable
+from node.storage.lost_keys import LostKeys
 from node.storage.recovery import Recovery
 from node.storage.scan import LogScan
 from node.storage.segments import (
@@ -26,7 +31,10 @@ from node.storage.segments import (
     open_segment,
     rebuild_header,
 )
+from node.storage.snapshot_file import write_at_once
 from node.storage.tasks import Steps
+
+_MOST_DATABASES = "1024"
 
 
 @dataclass
@@ -34,24 +42,39 @@ class Remedy:
     description: str
     # The files that it changes or removes.
     names: list[str]
-    apply: Callable[[], None]
+    apply: Callable[[], object]
+    # What it sets aside, as requests in RESP.
+    saved: bytes = b""
+    # It would make this copy differ from another that is in sync.
+    needs_last_copy: bool = False
 
 
 class Examination:
-    """Changes nothing."""
+    """Changes nothing. Raises StartError for a directory that is not Slotwise's."""
 
-    def __init__(self, disk: Disk, databases: str) -> None:
+    def __init__(self, disk: Disk, databases: str, is_last_copy: bool) -> None:
         self.damage: Damage | None = None
         self.remedy: Remedy | None = None
         # Where an unfinished write begins. A node cuts that off by itself.
         self.tear: Damage | None = None
+        # Where a log file ends that seems to have been longer.
+        self.early_end: Damage | None = None
+        # Whether the log ends without the seal of a node that is idle or stops.
+        self.is_open_ended = False
         self._disk = disk
-        engine = Engine(Config(databases=databases), Clock(), Host())
+        self._has_peer = not is_last_copy and has_peer_in_sync(disk)
+        config = Config(
+            databases=databases,
+            # A logged slot move names slots, which a standalone node does not keep apart.
+            cluster_enabled="yes" if STATE_FILE in disk.names() else "no",
+            lua_memory_limit=2**50,
+        )
+        self._engine = engine = Engine(config, Clock(), Host())
+        self._recovery = Recovery(engine, disk)
         self._random = engine.space.random
         self._scan: LogScan | None = None
         try:
-            for _ in self._load(Recovery(engine, disk)):
-                engine.space.reaper.step()
+            self._run(self._load())
         except Damage as damage:
             self.damage = damage
             self.remedy = self._find_remedy(damage)
@@ -60,42 +83,89 @@ class Examination:
                 self._scan.close()
         self.keys = sum(db.table.count for db in engine.space.databases)
 
-    def _load(self, recovery: Recovery) -> Steps[None]:
+    @property
+    def lacks_databases(self) -> bool:
+        return self.damage is not None and "'databases' setting" in self.damage.problem
+
+    def _run(self, steps: Steps[None]) -> None:
+        for _ in steps:
+            self._engine.space.reaper.step()
+
+    def _load(self) -> Steps[None]:
         disk, dump = self._disk, DBFILENAME.default
         manifest = layout.read_manifest(disk)
         if manifest.generation:
             self._scan = scan = LogScan(disk, manifest)
-            yield from recovery.load(scan, None)
-            if scan.has_tail:
+            yield from self._recovery.load(scan, None)
+            self.is_open_ended = not scan.is_sealed
+            if scan.is_cut_short:
+                self.early_end = scan.damage("the file ends before the log does")
+            elif scan.has_tail:
                 self.tear = scan.damage("an unfinished write")
         elif dump in disk.names():
-            yield from recovery.load_snapshot(dump, 0)
+            yield from self._recovery.load_snapshot(dump, 0)
 
     def _find_remedy(self, damage: Damage) -> Remedy | None:
-        disk, scan = self._disk, self._scan
-        if isinstance(damage, UnknownVersion):
+        scan = self._scan
+        if isinstance(damage, UnknownVersion) or self.lacks_databases:
             return None
         if damage.name == layout.MANIFEST:
             return self._rebuild_manifest()
-        if scan is None or damage.name == scan.manifest.snapshot:
+        if (
+            scan is None
+            or damage.name == scan.manifest.snapshot
+            or isinstance(damage, Unreplayable)
+        ):
+            try:
+                return self._set_keys_aside()
+            except Damage as further:
+                # The log is repaired first, and the keys in the next round.
+                self.damage = damage = further
+        return None if scan is None else self._repair_log(scan, damage)
+
+    def _set_keys_aside(self) -> Remedy | None:
+        """Raises Damage, if the log has some that no key explains."""
+        disk, scan, engine = self._disk, self._scan, self._engine
+        name = DBFILENAME.default if scan is None else scan.manifest.snapshot
+        self._run(self._recovery.load_snapshot(None, 0))
+        lost, names = LostKeys(engine), []
+        if scan is None or scan.manifest.snapshot_size:
+            names.append(name)
+            try:
+                lost.load_snapshot(read_file(disk, name))
+            except (RdbError, FileNotFoundError):
+                return None
+        rewrite: Callable[[], object] = partial(write_at_once, engine, disk, name)
+        if scan is not None:
+            scan.rewind()
+            lost.replay(scan)
+            names += [layout.MANIFEST, *(each.name for each in scan.segments), *scan.later_names()]
+            rewrite = partial(_start_afresh, engine, disk, scan)
+        description = _describe_loss(lost.remove_lost_keys())
+        if lost.has_wrong_checksum:
+            description += "; as the snapshot's checksum is wrong, other keys may be altered too"
+        return Remedy(description, names, rewrite, bytes(lost.saved), self._has_peer)
+
+    def _repair_log(self, scan: LogScan, damage: Damage) -> Remedy | None:
+        disk, marker = self._disk, new_marker(self._random)
+        if isinstance(damage, UnknownVersion) or self.lacks_databases:
             return None
-        marker = new_marker(self._random)
-        if damage.position == 0:
+        if damage.position == 0 and size_of(disk, damage.name) > HEADER_SIZE:
             rebuild = partial(rebuild_header, disk, damage.name, marker)
             return Remedy("write the header again, which loses nothing", [damage.name], rebuild)
         names = [segment.name for segment in scan.segments[-1:]] + scan.later_names()
-        if damage.position is None or scan.segments[-1].limit < scan.end:
+        if not scan.segments or scan.segments[-1].limit < scan.end:
             restart = partial(_restart_log, disk, scan.manifest, names, marker)
             description = "drop the log, and lose every write since the snapshot"
             return self._as_new_node(Remedy(description, names, restart))
-        size = sum(size_of(disk, name) for name in names) - damage.position
+        size = sum(size_of(disk, name) for name in names) - scan.segments[-1].position(scan.end)
         description = f"cut the log there, and lose every write after it (at most {size:,} bytes)"
         return self._as_new_node(Remedy(description, names, partial(_cut, disk, scan)))
 
     def _as_new_node(self, lossy: Remedy) -> Remedy:
         """Under its old id, the short log would count as whole, and other copies be cut to it."""
         disk = self._disk
-        if not has_peer_in_sync(disk):
+        if not self._has_peer:
             return lossy
 
         def apply() -> None:
@@ -117,18 +187,37 @@ class Examination:
         return None
 
 
-def examine(disk: Disk) -> Examination:
+def examine(disk: Disk, is_last_copy: bool = False) -> Examination:
     """The node's settings are not known, and each database costs memory."""
-    found = Examination(disk, DATABASES.default)
-    if found.damage is not None and "'databases' setting" in found.damage.problem:
-        return Examination(disk, "1024")
-    return found
+    found = Examination(disk, DATABASES.default, is_last_copy)
+    return Examination(disk, _MOST_DATABASES, is_last_copy) if found.lacks_databases else found
+
+
+def _describe_loss(keys: list[tuple[int, bytes]]) -> str:
+    if not keys:
+        return "drop an unreadable value that the log has since replaced, and keep every key"
+    listed = ", ".join(f"key {repr(key)[1:]} of database {database}" for database, key in keys)
+    return f"set aside {listed}, and keep the rest"
+
+
+def _start_afresh(engine: Engine, disk: Disk, scan: LogScan) -> None:
+    """Replace the snapshot and the log with a snapshot of `engine`."""
+    layout.remove_leftovers(disk, scan.manifest)
+    generation, term = scan.manifest.generation + 1, scan.history[-1][0]
+    manifest = Manifest(generation=generation, offset=scan.end, term=term)
+    manifest = replace(manifest, snapshot_size=write_at_once(engine, disk, manifest.snapshot))
+    _restart_log(disk, manifest, [], new_marker(engine.space.random))
+    layout.write_manifest(disk, manifest)
+    layout.remove_leftovers(disk, manifest)
 
 
 def _cut(disk: Disk, scan: LogScan) -> None:
     last = open_segment(disk, scan.manifest.generation, scan.segments[-1].start)
     with contextlib.closing(last.file):
         cut_log(disk, last, scan.end, scan.later_names())
+        # Without room for a seal, the file would look shortened by accident.
+        last.file.write(last.position(scan.end), bytes(HEADER_SIZE))
+        last.file.sync()
 
 
 def _restart_log(disk: Disk, manifest: Manifest, names: list[str], marker: int) -> None:

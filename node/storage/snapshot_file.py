@@ -6,11 +6,27 @@ import threading
 from node.engine.engine import Engine
 from node.engine.seams import Job
 from node.rdb.writer import Snapshot
-from node.storage.disk import Disk, Done, File, Worker
+from node.storage.disk import Disk, Done, File, Worker, publish
 
 _MOST_UNWRITTEN = 4 * 2**20
 # One large sync at the end would hold up the log's small ones.
 _SYNC_EVERY = 8 * 2**20
+
+
+def write_at_once(engine: Engine, disk: Disk, name: str) -> int:
+    """Durably. Returns the file's size. Blocks."""
+    # Not the draft of a cancelled SnapshotFile, which its worker has yet to remove.
+    draft, size = f"{name}.last.tmp", 0
+    with contextlib.closing(Snapshot(engine)) as snapshot:
+        try:
+            with contextlib.closing(disk.create(draft)) as file:
+                while not snapshot.done:
+                    file.write(size, data := snapshot.step())
+                    size += len(data)
+                publish(disk, file, draft, name)
+        finally:
+            disk.remove(draft)
+    return size
 
 
 class SnapshotFile(Job):

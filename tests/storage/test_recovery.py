@@ -70,7 +70,8 @@ def test_a_torn_tail_is_cut_off(filler, kept, caplog):
     files = files_of(idle=False)
     name = holder(files, b"item039")
     files[name] = files[name][: files[name].index(b"item039") + kept] + filler
-    assert examine(MemoryDisk(files)).tear.name == name
+    found = examine(MemoryDisk(files))
+    assert (found.tear if len(filler) > 100 else found.early_end).name == name
     node = start(files)
     assert name in caplog.text
     assert node("RPUSH list new") == 40

@@ -1,6 +1,5 @@
 """SAVE, BGSAVE, LASTSAVE and the `save` rules, which all write dump.rdb."""
 
-import contextlib
 import errno
 import logging
 
@@ -13,8 +12,8 @@ from node.engine.client import Client
 from node.engine.engine import Engine
 from node.engine.seams import STANDING_PARTS, STATE, Guard, InfoSections, Part, Wait
 from node.rdb.writer import Snapshot
-from node.storage.disk import Disk, Worker, publish
-from node.storage.snapshot_file import SnapshotFile
+from node.storage.disk import Disk, Worker
+from node.storage.snapshot_file import SnapshotFile, write_at_once
 from node.wire.errors import CommandError
 
 log = logging.getLogger(__name__)
@@ -159,7 +158,7 @@ class Saver(Part):
         if is_needed and self._storage is not None and not self._is_suspended:
             self._started_at = self.engine.clock.steady()
             try:
-                self._write_at_once(self._storage[0])
+                write_at_once(self.engine, self._storage[0], self.engine.config[DBFILENAME])
             except OSError as error:
                 self._ended(changes, error)
                 return False
@@ -209,21 +208,6 @@ class Saver(Part):
         elapsed = self.engine.clock.wall() - self.saved_at
         changed = self.engine.space.changes - self._saved_changes
         return any(elapsed > seconds and changed >= changes for seconds, changes in rules)
-
-    def _write_at_once(self, disk: Disk) -> None:
-        name = self.engine.config[DBFILENAME]
-        # Not the draft of a cancelled save, which its worker has yet to remove.
-        draft = f"{name}.last.tmp"
-        with contextlib.closing(Snapshot(self.engine)) as snapshot:
-            try:
-                with contextlib.closing(disk.create(draft)) as file:
-                    size = 0
-                    while not snapshot.done:
-                        file.write(size, data := snapshot.step())
-                        size += len(data)
-                    publish(disk, file, draft, name)
-            finally:
-                disk.remove(draft)
 
     def _cancel(self, reason: str) -> None:
         if self._job is not None:
