@@ -29,7 +29,7 @@ def check(directory: Path, *, repair: bool = False, last_copy: bool = False) -> 
     repair
         Repair what can be repaired, which may drop writes. Files are copied before they change.
     last_copy
-        No other copy of this node's shard loads, so the node keeps its place after a repair.
+        No other copy of this node's shard loads, so keys may be set aside in this one.
     """
     nodes = _data_directories(directory, "") or _data_directories(directory, "*/")
     if not nodes:

@@ -157,24 +157,10 @@ class Examination:
         if not scan.segments or scan.segments[-1].limit < scan.end:
             restart = partial(_restart_log, disk, scan.manifest, names, marker)
             description = "drop the log, and lose every write since the snapshot"
-            return self._as_new_node(Remedy(description, names, restart))
+            return Remedy(description, names, restart)
         size = sum(size_of(disk, name) for name in names) - scan.segments[-1].position(scan.end)
         description = f"cut the log there, and lose every write after it (at most {size:,} bytes)"
-        return self._as_new_node(Remedy(description, names, partial(_cut, disk, scan)))
-
-    def _as_new_node(self, lossy: Remedy) -> Remedy:
-        """Under its old id, the short log would count as whole, and other copies be cut to it."""
-        disk = self._disk
-        if not self._has_peer:
-            return lossy
-
-        def apply() -> None:
-            disk.remove(STATE_FILE)
-            disk.sync_names()
-            lossy.apply()
-
-        description = f"{lossy.description}; the node then rejoins as a new replica"
-        return Remedy(description, [*lossy.names, STATE_FILE], apply)
+        return Remedy(description, names, partial(_cut, disk, scan))
 
     def _rebuild_manifest(self) -> Remedy | None:
         disk = self._disk

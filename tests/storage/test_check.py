@@ -17,7 +17,7 @@ from node.wire.responses import ResponseSplitter, decode
 from slotwise.check import check
 from tests.support.disk import MemoryDisk, PowerCut
 from tests.support.old_cluster import FOLDER, PASSWORD, old_cluster
-from tests.support.processes import Connection
+from tests.support.processes import Connection, wait_until
 from tests.support.stored import StoredNode
 
 RDB_FILES = sorted((Path(__file__).parents[1] / "rdb" / "files").iterdir())
@@ -161,19 +161,23 @@ def test_the_outline_finds_every_key_that_the_parser_does(path):
 
 
 def test_a_shard_whose_copies_are_all_unreadable_goes_on_from_the_last(tmp_path, capsys):
-    cluster = old_cluster(tmp_path)
-    for name in ("node-1", "node-4"):
-        (path,) = (tmp_path / name).glob("snapshot-*")
-        path.write_bytes(edited(path.read_bytes(), b"set\x02\x01a\x01b", b"set\x02\x01a\x01a"))
-    with pytest.raises(SystemExit):
-        check(tmp_path, repair=True)
-    assert "--last-copy` would set aside key '{b}old:set'" in capsys.readouterr().out
-    shutil.rmtree(tmp_path / "node-4")
-    check(tmp_path / "node-1", repair=True, last_copy=True)
-    with cluster, Connection(cluster.proxy.port) as run:
-        run("AUTH", PASSWORD)
-        assert (run("EXISTS {b}old:set"), run("EXISTS {b}old:list {b}new:set")) == (0, 2)
-        assert run("MGET {b}committed {c}committed") == [b"after", b"after"]
+    with old_cluster(tmp_path) as cluster:
+        copies = [node for node in cluster.nodes if node.name in ("node-1", "node-4")]
+        cluster.freeze(*copies), cluster.kill(*copies)
+        for node in copies:
+            (path,) = (tmp_path / node.name).glob("snapshot-*")
+            path.write_bytes(edited(path.read_bytes(), b"set\x02\x01a\x01b", b"set\x02\x01a\x01a"))
+        with pytest.raises(SystemExit):
+            check(tmp_path / "node-1", repair=True)
+        assert "--last-copy` would set aside key '{b}old:set'" in capsys.readouterr().out
+        shutil.rmtree(tmp_path / "node-4")
+        check(tmp_path / "node-1", repair=True, last_copy=True)
+        cluster.restart(*copies)
+        with Connection(cluster.proxy.port) as run:
+            run("AUTH", PASSWORD)
+            wait_until(lambda: run("EXISTS {b}old:list {b}new:set") == 2, "the shard to serve")
+            assert run("EXISTS {b}old:set") == 0
+            assert run("MGET {b}committed {c}committed") == [b"after", b"after"]
 
 
 def test_a_snapshot_whose_stream_has_counted_past_the_largest_integer_loads():
@@ -199,3 +203,16 @@ def test_a_shortened_log_is_not_passed(tmp_path, capsys, share):
     output = capsys.readouterr().out
     assert log.name in output
     assert "no damage" not in output and "loses nothing" not in output
+
+
+def test_cutting_the_logs_of_all_copies_leaves_the_longest_to_serve(tmp_path):
+    cluster = old_cluster(tmp_path)
+    for name, text in (("node-1", b"{b}new:list"), ("node-4", b"{b}new:zset")):
+        (log,) = (tmp_path / name).glob("log-*")
+        log.write_bytes(log.read_bytes().replace(text, text.upper(), 1))
+    check(tmp_path, repair=True)
+    with cluster, Connection(cluster.proxy.port) as run:
+        run("AUTH", PASSWORD)
+        wait_until(lambda: run("EXISTS {b}new:list {b}new:set") == 2, "the shard to serve")
+        assert run("EXISTS {b}new:zset") == 0
+        assert run("ACL DRYRUN app GET app:1") == b"OK"

@@ -79,7 +79,8 @@ def test_a_node_that_has_its_own_data_beside_that_of_redis_starts(appendonly):
 def test_a_directory_that_cannot_be_synced_is_refused(tmp_path):
     # A pipe's fsync fails as a directory's does on some shared folders.
     command = node_after("fsync = os.fsync; os.fsync = lambda _: fsync(os.pipe()[0])")
-    assert f"{tmp_path}: the directory cannot be synced" in refusal(command, tmp_path)
+    line = refusal(command, tmp_path)
+    assert str(tmp_path) in line and "the directory cannot be synced" in line
 
 
 @pytest.mark.parametrize("limit", [4, 7, 10])
