@@ -39,6 +39,8 @@ _CHECK_IN: Final = b"."
 _SECONDS_BETWEEN_STARTS: Final = 1.0
 # A link is idle for days, and must not have been forgotten by a firewall when it is needed.
 _KEEPALIVE_SECONDS: Final = 30
+# After a long partition, a new link works long before TCP revives an old one.
+_UNACKNOWLEDGED_MS: Final = 10_000
 
 
 class _Stock:
@@ -58,6 +60,7 @@ class _Stock:
         descriptor = self._outlet.descriptor
         with socket.socket(fileno=os.dup(descriptor)) as sock:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _KEEPALIVE_SECONDS)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNACKNOWLEDGED_MS)
         self._size = self._add(1)
         self.refill()
         socket.send_fds(orders, [b"%d" % self._size], [descriptor, self._reader])
@@ -86,7 +89,8 @@ class Companion:
         self._reactor = reactor
         self._process: subprocess.Popen[bytes] | None = None
         self._orders: socket.socket | None = None
-        self._next_start = 0.0
+        self._interval = 0.0
+        self._next_start = self._next_check_in = 0.0
         self._stocks: list[_Stock] = []
         self._complaints = Complaints()
 
@@ -105,8 +109,11 @@ class Companion:
         connection.outlet.abort()
 
     def check_in(self) -> None:
-        if self._orders is None:
+        now = time.monotonic()
+        if self._orders is None or now < self._next_check_in:
             return
+        # A burst of them must not fill the queue of orders.
+        self._next_check_in = now + self._interval / 4
         for stock in [each for each in self._stocks if each.connection.is_closed]:
             self._stocks.remove(stock)
             stock.close()
@@ -118,6 +125,7 @@ class Companion:
             self._give_up(error)
 
     def _start(self, interval: float) -> None:
+        self._interval = interval
         self._next_start = time.monotonic() + _SECONDS_BETWEEN_STARTS
         self._orders, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._orders.setblocking(False)
