@@ -27,6 +27,8 @@ class Pace:
     piece: int = 256 * 2**10
     # How much may be on its way to a replica, and how far behind one is when it is first awaited.
     window: int = 4 * 2**20
+    # What the slowest healthy disk syncs in a second.
+    disk_rate: int = 32 * 2**20
 
 
 class Context:
@@ -51,6 +53,10 @@ class Context:
         self.promised_until = -inf
         # An earlier run may have given a lease just now.
         self.promise()
+
+    def beats_to_sync(self, size: int) -> int:
+        """A sync shows no progress until it ends, so a large one is given this much longer."""
+        return int(size / self.pace.disk_rate / self.timeout * BEATS_PER_TIMEOUT)
 
     def promise(self) -> None:
         self.promised_until = self.agenda.now() + PROMISE_SECONDS

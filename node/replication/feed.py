@@ -51,6 +51,11 @@ class Feed:
         return self.durable if self._writer.waits_for_disk else self.logged
 
     @property
+    def beats_overdue(self) -> int:
+        """Its silence, less the time that its disk may need."""
+        return self.silence - self._context.beats_to_sync(self.logged - self.durable)
+
+    @property
     def is_copying(self) -> bool:
         return self.link is not None and self.hello is None and not self.is_streaming
 

@@ -150,6 +150,10 @@ class Primary(Role):
         self._beats_without_sync = self._beats_without_sync + 1 if is_stuck else 0
         self._durable_at_beat = writer.durable
 
+    def _is_disk_hung(self) -> bool:
+        unsynced = self._writer.end - self._writer.durable
+        return self._beats_without_sync > _HUNG_DISK_BEATS + self._context.beats_to_sync(unsynced)
+
     def _receive(self, feed: Feed, message: Message) -> None:
         if isinstance(message, Ack) and feed.is_streaming:
             feed.acknowledged(message)
@@ -191,7 +195,7 @@ class Primary(Role):
             self._propose_drop()
             self._propose_add()
         self.is_leading = is_loaded and 0 < self._term_start <= self._gate.commit
-        self.is_cut_off = any(feed.silence > _CUT_OFF_BEATS for feed in self._awaited)
+        self.is_cut_off = any(feed.beats_overdue > _CUT_OFF_BEATS for feed in self._awaited)
         self._changed()
 
     def _compare_logs(self) -> None:
@@ -263,7 +267,7 @@ class Primary(Role):
     def _propose_successor(self) -> None:
         if self._beats_without_disk > BEATS_PER_TIMEOUT and (heir := self.find_heir()):
             self._propose(Promote.of(self.shard, heir.node, "the primary's log cannot be written"))
-        elif self._beats_without_sync > _HUNG_DISK_BEATS:
+        elif self._is_disk_hung():
             heir = self.find_heir()
             if heir and heir.durable > self._writer.durable:
                 why = "the primary's disk does not answer"
@@ -277,7 +281,7 @@ class Primary(Role):
     def _cause_to_drop(self, feed: Feed) -> str:
         if self._cluster.members[feed.node].failed and (feed.link is None or feed.silence > 1):
             return "it is down"
-        if feed.silence > BEATS_PER_TIMEOUT:
+        if feed.beats_overdue > BEATS_PER_TIMEOUT:
             return f"it made no progress for {round(self._context.timeout * 1000)} ms"
         return ""
 

@@ -132,13 +132,12 @@ def test_a_short_break_resumes_and_a_long_one_takes_a_copy(sim):
 
 def test_a_busy_replica_stays_in_sync_while_a_reply_waits_for_it(sim):
     primary, replica = cast(sim)
-    busy = {replica.id}
-    primary.node.control.is_busy = busy.__contains__
-    sim.cuts.add((replica, primary, "replication"))
+    sim.run(sim.timeout)
+    replica.work()
     replies = sim.send(primary, "SET k v")
     sim.run(5 * sim.timeout)
     assert replica.id in sim.map.shards[0].in_sync and not replies
-    busy.clear()
+    replica.freeze()
     assert sim.wait(lambda: replies) == [b"OK"]
     assert replica.id not in sim.map.shards[0].in_sync
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from node.replication.context import Pace
 from tests.txn.harness import A, B, Caller, cluster
 
 # Longer than any other patience, such as a transaction's.
@@ -52,6 +53,19 @@ def test_a_busy_copy_that_freezes_leaves_the_in_sync_set(sim, role):
     machine.freeze()
     sim.run(2 * sim.timeout)
     assert machine.id not in sim.map.shard_of_node(machine.id).in_sync
+
+
+@pytest.mark.parametrize("role", ["primary", "replica"])
+def test_a_sync_is_given_time_for_its_size_and_no_more(sim, role):
+    primary, slow, size = sim.primary_of(A), copies_of(sim, A)[role], 3000
+    primary.node.replication.context.pace = Pace(disk_rate=size // 2)
+    slow.log_slowness = 10**7
+    sim.send(primary, "SET", A, bytes(size))
+    sim.run(2)
+    assert len(sim.map.shard_of_node(slow.id).in_sync) == 2
+    assert sim.primary_of(A) is primary
+    sim.run(6 * sim.timeout)
+    assert len(sim.map.shard_of_node(slow.id).in_sync) == 1
 
 
 def test_links_that_broke_are_opened_again_for_the_next_long_work(sim):
