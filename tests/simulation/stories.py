@@ -296,6 +296,8 @@ def a_primary_restarts_out_of_the_maps_reach(stage):
     stage.sever(CONTROL, primary)
     stage.sever(REPLICATION, stage.other)
     stage.reboot(primary)
+    for end in [*stage.heir.process.ends, *stage.other.process.ends]:
+        end.reset()
     sim.cuts.remove((primary, stage.heir, REPLICATION))
     sim.retransmit()
     stage.write(primary)
