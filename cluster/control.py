@@ -233,7 +233,7 @@ class Control:
     def _watchers(self) -> list[Member]:
         """Those who could replace or drop this node. One that has never run has no map yet."""
         cluster = self.map
-        if cluster is None:
+        if cluster is None or not self.is_current:
             return []
         nodes = dict.fromkeys(cluster.voters + self._shard_mates(cluster))
         members = (cluster.members[node] for node in nodes if node != self.me.id)

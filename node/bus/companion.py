@@ -18,11 +18,14 @@ and frees the directory.
 
 import fcntl
 import os
+import signal
 import socket
 import subprocess
 import sys
 import termios
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Final
 
@@ -129,7 +132,7 @@ class Companion:
         self._next_start = time.monotonic() + _SECONDS_BETWEEN_STARTS
         self._orders, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._orders.setblocking(False)
-        with theirs, open("/proc/thread-self/status", "rb") as status:
+        with theirs, open("/proc/thread-self/status", "rb") as status, _signals_blocked():
             given = theirs.fileno(), status.fileno()
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-S", _PROGRAM, *map(str, given), str(interval)],
@@ -152,3 +155,13 @@ class Companion:
         stocks, self._stocks, self._process, self._orders = self._stocks, [], None, None
         for stock in stocks:
             stock.close()
+
+
+@contextmanager
+def _signals_blocked() -> Iterator[None]:
+    """A child inherits that. A signal to the whole group asks only the node to stop."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

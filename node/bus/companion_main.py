@@ -1,16 +1,16 @@
 """The companion process: `companion_main.py ORDERS_FD STATUS_FD INTERVAL`. See `companion.py`.
 
-It imports as little as it can, and nothing of the project's, as every node runs one.
+Every node runs one, so it imports nothing of the project's. Even `socket` would double its start.
 """
 
+import _socket
 import os
 import select
-import signal
-import socket
 import sys
 
 # The node checks in once an interval. It counts as late after this many.
 _LATE_INTERVALS = 1.5
+_ORDER_SIZE = 64
 
 
 class EngineThread:
@@ -39,10 +39,10 @@ class Links:
     def __init__(self, poll: select.poll) -> None:
         self._poll = poll
         # By the pipe that holds its vouches: a link's socket, and the size of one vouch.
-        self._links: dict[int, tuple[socket.socket, int]] = {}
+        self._links: dict[int, tuple[_socket.socket, int]] = {}
 
     def add(self, size: int, descriptor: int, pipe: int) -> None:
-        self._links[pipe] = socket.socket(fileno=descriptor), size
+        self._links[pipe] = _socket.socket(fileno=descriptor), size
         # The only event is then that the node has closed its end.
         self._poll.register(pipe, 0)
 
@@ -65,15 +65,15 @@ class Links:
             _break(sock)
 
 
-def _break(sock: socket.socket) -> None:
+def _break(sock: _socket.socket) -> None:
     """Part of the stream is lost. The node will see the end, and dial again."""
     try:
-        sock.shutdown(socket.SHUT_RDWR)
+        sock.shutdown(_socket.SHUT_RDWR)
     except OSError:
         pass
 
 
-def serve(orders: socket.socket, engine: EngineThread, interval: float) -> None:
+def serve(orders: _socket.socket, engine: EngineThread, interval: float) -> None:
     """Returns when the node has ended."""
     poll = select.poll()
     poll.register(orders, select.POLLIN)
@@ -94,16 +94,13 @@ def serve(orders: socket.socket, engine: EngineThread, interval: float) -> None:
             if descriptor != orders.fileno():
                 links.remove(descriptor)
                 continue
-            order, descriptors, _, _ = socket.recv_fds(orders, 64, 2)
+            order, attached, _, _ = orders.recvmsg(_ORDER_SIZE, _ORDER_SIZE)
             if not order:
                 return
-            if descriptors:
-                links.add(int(order), *descriptors)
+            for _, _, descriptors in attached:
+                links.add(int(order), *memoryview(descriptors).cast("i"))
 
 
 if __name__ == "__main__":
-    # A service manager signals every process of the node, which then still needs its companion.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     orders_fd, status_fd, seconds = sys.argv[1:]
-    serve(socket.socket(fileno=int(orders_fd)), EngineThread(int(status_fd)), float(seconds))
+    serve(_socket.socket(fileno=int(orders_fd)), EngineThread(int(status_fd)), float(seconds))

@@ -90,8 +90,10 @@ def wait_for_successor(cluster, old):
 
 def test_a_busy_primary_keeps_its_shard_also_after_its_companion_was_killed(cluster):
     primary = cluster.primary("k")
-    assert_survives_long_work(cluster, primary)
     (companion,) = companions_of(primary)
+    os.kill(companion, signal.SIGTERM)
+    assert_survives_long_work(cluster, primary)
+    assert companions_of(primary) == [companion]
     os.kill(companion, signal.SIGKILL)
     wait_until(lambda: companion not in companions_of(primary) and is_prepared(primary))
     assert "The companion process failed" in primary.log.read_text()
