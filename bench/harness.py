@@ -35,8 +35,10 @@ class Server:
         return redis.Redis(HOST, self.port, retry=None, socket_timeout=None)
 
     def cpu_seconds(self) -> float:
-        """Of all its processes and threads, in the kernel too."""
-        threads = [path for pid in self.pids for path in Path(f"/proc/{pid}/task").iterdir()]
+        """Of all its processes, their children and their threads, in the kernel too."""
+        children = [Path(f"/proc/{pid}/task/{pid}/children").read_text() for pid in self.pids]
+        pids = [*self.pids, *" ".join(children).split()]
+        threads = [path for pid in pids for path in Path(f"/proc/{pid}/task").iterdir()]
         return sum(int((path / "schedstat").read_text().split()[0]) for path in threads) / 1e9
 
     def resident_bytes(self) -> int:

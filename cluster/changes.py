@@ -66,7 +66,10 @@ class AddInSync(ShardChange, frozen=True):
 class DropInSync(ShardChange, frozen=True):
     """From a primary that wants to stop waiting for this replica."""
 
+    committed: tuple[Count, Count] = (0, 0)
+
     def edit(self, shard: Shard) -> tuple[Shard, str]:
+        shard = replace(shard, committed=max(shard.committed, self.committed))
         return replace(shard, in_sync=without(shard.in_sync, self.node)), "left the in-sync set"
 
 
@@ -96,6 +99,7 @@ class TakeOver(ShardChange, frozen=True):
     """Promotes any replica, at the cost of the writes it lacks, and trusts no other copy."""
 
     def edit(self, shard: Shard) -> tuple[Shard, str]:
+        shard = replace(shard, committed=(0, 0))
         return _led_by(shard, self.node, (self.node,)), "took the shard over"
 
 

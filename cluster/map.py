@@ -78,6 +78,9 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     retiring: bool = False
     # If so, it may hold decisions on transactions even while it has no slots.
     has_lost_slots: bool = False
+    # A position in the log that was committed when the in-sync set last shrank. It shows when
+    # the copies that are left have been put back to before then.
+    committed: tuple[Count, Count] = (0, 0)
 
     @property
     def nodes(self) -> tuple[str, ...]:

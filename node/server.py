@@ -21,6 +21,7 @@ from node.metrics.settings import METRICS_PORT
 from node.presence import presence
 from node.process import StartError, run_process, watch_signals
 from node.storage.disk import RealDisk, make_directory
+from node.storage.redis_directory import refuse_redis_log
 from node.storage.segments import Sizes
 from node.storage.threads import CommitWorker, ThreadWorker
 from node.transport import Transport
@@ -132,6 +133,7 @@ def _claim_directory(config: Config) -> RealDisk:
         raise StartError(f"{path} is in use by another process") from None
     except OSError as error:
         raise StartError(f"cannot use {path}: {error.strerror}") from None
+    refuse_redis_log(disk, config)
     if STATE_FILE in disk.names() and not config[CLUSTER_ENABLED]:
         raise StartError(
             f"{path} belongs to a cluster node: set cluster-enabled yes, "

@@ -90,7 +90,11 @@ class Side:
         self._context.agenda.after(_SILENT_TIMEOUTS * self._context.timeout, self._time_out)
 
     def _time_out(self) -> None:
-        self.abandon("the other primary is silent")
+        link = self._link
+        if link is not None and link.is_open and self._context.control.is_busy(link.node):
+            self._expect_news()
+        else:
+            self.abandon("the other primary is silent")
 
     def _logged_end(self) -> int:
         self._engine.outbox.flush()

@@ -48,4 +48,8 @@ def compare_logs(
         end = hello.history[-1][1] if node in shard.in_sync else hello.durable
         positions[node] = position_in(shard, hello.history, end)
     latest = max(positions, key=positions.__getitem__)
+    if positions[latest] < shard.committed:
+        return Verdict(
+            awaited=f"a log that reaches offset {shard.committed[1]}, as its own once did"
+        )
     return Verdict(heir="" if latest == shard.primary else latest)

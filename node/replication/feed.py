@@ -4,6 +4,7 @@ from collections.abc import Callable
 from math import inf
 
 from node.clustering.channel import Link
+from node.complaints import Complaints
 from node.replication.context import LEASE_SECONDS, Context
 from node.replication.messages import (
     Ack,
@@ -16,6 +17,8 @@ from node.replication.messages import (
     Resume,
 )
 from node.storage.disk import File
+
+_complaints = Complaints()
 
 
 class Feed:
@@ -130,7 +133,13 @@ class Feed:
 
     def _copy(self, common: int) -> None:
         assert self.link is not None
-        manifest, self._snapshot = self._context.storage.open_snapshot()
+        try:
+            manifest, self._snapshot = self._context.storage.open_snapshot()
+        except OSError as error:
+            # The replica dials again.
+            _complaints.log(f"Cannot open the snapshot for a replica: {error.strerror}")
+            self.detach()
+            return
         self.hello, self.needed = None, manifest.offset
         self.logged = self.durable = self._sent = self._taken = 0
         self.link.send(Copy(manifest.offset, manifest.term, manifest.snapshot_size, common))

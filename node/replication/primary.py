@@ -28,7 +28,15 @@ from node.clustering.channel import Link
 from node.replication.comparison import compare_logs
 from node.replication.context import BEATS_PER_TIMEOUT, Context
 from node.replication.feed import Feed
-from node.replication.messages import Ack, AskForShard, Hello, Message, PieceWritten, mark_of
+from node.replication.messages import (
+    Ack,
+    AskForShard,
+    Hello,
+    Message,
+    PieceWritten,
+    mark_of,
+    position_in,
+)
 from node.replication.role import Role
 from node.storage.history import common_end
 from node.storage.log import Log
@@ -290,7 +298,11 @@ class Primary(Role):
             self._propose(AddInSync.of(self.shard, self._joining.node, "it has caught up"))
 
     def _drop(self, feed: Feed, why: str) -> None:
-        self._propose(DropInSync.of(self.shard, feed.node, why))
+        change = DropInSync.of(self.shard, feed.node, why)
+        if open_log := self._writer.log:
+            offset = min(self._gate.commit, open_log.durable)
+            change = replace(change, committed=position_in(self.shard, open_log.history, offset))
+        self._propose(change)
 
     def _propose(self, change: _Proposal) -> None:
         if not self.is_proposing:

@@ -70,7 +70,11 @@ class Libraries(Part):
         memory["used_memory_functions"] = sum(len(one.source) for one in self.by_name.values())
 
     def _build(self, name: bytes, source: bytes) -> Library:
-        functions = self._runtime.get().load_library(source, _Loading(self.engine))
+        self._runtime.limit_memory(not self.engine.space.replaying)
+        try:
+            functions = self._runtime.get().load_library(source, _Loading(self.engine))
+        finally:
+            self._runtime.limit_memory(True)
         if not functions:
             raise CommandError("ERR No functions registered")
         return Library(name, source, functions)

@@ -56,6 +56,10 @@ class LazyRuntime:
             self.existing = Runtime(self._for_functions, self._limit)
         return self.existing
 
+    def limit_memory(self, is_limited: bool) -> None:
+        """What the log holds was accepted once, and must load whatever the limit is now."""
+        self.get().sandbox.limit_memory(self._limit if is_limited else 2**50)
+
     def discard(self) -> None:
         if self.existing is not None:
             self.existing.sandbox.close()

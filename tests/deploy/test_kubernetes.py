@@ -7,7 +7,8 @@ import yaml
 from kubernetes_validate import validate
 
 import proxy.server  # noqa: F401 (declares every setting)
-from node.clustering.identity import bus_port_of, plan_of, secret_of
+from node.access.keyring import configured_secret
+from node.clustering.identity import bus_port_of, plan_of
 from node.config.general import DIR, PORT
 from node.config.sources import load_config
 from node.metrics.settings import METRICS_PORT
@@ -53,7 +54,7 @@ def test_the_seeds_are_the_pods_and_suffice(objects):
     assert list(map(str, plan.seeds)) == pods
     assert plan.shards * (plan.replicas + 1) == count
     assert set(plan_of(config_of(objects["Deployment", "slotwise-proxy"])).seeds) < set(plan.seeds)
-    assert secret_of(config)
+    assert configured_secret(config)
     assert str(config[DIR]) == container_of(nodes)["volumeMounts"][0]["mountPath"]
 
 

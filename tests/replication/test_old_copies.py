@@ -148,3 +148,17 @@ def test_only_the_newest_cuts_are_kept():
         salvage.save(disk, manifest, 0, node.storage.writer.end, name)
     kept = {name for name in disk.names() if name.startswith("cut")}
     assert kept == {f"cut-{number}.aof" for number in range(3, 19)}
+
+
+def test_the_only_in_sync_copy_knows_that_it_was_put_back(new_cluster):
+    sim = new_cluster(1, 1, 3).start()
+    primary, replica = cast(sim)
+    backup = primary.disk.contents()
+    sim.ask(primary, "SET k v")
+    replica.kill()
+    sim.wait(lambda: len(sim.map.shards[0].in_sync) == 1)
+    put_back(primary, backup)
+    primary.start()
+    assert "as its own once did" in wait_for_refusal(sim, primary)
+    sim.converge()
+    assert sim.read(b"k", "GET k") == b"v"

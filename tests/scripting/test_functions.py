@@ -2,6 +2,9 @@
 
 import pytest
 
+from node.storage.segments import Sizes
+from tests.support.stored import StoredNode
+
 
 def library(name, *functions, flags=""):
     lines = [
@@ -102,3 +105,13 @@ def test_payloads_pass_both_ways(twin, policy):
         assert answer == twin.redis.raw("FUNCTION", "RESTORE", ours, *policy)
         twin.script("FCALL f 0 \n FCALL g 0")
     twin.same("FUNCTION", "RESTORE", ours[:-1], *policy)
+
+
+@pytest.mark.parametrize("load", ["FUNCTION LOAD", "SCRIPT LOAD"])
+def test_what_was_loaded_loads_again_under_a_lower_memory_limit(load):
+    source = f"local big = '{'x' * 20_000_000}' "
+    if load == "FUNCTION LOAD":
+        source = f"#!lua name=big\n{source} redis.register_function('f', function() return big end)"
+    node = StoredNode(sizes=Sizes()).work()
+    assert isinstance(node(*load.split(), source), bytes) and node("SET k v") == b"OK"
+    assert node.restart(sizes=Sizes(), lua_memory_limit="16mb")("GET k") == b"v"

@@ -45,6 +45,11 @@ def freeze(sim, machine):
     return machine.thaw
 
 
+def work(sim, machine):
+    machine.work()
+    return machine.thaw
+
+
 def isolate(sim, machine):
     company = sim.random.sample(sim.machines, sim.random.choice([0, 0, 0, 1]))
     sim.partition([machine, *company])
@@ -130,6 +135,7 @@ FAULTS = {
     crash_in_disk_work: 1,
     terminate: 1,
     freeze: 2,
+    work: 2,
     isolate: 3,
     cut_one_pair: 2,
     cut_one_way: 1,
