@@ -65,14 +65,17 @@ def join_modules(sources, count):
 
 patterns = tomllib.loads(Path("pyproject.toml").read_text())["tool"]["slotwise"]["compiled"]
 hot = sorted(
-    str(path) for pattern in patterns for path in Path().glob(pattern) if path.stem != "__init__"
+    str(path)
+    for pattern in patterns
+    for path in Path("slotwise").glob(pattern)
+    if path.stem != "__init__"
 )
 setup(
     ext_modules=mypycify(
         ["--config-file=", "--strict", "--ignore-missing-imports", "--follow-imports=silent", *hot],
         opt_level=os.environ.get("SLOTWISE_OPT", "2"),
         debug_level="0",
-        group_name="slotwise_hot",
+        group_name="slotwise.compiled",
         multi_file=True,
     ),
     cmdclass={"build_ext": BuildOnEveryCore},

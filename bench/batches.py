@@ -9,8 +9,8 @@ from itertools import cycle
 
 from harness import HOST, Sample, Server
 
-from node.wire.reply import encode_request
-from node.wire.responses import ResponseSplitter
+from slotwise.node.wire.reply import encode_request
+from slotwise.node.wire.responses import ResponseSplitter
 
 CLIENTS = 50
 

@@ -8,15 +8,15 @@ import gc
 import sys
 import time
 
-import node.features  # noqa: F401 (fills the tables of commands and settings)
-from node.commands.table import lookup
-from node.config.settings import Config
-from node.engine.engine import Engine
-from node.engine.seams import Clock, Host
-from node.store.hash import Hash
-from node.store.item_list import ItemList
-from node.store.set import Set
-from node.store.sorted_set import SortedSet
+import slotwise.node.features  # noqa: F401 (fills the tables of commands and settings)
+from slotwise.node.commands.table import lookup
+from slotwise.node.config.settings import Config
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Clock, Host
+from slotwise.node.store.hash import Hash
+from slotwise.node.store.item_list import ItemList
+from slotwise.node.store.set import Set
+from slotwise.node.store.sorted_set import SortedSet
 
 CALLS = 20_000
 # {n} is the number of the call.

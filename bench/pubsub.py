@@ -10,7 +10,7 @@ from functools import partial
 from cyclopts import run
 from harness import HOST, REDIS, SLOTWISE, Comparison, Sample, Server, load, start
 
-from node.wire.reply import encode_request
+from slotwise.node.wire.reply import encode_request
 
 CHANNEL, MESSAGE = "news", "m" * 64
 _DELIVERY = len(encode_request([b"message", CHANNEL.encode(), MESSAGE.encode()]))

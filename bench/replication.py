@@ -15,8 +15,8 @@ from functools import partial
 from cyclopts import run
 from harness import HOST, REDIS, SLOTWISE, Comparison, Sample, Server, load, start
 
-from node.wire.reply import encode_request
 from slotwise.local.ports import claim_free_ports
+from slotwise.node.wire.reply import encode_request
 
 CLIENTS = 50
 KEYS = 100_000

@@ -25,7 +25,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from cluster.slots import SLOT_COUNT, key_slot
+from slotwise.cluster.slots import SLOT_COUNT, key_slot
 
 SHARDS = 3
 CLIENTS = 4

@@ -18,9 +18,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from node.wire.errors import CommandError
 from slotwise import LocalCluster
 from slotwise.chaos.connection import Connection, NoAnswer, NotSent, Request
+from slotwise.node.wire.errors import CommandError
 
 # Few enough that every collection reaches its full size early in the run.
 KEYS = 50

@@ -8,7 +8,7 @@ from batches import Batch, drive
 from cyclopts import run
 from harness import Comparison, Sample, Server
 
-from cluster.slots import SLOT_COUNT, key_slot
+from slotwise.cluster.slots import SLOT_COUNT, key_slot
 from slotwise.local.cluster import LocalCluster
 
 SHARDS = 3

@@ -1,7 +1,7 @@
 """Evens the slots out among shards, moving as few as that takes."""
 
-from cluster.map import SlotRanges
-from cluster.ranges import first_few, ranges_of
+from slotwise.cluster.map import SlotRanges
+from slotwise.cluster.ranges import first_few, ranges_of
 
 
 def even_out(holdings: dict[str, int], loose: int = 0) -> dict[str, SlotRanges]:

@@ -12,9 +12,9 @@ from typing import ClassVar, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cluster.map import ClusterMap, Count, Member, NodeId, Shard, SlotRanges
-from cluster.placement import new_shard, shard_for_newcomer
-from cluster.ranges import assigned_slots, bits_of, ranges_of
+from slotwise.cluster.map import ClusterMap, Count, Member, NodeId, Shard, SlotRanges
+from slotwise.cluster.placement import new_shard, shard_for_newcomer
+from slotwise.cluster.ranges import assigned_slots, bits_of, ranges_of
 
 
 class Change(Struct, frozen=True, tag=True):

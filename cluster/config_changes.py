@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from cluster.changes import Change
-from cluster.config import ClusterConfig, UserEntry
-from cluster.map import ClusterMap, NodeId, Shard
+from slotwise.cluster.changes import Change
+from slotwise.cluster.config import ClusterConfig, UserEntry
+from slotwise.cluster.map import ClusterMap, NodeId, Shard
 
 
 class ReportUsers(Change, frozen=True):

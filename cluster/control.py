@@ -8,21 +8,21 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from cluster import messages
-from cluster.changes import TakeOver
-from cluster.delta import difference, is_bystander
-from cluster.detector import BEATS_PER_TIMEOUT, Detector
-from cluster.enrolment import Enrolment
-from cluster.founding import Plan
-from cluster.map import Address, ClusterMap, Member, SlotRanges
-from cluster.messages import AnyChange, Entry, Envelope, Message
-from cluster.narration import VOTERS_FOR_FAILOVER, leader_news, own_news
-from cluster.peers import Peers, Place
-from cluster.proposals import Proposals
-from cluster.raft import Raft
-from cluster.state import Ledger, SavedState
-from cluster.upkeep import Upkeep
-from cluster.world import Link, World
+from slotwise.cluster import messages
+from slotwise.cluster.changes import TakeOver
+from slotwise.cluster.delta import difference, is_bystander
+from slotwise.cluster.detector import BEATS_PER_TIMEOUT, Detector
+from slotwise.cluster.enrolment import Enrolment
+from slotwise.cluster.founding import Plan
+from slotwise.cluster.map import Address, ClusterMap, Member, SlotRanges
+from slotwise.cluster.messages import AnyChange, Entry, Envelope, Message
+from slotwise.cluster.narration import VOTERS_FOR_FAILOVER, leader_news, own_news
+from slotwise.cluster.peers import Peers, Place
+from slotwise.cluster.proposals import Proposals
+from slotwise.cluster.raft import Raft
+from slotwise.cluster.state import Ledger, SavedState
+from slotwise.cluster.upkeep import Upkeep
+from slotwise.cluster.world import Link, World
 
 # Puts a seized map's numbers beyond any that the lost voter could have reached alone.
 _SEIZURE_LEAP: Final = 1_000_000

@@ -3,8 +3,8 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cluster.config import ClusterConfig
-from cluster.map import ClusterMap, Count, Member, Move, NodeId, Shard
+from slotwise.cluster.config import ClusterConfig
+from slotwise.cluster.map import ClusterMap, Count, Member, Move, NodeId, Shard
 
 
 class MapDelta(Struct, frozen=True):

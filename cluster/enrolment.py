@@ -6,15 +6,15 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from cluster import messages
-from cluster.changes import Announce, Join
-from cluster.founding import Founding, Plan, random_id
-from cluster.map import Address, ClusterMap, Member
-from cluster.peers import Peers
-from cluster.placement import first_map
-from cluster.ranges import ALL_SLOTS, bits_of
-from cluster.state import Ledger
-from cluster.world import World
+from slotwise.cluster import messages
+from slotwise.cluster.changes import Announce, Join
+from slotwise.cluster.founding import Founding, Plan, random_id
+from slotwise.cluster.map import Address, ClusterMap, Member
+from slotwise.cluster.peers import Peers
+from slotwise.cluster.placement import first_map
+from slotwise.cluster.ranges import ALL_SLOTS, bits_of
+from slotwise.cluster.state import Ledger
+from slotwise.cluster.world import World
 
 # How many node timeouts a newcomer waits to learn whether a seed that does not answer is itself.
 _SEED_PATIENCE: Final = 5

@@ -14,10 +14,10 @@ from random import Random
 
 from msgspec.structs import replace
 
-from cluster.map import Address, ClusterMap, Member
-from cluster.messages import Offer
-from cluster.peers import FEW_SEEDS, Place
-from cluster.placement import first_map
+from slotwise.cluster.map import Address, ClusterMap, Member
+from slotwise.cluster.messages import Offer
+from slotwise.cluster.peers import FEW_SEEDS, Place
+from slotwise.cluster.placement import first_map
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from cluster.config import ClusterConfig
-from cluster.slots import SLOT_COUNT
+from slotwise.cluster.config import ClusterConfig
+from slotwise.cluster.slots import SLOT_COUNT
 
 DEFAULT_LISTENER: Final = "default"
 NO_SHARD: Final = -1

@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from cluster import changes, config_changes, moves
-from cluster.delta import MapDelta
-from cluster.map import ClusterMap, Count, Member, NodeId
-from cluster.orders import AnyOrder
+from slotwise.cluster import changes, config_changes, moves
+from slotwise.cluster.delta import MapDelta
+from slotwise.cluster.map import ClusterMap, Count, Member, NodeId
+from slotwise.cluster.orders import AnyOrder
 
 AnyChange = (
     changes.AddInSync

@@ -7,9 +7,9 @@ commits first is the outcome, and nothing else can then apply to that round.
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cluster.changes import Change
-from cluster.map import ClusterMap, Count, Move, NodeId, Shard, SlotRanges
-from cluster.ranges import bits_of, ranges_of
+from slotwise.cluster.changes import Change
+from slotwise.cluster.map import ClusterMap, Count, Move, NodeId, Shard, SlotRanges
+from slotwise.cluster.ranges import bits_of, ranges_of
 
 
 class Round(Struct, frozen=True):

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Final
 
-from cluster.map import ClusterMap, Move
-from cluster.ranges import bits_of
+from slotwise.cluster.map import ClusterMap, Move
+from slotwise.cluster.ranges import bits_of
 
 VOTERS_FOR_FAILOVER: Final = 3
 

@@ -2,12 +2,19 @@
 
 from msgspec.structs import replace
 
-from cluster.changes import Change, without
-from cluster.map import ClusterMap, Count, Line, Move, NodeId, Shard, SlotRanges
-from cluster.moves import is_vacant, must_agree_to_leave, with_owner, without_shard
-from cluster.placement import new_shard
-from cluster.ranges import assigned_slots, bits_of, future_slots, lowest, moving_slots, ranges_of
-from cluster.slots import SLOT_COUNT
+from slotwise.cluster.changes import Change, without
+from slotwise.cluster.map import ClusterMap, Count, Line, Move, NodeId, Shard, SlotRanges
+from slotwise.cluster.moves import is_vacant, must_agree_to_leave, with_owner, without_shard
+from slotwise.cluster.placement import new_shard
+from slotwise.cluster.ranges import (
+    assigned_slots,
+    bits_of,
+    future_slots,
+    lowest,
+    moving_slots,
+    ranges_of,
+)
+from slotwise.cluster.slots import SLOT_COUNT
 
 
 class Refusal(Exception):

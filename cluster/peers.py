@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from math import inf
 from typing import Final
 
-from cluster.detector import Detector
-from cluster.map import Address
-from cluster.messages import Envelope, Message
-from cluster.world import Link, World
+from slotwise.cluster.detector import Detector
+from slotwise.cluster.map import Address
+from slotwise.cluster.messages import Envelope, Message
+from slotwise.cluster.world import Link, World
 
 _FIRST_RETRY: Final = 0.02
 # More missing seeds than this share the retries of so many, or else starting a large cluster

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from hashlib import sha1
 from typing import Final
 
-from cluster.map import ClusterMap, Member, Shard
-from cluster.slots import SLOT_COUNT
+from slotwise.cluster.map import ClusterMap, Member, Shard
+from slotwise.cluster.slots import SLOT_COUNT
 
 MAX_VOTERS: Final = 5
 

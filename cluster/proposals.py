@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Final
 
-from cluster.map import ClusterMap
-from cluster.messages import AnyChange, Propose
-from cluster.peers import Peers
+from slotwise.cluster.map import ClusterMap
+from slotwise.cluster.messages import AnyChange, Propose
+from slotwise.cluster.peers import Peers
 
 # Proposers repeat themselves, so one that is turned away loses only time.
 _MAX_RECEIVED: Final = 1024

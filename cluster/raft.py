@@ -13,11 +13,11 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from cluster.map import ClusterMap
-from cluster.messages import Append, Entry, Stamp, Status, Vote, VoteRequest
-from cluster.peers import Peers
-from cluster.state import Ledger
-from cluster.world import World
+from slotwise.cluster.map import ClusterMap
+from slotwise.cluster.messages import Append, Entry, Stamp, Status, Vote, VoteRequest
+from slotwise.cluster.peers import Peers
+from slotwise.cluster.state import Ledger
+from slotwise.cluster.world import World
 
 # Voters stand for election one after another, this far apart, so that votes seldom split.
 _TURN: Final = 0.01

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Final
 
-from cluster.map import ClusterMap, Shard, SlotRanges
-from cluster.slots import SLOT_COUNT
+from slotwise.cluster.map import ClusterMap, Shard, SlotRanges
+from slotwise.cluster.slots import SLOT_COUNT
 
 ALL_SLOTS: Final = (1 << SLOT_COUNT) - 1
 

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cluster.map import ClusterMap, Count, NodeId, SlotRanges
-from cluster.messages import Entry, Stamp
+from slotwise.cluster.map import ClusterMap, Count, NodeId, SlotRanges
+from slotwise.cluster.messages import Entry, Stamp
 
 NO_STAMP: Final[Stamp] = (0, 0)
 

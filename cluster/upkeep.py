@@ -4,11 +4,11 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from cluster.changes import Promote, TakeOver, without
-from cluster.detector import Detector
-from cluster.map import ClusterMap, Member
-from cluster.moves import Dissolve, is_spent, is_vacant
-from cluster.placement import on_rarest_host, voter_target
+from slotwise.cluster.changes import Promote, TakeOver, without
+from slotwise.cluster.detector import Detector
+from slotwise.cluster.map import ClusterMap, Member
+from slotwise.cluster.moves import Dissolve, is_spent, is_vacant
+from slotwise.cluster.placement import on_rarest_host, voter_target
 
 # A failed voter or replica is counted on for this many node timeouts, since most come back.
 _GRACE: Final = 10

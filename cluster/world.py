@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from cluster.map import Address, ClusterMap, Member
-from cluster.messages import Envelope
-from cluster.state import SavedState
+from slotwise.cluster.map import Address, ClusterMap, Member
+from slotwise.cluster.messages import Envelope
+from slotwise.cluster.state import SavedState
 
 
 class Link(Protocol):

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from cluster.map import DEFAULT_LISTENER
-from node.clustering.settings import LISTENERS, TLS_LISTENER
-from node.config.general import PORT
-from node.config.settings import Config
-from node.tls.settings import TLS_PORT, is_tls_only
+from slotwise.cluster.map import DEFAULT_LISTENER
+from slotwise.node.clustering.settings import LISTENERS, TLS_LISTENER
+from slotwise.node.config.general import PORT
+from slotwise.node.config.settings import Config
+from slotwise.node.tls.settings import TLS_PORT, is_tls_only
 
 
 class Entrance(NamedTuple):

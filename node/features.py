@@ -3,11 +3,11 @@
 import importlib
 import pkgutil
 
-import node.commands.data
-import node.commands.server
-import node.engine.lapses
-import node.metrics.settings
+import slotwise.node.commands.data
+import slotwise.node.commands.server
+import slotwise.node.engine.lapses
+import slotwise.node.metrics.settings
 
-for _package in (node.commands.data, node.commands.server):
+for _package in (slotwise.node.commands.data, slotwise.node.commands.server):
     for _module in pkgutil.iter_modules(_package.__path__, f"{_package.__name__}."):
         importlib.import_module(_module.name)

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from math import inf
 
-from node.wire.ends import Outlet
+from slotwise.node.wire.ends import Outlet
 
 
 class Lobby:

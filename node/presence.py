@@ -8,11 +8,11 @@ import socket
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from node.config.general import DIR, PIDFILE, UNIXSOCKET, UNIXSOCKETPERM
-from node.config.settings import Config
-from node.wire.link import Link
-from node.wire.listener import Listener, ListenError
-from node.wire.reactor import Reactor
+from slotwise.node.config.general import DIR, PIDFILE, UNIXSOCKET, UNIXSOCKETPERM
+from slotwise.node.config.settings import Config
+from slotwise.node.wire.link import Link
+from slotwise.node.wire.listener import Listener, ListenError
+from slotwise.node.wire.reactor import Reactor
 
 log = logging.getLogger(__name__)
 

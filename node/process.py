@@ -11,11 +11,11 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from node.config.general import DIR, LOGFILE, LOGLEVEL
-from node.config.settings import Config, ConfigError
-from node.config.sources import load_config
-from node.config.usage import usage
-from node.wire.listener import ListenError
+from slotwise.node.config.general import DIR, LOGFILE, LOGLEVEL
+from slotwise.node.config.settings import Config, ConfigError
+from slotwise.node.config.sources import load_config
+from slotwise.node.config.usage import usage
+from slotwise.node.wire.listener import ListenError
 
 OUT_OF_DESCRIPTORS = (errno.EMFILE, errno.ENFILE)
 

@@ -7,29 +7,29 @@ from typing import TYPE_CHECKING
 
 import trio
 
-import node.features  # noqa: F401 (fills the tables of commands and settings)
-from node.access.users import Access
-from node.clustering.settings import STATE_FILE
-from node.commands.server.persistence import Persistence
-from node.commands.server.saving import Saver
-from node.config.general import CLUSTER_ENABLED, DIR, UNIXSOCKET
-from node.config.settings import Config
-from node.engine.engine import Engine
-from node.engine.seams import Clock, Host
-from node.entrances import entrances
-from node.metrics.settings import METRICS_PORT
-from node.presence import presence
-from node.process import StartError, run_process, watch_signals
-from node.storage.disk import RealDisk, make_directory
-from node.storage.redis_directory import refuse_redis_log
-from node.storage.segments import Sizes
-from node.storage.threads import CommitWorker, ThreadWorker
-from node.transport import Transport
-from node.wire.ends import Duplex
-from node.wire.reactor import Reactor
+import slotwise.node.features  # noqa: F401 (fills the tables of commands and settings)
+from slotwise.node.access.users import Access
+from slotwise.node.clustering.settings import STATE_FILE
+from slotwise.node.commands.server.persistence import Persistence
+from slotwise.node.commands.server.saving import Saver
+from slotwise.node.config.general import CLUSTER_ENABLED, DIR, UNIXSOCKET
+from slotwise.node.config.settings import Config
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Clock, Host
+from slotwise.node.entrances import entrances
+from slotwise.node.metrics.settings import METRICS_PORT
+from slotwise.node.presence import presence
+from slotwise.node.process import StartError, run_process, watch_signals
+from slotwise.node.storage.disk import RealDisk, make_directory
+from slotwise.node.storage.redis_directory import refuse_redis_log
+from slotwise.node.storage.segments import Sizes
+from slotwise.node.storage.threads import CommitWorker, ThreadWorker
+from slotwise.node.transport import Transport
+from slotwise.node.wire.ends import Duplex
+from slotwise.node.wire.reactor import Reactor
 
 if TYPE_CHECKING:
-    from node.clustering.node import ClusterNode
+    from slotwise.node.clustering.node import ClusterNode
 
 log = logging.getLogger(__name__)
 
@@ -87,8 +87,8 @@ class Server(Host):
 
     def _open_metrics(self) -> None:
         if self.config[METRICS_PORT]:
-            from node.metrics.endpoint import open_endpoint
-            from node.metrics.readings import hindrance, metrics
+            from slotwise.node.metrics.endpoint import open_endpoint
+            from slotwise.node.metrics.readings import hindrance, metrics
 
             engine = self.engine
             open_endpoint(
@@ -98,7 +98,7 @@ class Server(Host):
     async def _join_cluster(self, tasks: trio.Nursery) -> None:
         if self.config[CLUSTER_ENABLED]:
             # A standalone node starts sooner without the control plane's modules.
-            from node.clustering.service import start_cluster_node
+            from slotwise.node.clustering.service import start_cluster_node
 
             self.cluster = await start_cluster_node(self.storage, self.transport, tasks)
 

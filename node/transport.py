@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from node.config.general import BIND
-from node.config.settings import Config
-from node.tls.settings import TLS_CLUSTER, Purpose, settle_tls_cluster
-from node.wire.ends import Duplex
-from node.wire.link import dial
-from node.wire.listener import listen
-from node.wire.reactor import Reactor
+from slotwise.node.config.general import BIND
+from slotwise.node.config.settings import Config
+from slotwise.node.tls.settings import TLS_CLUSTER, Purpose, settle_tls_cluster
+from slotwise.node.wire.ends import Duplex
+from slotwise.node.wire.link import dial
+from slotwise.node.wire.listener import listen
+from slotwise.node.wire.reactor import Reactor
 
 if TYPE_CHECKING:
-    from node.tls.contexts import Context
-    from node.tls.handshakes import Handshakes
+    from slotwise.node.tls.contexts import Context
+    from slotwise.node.tls.handshakes import Handshakes
 
 Welcome = Callable[[Duplex], None]
 
@@ -61,7 +61,7 @@ class Transport:
 
     @cached_property
     def _handshakes(self) -> "Handshakes":
-        from node.tls.handshakes import Handshakes
+        from slotwise.node.tls.handshakes import Handshakes
 
         handshakes = Handshakes(time.monotonic)
         self.reactor.turn_enders.append(handshakes.finish_turn)
@@ -71,7 +71,7 @@ class Transport:
         return partial(self._handshakes.accept, self._context(purpose), welcome)
 
     def _context(self, purpose: Purpose) -> "Context":
-        from node.tls.contexts import Context
+        from slotwise.node.tls.contexts import Context
 
         return Context(self._config, purpose)
 

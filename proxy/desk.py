@@ -3,18 +3,18 @@
 import importlib
 import pkgutil
 
-import proxy.commands
-from node.access.settings import disabled_commands
-from node.commands import table
-from node.commands.table import Command
-from node.config.settings import Config
-from node.wire.errors import CommandError
-from proxy import front
-from proxy.commands import blocking, fan_out, topology
-from proxy.errands import RECIPES, Errand
-from proxy.session import Session
+import slotwise.proxy.commands
+from slotwise.node.access.settings import disabled_commands
+from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
+from slotwise.node.config.settings import Config
+from slotwise.node.wire.errors import CommandError
+from slotwise.proxy import front
+from slotwise.proxy.commands import blocking, fan_out, topology
+from slotwise.proxy.errands import RECIPES, Errand
+from slotwise.proxy.session import Session
 
-for _module in pkgutil.iter_modules(proxy.commands.__path__, "proxy.commands."):
+for _module in pkgutil.iter_modules(slotwise.proxy.commands.__path__, "slotwise.proxy.commands."):
     importlib.import_module(_module.name)
 
 _RUN_HERE = {"ping", "echo", "quit", "multi", "client|reply"}

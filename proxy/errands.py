@@ -8,15 +8,15 @@ import logging
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
-from cluster.map import ClusterMap, Shard
-from cluster.moves import is_vacant
-from node.commands import table
-from node.wire.errors import CommandError
-from node.wire.responses import decode
-from proxy.front import Front
-from proxy.pool import shard_place
-from proxy.request import ANY_SHARD, NAMED_PLACE, Request
-from proxy.session import Session, UntilPaid
+from slotwise.cluster.map import ClusterMap, Shard
+from slotwise.cluster.moves import is_vacant
+from slotwise.node.commands import table
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.responses import decode
+from slotwise.proxy.front import Front
+from slotwise.proxy.pool import shard_place
+from slotwise.proxy.request import ANY_SHARD, NAMED_PLACE, Request
+from slotwise.proxy.session import Session, UntilPaid
 
 log = logging.getLogger(__name__)
 

@@ -9,14 +9,14 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, cast
 
-from cluster.slots import key_slot
-from node.pubsub.broker import EVENT_CHANNELS, NO_EVENT
-from node.wire.ends import Outlet, Receiver
-from node.wire.reply import encode_request
-from node.wire.responses import ResponseSplitter, decode
-from proxy.request import HOME_SLOT, Peer
-from proxy.session import Session
-from proxy.upstream import Route
+from slotwise.cluster.slots import key_slot
+from slotwise.node.pubsub.broker import EVENT_CHANNELS, NO_EVENT
+from slotwise.node.wire.ends import Outlet, Receiver
+from slotwise.node.wire.reply import encode_request
+from slotwise.node.wire.responses import ResponseSplitter, decode
+from slotwise.proxy.request import HOME_SLOT, Peer
+from slotwise.proxy.session import Session
+from slotwise.proxy.upstream import Route
 
 _MARKER = encode_request([b"PROXY", b"EPOCH"])
 _MESSAGES = (b">3\r\n$7\r\nmessage\r\n", b">4\r\n$8\r\npmessage\r\n")

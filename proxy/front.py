@@ -7,21 +7,21 @@ from typing import Final, cast
 
 from mypy_extensions import i64, mypyc_attr
 
-from cluster.slots import key_slot
-from node.access.guard import NOT_AUTHENTICATED
-from node.commands import table
-from node.commands.table import Command
-from node.config.settings import Config
-from node.engine.client import Client, Transaction
-from node.engine.dispatch import Dispatcher
-from node.engine.engine import Engine
-from node.engine.seams import Clock, Host, Part, Postpone
-from node.wire.ends import Outlet
-from node.wire.errors import CommandError
-from proxy.groups import EXEC, MULTI
-from proxy.pool import Pool
-from proxy.request import HOME_SLOT, Request
-from proxy.session import UNTIL_PAID, Session
+from slotwise.cluster.slots import key_slot
+from slotwise.node.access.guard import NOT_AUTHENTICATED
+from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
+from slotwise.node.config.settings import Config
+from slotwise.node.engine.client import Client, Transaction
+from slotwise.node.engine.dispatch import Dispatcher
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Clock, Host, Part, Postpone
+from slotwise.node.wire.ends import Outlet
+from slotwise.node.wire.errors import CommandError
+from slotwise.proxy.groups import EXEC, MULTI
+from slotwise.proxy.pool import Pool
+from slotwise.proxy.request import HOME_SLOT, Request
+from slotwise.proxy.session import UNTIL_PAID, Session
 
 # What the proxy does with a command. The first three go to the primary of their first key.
 FORWARD: Final = 0

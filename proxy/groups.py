@@ -6,9 +6,9 @@ from typing import Final
 from librt.strings import BytesWriter, write_i16_be
 from mypy_extensions import i16, i64
 
-from cluster.slots import key_slot
-from node.wire.responses import ResponseSplitter
-from proxy.request import Peer, Request
+from slotwise.cluster.slots import key_slot
+from slotwise.node.wire.responses import ResponseSplitter
+from slotwise.proxy.request import Peer, Request
 
 MULTI: Final = [b"MULTI"]
 EXEC: Final = [b"EXEC"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64
 
-from proxy.groups import (
+from slotwise.proxy.groups import (
     ReadGroup,
     are_costly_singly,
     are_plain_reads,
@@ -14,12 +14,12 @@ from proxy.groups import (
     hopping_stretch,
     share_out,
 )
-from proxy.request import Peer, Request
-from proxy.upstream import UNREACHABLE, Upstream
+from slotwise.proxy.request import Peer, Request
+from slotwise.proxy.upstream import UNREACHABLE, Upstream
 
 if TYPE_CHECKING:
-    from proxy.pool import Pool
-    from proxy.session import Session
+    from slotwise.proxy.pool import Pool
+    from slotwise.proxy.session import Session
 
 # A client may have this many requests open. Large replies shrink the window, since nodes send
 # them whether or not the client reads.

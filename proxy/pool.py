@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64
 
-from cluster.map import ClusterMap
-from cluster.slots import SLOT_COUNT
-from node.engine.seams import Clock
-from node.wire.ends import Outlet, Receiver
-from proxy.request import ANY_SHARD, NAMED_PLACE, Peer, Request
-from proxy.scripts import Scripts
-from proxy.upstream import OPEN_LOGIN, Door, Route, Upstream
+from slotwise.cluster.map import ClusterMap
+from slotwise.cluster.slots import SLOT_COUNT
+from slotwise.node.engine.seams import Clock
+from slotwise.node.wire.ends import Outlet, Receiver
+from slotwise.proxy.request import ANY_SHARD, NAMED_PLACE, Peer, Request
+from slotwise.proxy.scripts import Scripts
+from slotwise.proxy.upstream import OPEN_LOGIN, Door, Route, Upstream
 
 if TYPE_CHECKING:
-    from proxy.pipeline import Pipeline
-    from proxy.session import Session
+    from slotwise.proxy.pipeline import Pipeline
+    from slotwise.proxy.session import Session
 
 # Connects to a host and port for the receiver, and then gives it the outlet. If that fails, it
 # calls the receiver's `closed`. It does neither before it returns.

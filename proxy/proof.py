@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from node.access.keyring import OPEN_KEY, proxy_proof
-from node.complaints import Complaints
-from node.wire.ends import Duplex, Outlet, Receiver
-from node.wire.errors import CommandError
-from node.wire.reply import encode_request
-from node.wire.responses import ResponseSplitter, decode
+from slotwise.node.access.secret import OPEN_KEY, proxy_proof
+from slotwise.node.complaints import Complaints
+from slotwise.node.wire.ends import Duplex, Outlet, Receiver
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.reply import encode_request
+from slotwise.node.wire.responses import ResponseSplitter, decode
 
 
 class Prover:

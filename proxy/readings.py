@@ -1,11 +1,11 @@
 """What the proxy says on its HTTP port. Figures about data are the nodes' to give."""
 
-from node.commands.server.info import gather
-from node.engine.engine import Engine
-from node.metrics.exposition import exposition
-from proxy.commands.info import OWN_FIELDS
-from proxy.pool import Pool
-from proxy.watcher import MapWatcher
+from slotwise.node.commands.server.info import gather
+from slotwise.node.engine.engine import Engine
+from slotwise.node.metrics.exposition import exposition
+from slotwise.proxy.commands.info import OWN_FIELDS
+from slotwise.proxy.pool import Pool
+from slotwise.proxy.watcher import MapWatcher
 
 
 def metrics(front: Engine, pool: Pool, watcher: MapWatcher) -> str:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from node.wire.reply import Reply
+from slotwise.node.wire.reply import Reply
 
 if TYPE_CHECKING:
-    from proxy.pipeline import Pipeline
-    from proxy.upstream import Route, Upstream
+    from slotwise.proxy.pipeline import Pipeline
+    from slotwise.proxy.upstream import Route, Upstream
 
 # In place of a slot: any shard that is up will do; `Request.place` names the shard or node.
 ANY_SHARD: Final = -1

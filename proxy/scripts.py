@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64
 
-from proxy.request import Request
+from slotwise.proxy.request import Request
 
 if TYPE_CHECKING:
-    from proxy.upstream import Upstream
+    from slotwise.proxy.upstream import Upstream
 
 _MOST_SCRIPTS: Final = 500
 _MOST_BYTES: Final = 32 * 1024**2

@@ -8,34 +8,34 @@ from typing import cast
 
 import trio
 
-import node.features  # noqa: F401 (fills the tables of commands and settings)
-from cluster.map import ClusterMap
-from node.access.keyring import configured_secret
-from node.clustering.settings import SEEDS
-from node.commands.server.info import Vitals
-from node.commands.server.limits import ClientLimits
-from node.config.general import CLUSTER_ENABLED
-from node.config.settings import Config
-from node.engine.seams import Clock, Host
-from node.entrances import entrances, secure_name
-from node.metrics.settings import METRICS_PORT
-from node.process import StartError, run_process, watch_signals
-from node.pubsub.broker import Broker
-from node.tls.settings import TLS_CLUSTER
-from node.transport import Transport
-from node.wire.ends import Duplex, Outlet, Receiver
-from node.wire.reactor import Reactor
-from proxy import settings
-from proxy.commands.config import ClusterSettings
-from proxy.commands.connection import Logins, greet
-from proxy.commands.pubsub import Subscribers
-from proxy.desk import CommandDesk
-from proxy.errands import Errand
-from proxy.front import Front
-from proxy.pool import Pool
-from proxy.proof import Prover
-from proxy.session import Session
-from proxy.watcher import MapWatcher
+import slotwise.node.features  # noqa: F401 (fills the tables of commands and settings)
+from slotwise.cluster.map import ClusterMap
+from slotwise.node.access.secret import configured_secret
+from slotwise.node.clustering.settings import SEEDS
+from slotwise.node.commands.server.info import Vitals
+from slotwise.node.commands.server.limits import ClientLimits
+from slotwise.node.config.general import CLUSTER_ENABLED
+from slotwise.node.config.settings import Config
+from slotwise.node.engine.seams import Clock, Host
+from slotwise.node.entrances import entrances, secure_name
+from slotwise.node.metrics.settings import METRICS_PORT
+from slotwise.node.process import StartError, run_process, watch_signals
+from slotwise.node.pubsub.broker import Broker
+from slotwise.node.tls.settings import TLS_CLUSTER
+from slotwise.node.transport import Transport
+from slotwise.node.wire.ends import Duplex, Outlet, Receiver
+from slotwise.node.wire.reactor import Reactor
+from slotwise.proxy import settings
+from slotwise.proxy.commands.config import ClusterSettings
+from slotwise.proxy.commands.connection import Logins, greet
+from slotwise.proxy.commands.pubsub import Subscribers
+from slotwise.proxy.desk import CommandDesk
+from slotwise.proxy.errands import Errand
+from slotwise.proxy.front import Front
+from slotwise.proxy.pool import Pool
+from slotwise.proxy.proof import Prover
+from slotwise.proxy.session import Session
+from slotwise.proxy.watcher import MapWatcher
 
 log = logging.getLogger(__name__)
 
@@ -93,8 +93,8 @@ class Proxy(Host):
 
     def _open_metrics(self) -> None:
         if self._config[METRICS_PORT]:
-            from node.metrics.endpoint import open_endpoint
-            from proxy import readings
+            from slotwise.node.metrics.endpoint import open_endpoint
+            from slotwise.proxy import readings
 
             metrics = partial(readings.metrics, self._front, self._pool, self._watcher)
             hindrance = partial(readings.hindrance, self._watcher)

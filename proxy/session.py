@@ -6,18 +6,18 @@ from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from cluster.map import DEFAULT_LISTENER
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import Wait
-from node.wire.ends import Outlet
-from node.wire.errors import text
-from node.wire.reply import DEFAULT_REPLY_LIMIT
-from node.wire.requests import RequestParser
-from proxy.pipeline import Pipeline
-from proxy.pool import Pool
-from proxy.request import HOME_SLOT, Request
-from proxy.upstream import UNKNOWN_OUTCOME, UNREACHABLE, Route, Upstream
+from slotwise.cluster.map import DEFAULT_LISTENER
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Wait
+from slotwise.node.wire.ends import Outlet
+from slotwise.node.wire.errors import text
+from slotwise.node.wire.reply import DEFAULT_REPLY_LIMIT
+from slotwise.node.wire.requests import RequestParser
+from slotwise.proxy.pipeline import Pipeline
+from slotwise.proxy.pool import Pool
+from slotwise.proxy.request import HOME_SLOT, Request
+from slotwise.proxy.upstream import UNKNOWN_OUTCOME, UNREACHABLE, Route, Upstream
 
 _NO_ARGS: Final[list[bytes]] = []
 

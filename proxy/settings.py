@@ -1,8 +1,8 @@
 """Settings that only the proxy reads."""
 
-from node.config.foreign import Foreign
-from node.config.kinds import Choice, Integer, Text
-from node.config.settings import Setting
+from slotwise.node.config.foreign import Foreign
+from slotwise.node.config.kinds import Choice, Integer, Text
+from slotwise.node.config.settings import Setting
 
 PIPELINE_ORDER = Setting(
     "pipeline-order",

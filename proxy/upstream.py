@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64
 
-from node.wire.ends import Outlet, Receiver
-from node.wire.reply import Reply, encode_request
-from node.wire.responses import ResponseSplitter
-from proxy.request import Peer, Request
+from slotwise.node.wire.ends import Outlet, Receiver
+from slotwise.node.wire.reply import Reply, encode_request
+from slotwise.node.wire.responses import ResponseSplitter
+from slotwise.proxy.request import Peer, Request
 
 if TYPE_CHECKING:
-    from proxy.pipeline import Pipeline
-    from proxy.pool import Pool
+    from slotwise.proxy.pipeline import Pipeline
+    from slotwise.proxy.pool import Pool
 
 UNREACHABLE: Final = b"-CLUSTERDOWN The shard cannot be reached; the command did not run\r\n"
 UNKNOWN_OUTCOME: Final = (

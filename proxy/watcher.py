@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from cluster.map import Address, ClusterMap
-from node.complaints import Complaints
-from node.wire.ends import Outlet, Receiver
-from node.wire.errors import CommandError
-from node.wire.reply import encode_request
-from node.wire.responses import ResponseSplitter, decode
-from proxy.pool import Dial
+from slotwise.cluster.map import Address, ClusterMap
+from slotwise.node.complaints import Complaints
+from slotwise.node.wire.ends import Outlet, Receiver
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.reply import encode_request
+from slotwise.node.wire.responses import ResponseSplitter, decode
+from slotwise.proxy.pool import Dial
 
 _MOST_SOURCES = 5
 

@@ -2,15 +2,9 @@
 
 import importlib
 import sys
-from pathlib import Path
 
 # These take any setting as an option, and start without the command-line libraries.
-SERVERS = {"node": "node.server", "proxy": "proxy.server"}
-
-
-def prefer_own_packages() -> None:
-    """A project on the path may have its own module named `cluster`, `node` or `proxy`."""
-    sys.path.insert(0, str(Path(__file__).parent.parent))
+SERVERS = {"node": "slotwise.node.server", "proxy": "slotwise.proxy.server"}
 
 
 def run_server(role: str, arguments: list[str]) -> None:
@@ -18,7 +12,6 @@ def run_server(role: str, arguments: list[str]) -> None:
 
 
 def main() -> None:
-    prefer_own_packages()
     arguments = sys.argv[1:]
     if arguments and arguments[0] in SERVERS:
         run_server(arguments[0], arguments[1:])

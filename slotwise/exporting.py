@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
-from node.rdb import format
-from node.wire.reply import encode_request
+from slotwise.node.rdb import format
+from slotwise.node.wire.reply import encode_request
 from slotwise.primaries import Primaries, Server, TransferError, layout_of
 
 _HEADER_SIZE = 9

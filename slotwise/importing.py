@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 
 from redis.exceptions import AskError, ClusterDownError, ResponseError, TryAgainError
 
-from cluster.slots import SLOT_COUNT, key_slot
-from node.rdb.format import quoted
-from node.rdb.parser import Sink
-from node.rdb.payload import dump_value
-from node.store.value import Stored
-from node.wire.reply import encode_request
+from slotwise.cluster.slots import SLOT_COUNT, key_slot
+from slotwise.node.rdb.format import quoted
+from slotwise.node.rdb.parser import Sink
+from slotwise.node.rdb.payload import dump_value
+from slotwise.node.store.value import Stored
+from slotwise.node.wire.reply import encode_request
 from slotwise.primaries import Primaries, Server, TransferError, Unavailable
 
 _BATCH_KEYS = 4096

@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-import node.features  # noqa: F401  (fills the tables)
-import proxy.settings  # noqa: F401
-from node.commands.table import ALL_COMMANDS, Command
-from node.config.foreign import Fixed
-from node.config.kinds import Choice, as_word
-from node.config.settings import FOREIGN, SETTINGS
-from node.config.usage import declared_settings
+import slotwise.node.features  # noqa: F401  (fills the tables)
+import slotwise.proxy.settings  # noqa: F401
+from slotwise.node.commands.table import ALL_COMMANDS, Command
+from slotwise.node.config.foreign import Fixed
+from slotwise.node.config.kinds import Choice, as_word
+from slotwise.node.config.settings import FOREIGN, SETTINGS
+from slotwise.node.config.usage import declared_settings
 
 _GENERATED = re.compile(r"(<!-- generated: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _TITLES = {

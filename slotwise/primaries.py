@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 from redis.connection import AbstractConnection, ConnectionPool, SSLConnection
 from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
-from cluster.slots import SLOT_COUNT
-from node.wire.reply import encode_request
+from slotwise.cluster.slots import SLOT_COUNT
+from slotwise.node.wire.reply import encode_request
 
 DEFAULT_ADDRESS = "127.0.0.1:6379"
 PASSWORD_VARIABLE = "SLOTWISE_PASSWORD"

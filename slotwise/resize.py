@@ -10,10 +10,10 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from cluster.map import ClusterMap, Member, Move, Shard
-from cluster.moves import is_vacant, must_agree_to_leave
-from cluster.orders import Cancel, Resize
-from cluster.ranges import bits_of, moving_slots, ranges_of
+from slotwise.cluster.map import ClusterMap, Member, Move, Shard
+from slotwise.cluster.moves import is_vacant, must_agree_to_leave
+from slotwise.cluster.orders import Cancel, Resize
+from slotwise.cluster.ranges import bits_of, moving_slots, ranges_of
 from slotwise.primaries import DEFAULT_ADDRESS, TransferError
 from slotwise.resizing import plans
 from slotwise.resizing.recruits import Recruits

@@ -11,12 +11,12 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import Progress
 
-from node.rdb.format import RdbError
-from node.rdb.parser import Parser, Sink
-from node.rdb.writer import loads_function
-from node.store.value import Stored
 from slotwise.exporting import Exporter
 from slotwise.importing import Importer
+from slotwise.node.rdb.format import RdbError
+from slotwise.node.rdb.parser import Parser, Sink
+from slotwise.node.rdb.writer import loads_function
+from slotwise.node.store.value import Stored
 from slotwise.primaries import DEFAULT_ADDRESS, Primaries, TransferError
 
 _CHUNK_SIZE = 256 * 1024

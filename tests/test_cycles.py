@@ -4,8 +4,8 @@ import os
 import signal
 from pathlib import Path
 
-from node.wire.reply import encode_request
 from slotwise.local.cluster import LocalCluster
+from slotwise.node.wire.reply import encode_request
 from tests.support.local import words
 from tests.support.processes import Connection, wait_until
 

@@ -4,14 +4,14 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from itertools import islice
 
-from node.access.permissions import Refusal
-from node.access.settings import ACLLOG_MAX_LEN
-from node.commands.server.client_facts import describe
-from node.commands.table import Command
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import InfoSections, Part
-from node.wire.errors import text
+from slotwise.node.access.permissions import Refusal
+from slotwise.node.access.settings import ACLLOG_MAX_LEN
+from slotwise.node.commands.server.client_facts import describe
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import InfoSections, Part
+from slotwise.node.wire.errors import text
 
 # A refusal like one of the latest few, and soon after it, is counted with it.
 _GROUPED_ENTRIES = 10

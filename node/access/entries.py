@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from cluster.config import ClusterConfig, UserEntry
-from node.access.intersection import intersect_users
-from node.access.permissions import User
-from node.access.rules import build_user, rules_of
-from node.wire.errors import encoded, text
+from slotwise.cluster.config import ClusterConfig, UserEntry
+from slotwise.node.access.intersection import intersect_users
+from slotwise.node.access.permissions import User
+from slotwise.node.access.rules import build_user, rules_of
+from slotwise.node.wire.errors import encoded, text
 
 
 def stored_rules(user: User | None) -> tuple[bytes, ...]:

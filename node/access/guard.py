@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Final
 
-from node.access.permissions import Refusal, User
-from node.commands.table import NO_AUTH, Command, unknown_command
-from node.engine.client import Client
-from node.engine.seams import Guard
-from node.wire.errors import CommandError
+from slotwise.node.access.permissions import Refusal, User
+from slotwise.node.commands.table import NO_AUTH, Command, unknown_command
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.seams import Guard
+from slotwise.node.wire.errors import CommandError
 
 NOT_AUTHENTICATED: Final = "NOAUTH Authentication required."
 _NOBODY: Final = User("")

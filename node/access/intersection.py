@@ -3,10 +3,10 @@
 from functools import reduce
 from itertools import product
 
-from node.access.permissions import READ, WRITE, Selector, User
-from node.access.rules import build_user, rules_of
-from node.commands.table import ALL_COMMANDS
-from node.wire.errors import text
+from slotwise.node.access.permissions import READ, WRITE, Selector, User
+from slotwise.node.access.rules import build_user, rules_of
+from slotwise.node.commands.table import ALL_COMMANDS
+from slotwise.node.wire.errors import text
 
 
 def intersect_users(definitions: list[User | None]) -> User:

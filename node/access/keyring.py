@@ -7,20 +7,15 @@ A configured secret is the only key. Without one, which is allowed only on loopb
 - for nodes only, the hashes of the administrators' passwords, so that blank nodes can join.
 """
 
-import hmac
-import os
-from pathlib import Path
 from typing import Final
 
-from node.access.permissions import User
-from node.access.users import Access
-from node.clustering.settings import SECRET, SECRET_FILE
-from node.commands import table
-from node.config.settings import Config, ConfigError
-from node.engine.engine import Engine
-from node.engine.seams import Part
+from slotwise.node.access.permissions import User
+from slotwise.node.access.secret import OPEN_KEY, configured_secret
+from slotwise.node.access.users import Access
+from slotwise.node.commands import table
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Part
 
-OPEN_KEY: Final = b""
 MOST_KEYS: Final = 16
 
 _GRANT: Final = [b"acl", b"setuser", b"anyone"]
@@ -50,25 +45,6 @@ class Keyring(Part):
         keys = [key for key in (self.configured or self.made_up,) if key]
         is_open = OPEN_KEY in _login_keys(self._access.users)
         return keys + [OPEN_KEY] * (is_open and not self.configured and not self.is_stale)
-
-
-def configured_secret(config: Config) -> bytes:
-    """Empty if there is none. Raises ConfigError."""
-    if not config[SECRET_FILE]:
-        return os.fsencode(config[SECRET])
-    path = Path(config[SECRET_FILE])
-    try:
-        secret = path.read_bytes().strip()
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    if not secret:
-        raise ConfigError(f"{path} holds no secret")
-    return secret
-
-
-def proxy_proof(key: bytes, challenge: bytes) -> bytes:
-    """Its prefix keeps it from passing for a proof on the bus."""
-    return hmac.digest(key, b"proxy" + challenge, "sha256")
 
 
 def _login_keys(users: dict[str, User]) -> list[bytes]:

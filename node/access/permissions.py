@@ -4,9 +4,9 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands.keyspec import KeySpec
-from node.commands.table import ALL_COMMANDS, NO_AUTH, PUBSUB, Command
-from node.store.glob import glob_matches
+from slotwise.node.commands.keyspec import KeySpec
+from slotwise.node.commands.table import ALL_COMMANDS, NO_AUTH, PUBSUB, Command
+from slotwise.node.store.glob import glob_matches
 
 READ: Final = 1
 WRITE: Final = 2

@@ -4,11 +4,11 @@ import hashlib
 import re
 from collections.abc import Iterator
 
-from node.access.permissions import READ, WRITE, Selector, User
-from node.commands import table
-from node.commands.server.command import CATEGORIES
-from node.commands.table import ALL_COMMANDS, Command
-from node.wire.errors import encoded, text
+from slotwise.node.access.permissions import READ, WRITE, Selector, User
+from slotwise.node.commands import table
+from slotwise.node.commands.server.command import CATEGORIES
+from slotwise.node.commands.table import ALL_COMMANDS, Command
+from slotwise.node.wire.errors import encoded, text
 
 _HASH = re.compile("[0-9a-f]{64}")
 _KEY_RULE = re.compile(r"(?:%([RWrw]+))?~([^\s\0]*)", re.ASCII)

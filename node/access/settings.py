@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from node.access.permissions import User
-from node.access.rules import RuleError, build_user, is_speakable, rules_of
-from node.commands import table
-from node.config.general import DIR
-from node.config.kinds import Choice, Integer, Lines, Text, YesNo
-from node.config.settings import Config, ConfigError, Setting
-from node.config.sources import read_lines, statements
-from node.wire.errors import encoded, text
+from slotwise.node.access.permissions import User
+from slotwise.node.access.rules import RuleError, build_user, is_speakable, rules_of
+from slotwise.node.commands import table
+from slotwise.node.config.general import DIR
+from slotwise.node.config.kinds import Choice, Integer, Lines, Text, YesNo
+from slotwise.node.config.settings import Config, ConfigError, Setting
+from slotwise.node.config.sources import read_lines, statements
+from slotwise.node.wire.errors import encoded, text
 
 REQUIREPASS = Setting("requirepass", Text(), "", "The default user's password.", secret=True)
 USER = Setting(

@@ -9,13 +9,13 @@ import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cluster.config import ClusterConfig, UserEntry
-from node.access.denials import Denials
-from node.access.entries import changed_at, is_same_user, stored_rules, user_of
-from node.access.guard import AccessGuard
-from node.access.permissions import User
-from node.access.rules import build_user, password_hash, rules_of
-from node.access.settings import (
+from slotwise.cluster.config import ClusterConfig, UserEntry
+from slotwise.node.access.denials import Denials
+from slotwise.node.access.entries import changed_at, is_same_user, stored_rules, user_of
+from slotwise.node.access.guard import AccessGuard
+from slotwise.node.access.permissions import User
+from slotwise.node.access.rules import build_user, password_hash, rules_of
+from slotwise.node.access.settings import (
     DEFAULT_USER,
     PROTECTED_MODE,
     REQUIREPASS,
@@ -25,17 +25,17 @@ from node.access.settings import (
     disabled_commands,
     plain_default_user,
 )
-from node.commands.server.client_facts import disconnect, is_local
-from node.commands.server.limits import ClientLimits
-from node.config.edits import Edit, Edits
-from node.config.settings import Config
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import ACCESS, STANDING_PARTS, Part
-from node.pubsub.broker import PATTERN, Broker
-from node.storage.barrier import LOADING
-from node.storage.disk import Disk
-from node.wire.errors import CommandError, encoded, text
+from slotwise.node.commands.server.client_facts import disconnect, is_local
+from slotwise.node.commands.server.limits import ClientLimits
+from slotwise.node.config.edits import Edit, Edits
+from slotwise.node.config.settings import Config
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import ACCESS, STANDING_PARTS, Part
+from slotwise.node.pubsub.broker import PATTERN, Broker
+from slotwise.node.storage.barrier import LOADING
+from slotwise.node.storage.disk import Disk
+from slotwise.node.wire.errors import CommandError, encoded, text
 
 log = logging.getLogger(__name__)
 

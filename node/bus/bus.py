@@ -6,13 +6,13 @@ from typing import Final
 
 import trio
 
-from cluster.map import Address
-from node.bus.companion import Companion
-from node.bus.connection import Connection
-from node.bus.handshake import Handshake
-from node.complaints import Complaints
-from node.transport import Transport
-from node.wire.ends import Duplex
+from slotwise.cluster.map import Address
+from slotwise.node.bus.companion import Companion
+from slotwise.node.bus.connection import Connection
+from slotwise.node.bus.handshake import Handshake
+from slotwise.node.complaints import Complaints
+from slotwise.node.transport import Transport
+from slotwise.node.wire.ends import Duplex
 
 Opened = Callable[[Connection], None]
 

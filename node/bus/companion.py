@@ -29,13 +29,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Final
 
-from cluster.detector import MOST_VOUCHES
-from node.bus.connection import Connection
-from node.bus.frames import frame
-from node.complaints import Complaints
-from node.wire.ends import Duplex
-from node.wire.link import wire_bytes
-from node.wire.reactor import Reactor
+from slotwise.cluster.detector import MOST_VOUCHES
+from slotwise.node.bus.connection import Connection
+from slotwise.node.bus.frames import frame
+from slotwise.node.complaints import Complaints
+from slotwise.node.wire.ends import Duplex
+from slotwise.node.wire.link import wire_bytes
+from slotwise.node.wire.reactor import Reactor
 
 _PROGRAM: Final = str(Path(__file__).with_name("companion_main.py"))
 _CHECK_IN: Final = b"."

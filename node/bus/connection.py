@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Final
 
-from node.bus.frames import FrameReader, frame
-from node.bus.handshake import FRAME_LIMIT, Handshake, printable, refusal
-from node.wire.ends import Outlet, Receiver
+from slotwise.node.bus.frames import FrameReader, frame
+from slotwise.node.bus.handshake import FRAME_LIMIT, Handshake, printable, refusal
+from slotwise.node.wire.ends import Outlet, Receiver
 
 DEFAULT_FRAME_LIMIT: Final = 16 * 1024**2
 

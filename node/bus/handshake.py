@@ -14,7 +14,7 @@ from typing import Annotated, Final
 import msgspec
 from msgspec import Meta, Struct
 
-from cluster.map import NodeId
+from slotwise.cluster.map import NodeId
 
 # Raise VERSION when the bus gains a message. Nodes talk if each is new enough for the other.
 VERSION: Final = 2

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from math import inf
 
-from node.engine.engine import Engine
+from slotwise.node.engine.engine import Engine
 
 Action = Callable[[], None]
 

@@ -6,9 +6,9 @@ from typing import Any, Final, Generic, Protocol, TypeVar
 
 import msgspec
 
-from cluster.map import Address, Member
-from node.bus.connection import Connection
-from node.clustering.agenda import Agenda
+from slotwise.cluster.map import Address, Member
+from slotwise.node.bus.connection import Connection
+from slotwise.node.clustering.agenda import Agenda
 
 M = TypeVar("M")
 

@@ -24,28 +24,28 @@ from typing import Final
 import msgspec
 from msgspec.structs import replace
 
-from cluster.config import ClusterConfig, SettingEntry
-from cluster.config_changes import Reconfigure, ReportUsers, unreported_shards
-from cluster.control import Control
-from cluster.map import ClusterMap, Shard
-from node.access.entries import agreed_users, with_users
-from node.access.keyring import Keyring
-from node.access.users import Access
-from node.clustering.agenda import Agenda
-from node.clustering.channel import Network
-from node.clustering.confirmation import Confirmations
-from node.clustering.settings import MADE_UP_SECRET_FILE, NODE_TIMEOUT
-from node.clustering.topology import Topology
-from node.config import overlay
-from node.config.edits import Edits
-from node.config.updates import Update, Updates
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import Wait
-from node.replication.role import RoleListener
-from node.storage.barrier import Barrier, needs_known_users
-from node.storage.disk import Disk, replace_file
-from node.wire.errors import CommandError
+from slotwise.cluster.config import ClusterConfig, SettingEntry
+from slotwise.cluster.config_changes import Reconfigure, ReportUsers, unreported_shards
+from slotwise.cluster.control import Control
+from slotwise.cluster.map import ClusterMap, Shard
+from slotwise.node.access.entries import agreed_users, with_users
+from slotwise.node.access.keyring import Keyring
+from slotwise.node.access.users import Access
+from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.clustering.channel import Network
+from slotwise.node.clustering.confirmation import Confirmations
+from slotwise.node.clustering.settings import MADE_UP_SECRET_FILE, NODE_TIMEOUT
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.config import overlay
+from slotwise.node.config.edits import Edits
+from slotwise.node.config.updates import Update, Updates
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Wait
+from slotwise.node.replication.role import RoleListener
+from slotwise.node.storage.barrier import Barrier, needs_known_users
+from slotwise.node.storage.disk import Disk, replace_file
+from slotwise.node.wire.errors import CommandError
 
 log: Final = logging.getLogger(__name__)
 

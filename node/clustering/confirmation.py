@@ -9,10 +9,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from cluster.control import Control
-from cluster.map import ClusterMap
-from node.clustering.agenda import Agenda
-from node.clustering.channel import Channel, Link, Network
+from slotwise.cluster.control import Control
+from slotwise.cluster.map import ClusterMap
+from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.clustering.channel import Channel, Link, Network
 
 _POLL_SECONDS: Final = 0.002
 

@@ -8,21 +8,21 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from cluster.control import Control
-from cluster.detector import BEATS_PER_TIMEOUT
-from cluster.founding import random_id
-from cluster.map import Address, ClusterMap, Member
-from cluster.messages import Envelope
-from cluster.state import SavedState
-from node.bus.connection import DEFAULT_FRAME_LIMIT
-from node.bus.handshake import CONTROL_CHANNEL
-from node.clustering.agenda import Agenda
-from node.clustering.channel import Channel, Link, Network
-from node.clustering.identity import plan_of
-from node.clustering.settings import NODE_TIMEOUT
-from node.clustering.state_file import StateFile
-from node.clustering.topology import Topology
-from node.clustering.vouching import Vouching
+from slotwise.cluster.control import Control
+from slotwise.cluster.detector import BEATS_PER_TIMEOUT
+from slotwise.cluster.founding import random_id
+from slotwise.cluster.map import Address, ClusterMap, Member
+from slotwise.cluster.messages import Envelope
+from slotwise.cluster.state import SavedState
+from slotwise.node.bus.connection import DEFAULT_FRAME_LIMIT
+from slotwise.node.bus.handshake import CONTROL_CHANNEL
+from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.clustering.channel import Channel, Link, Network
+from slotwise.node.clustering.identity import plan_of
+from slotwise.node.clustering.settings import NODE_TIMEOUT
+from slotwise.node.clustering.state_file import StateFile
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.clustering.vouching import Vouching
 
 log: Final = logging.getLogger(__name__)
 

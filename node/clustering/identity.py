@@ -7,18 +7,17 @@ import socket
 
 import trio
 
-from cluster.founding import Plan
-from cluster.map import DEFAULT_LISTENER, Address, Member
-from node.access.keyring import Keyring
-from node.clustering import settings
-from node.config.general import BIND, PORT
-from node.config.settings import Config, ConfigError
-from node.entrances import secure_name
-from node.tls.settings import TLS_CLUSTER, TLS_PORT, is_tls_only
+from slotwise.cluster.founding import Plan
+from slotwise.cluster.map import DEFAULT_LISTENER, Address, Member
+from slotwise.node.access.keyring import Keyring
+from slotwise.node.clustering import settings
+from slotwise.node.config.general import BIND, PORT, WILDCARD_LOOPBACKS
+from slotwise.node.config.settings import Config, ConfigError
+from slotwise.node.entrances import secure_name
+from slotwise.node.tls.settings import TLS_CLUSTER, TLS_PORT, is_tls_only
 
 log = logging.getLogger(__name__)
 
-_WILDCARDS = ("*", "::*", "0.0.0.0", "::")
 _RESOLVE_RETRY_SECONDS = 0.2
 
 
@@ -90,7 +89,7 @@ def _is_loopback(host: str) -> bool:
 
 async def _own_address(config: Config) -> str:
     host = min(_bound_hosts(config), key=_is_loopback, default="localhost")
-    if host not in _WILDCARDS:
+    if host not in WILDCARD_LOOPBACKS:
         return host
     seeds = [seed.bus for seed in config[settings.SEEDS]]
     if not seeds:

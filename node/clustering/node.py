@@ -2,24 +2,24 @@
 
 from random import Random
 
-from cluster.map import Member
-from cluster.state import SavedState
-from node.clustering.agenda import Agenda
-from node.clustering.channel import Network
-from node.clustering.config_service import ConfigService
-from node.clustering.host import ControlHost
-from node.clustering.state_file import StateFile
-from node.clustering.topology import Topology
-from node.commands.server.cluster_changes import Stewarded
-from node.commands.server.replication import Replicated
-from node.engine.engine import Engine
-from node.moves.mover import Mover
-from node.moves.steward import Steward
-from node.replication.context import Context, Pace
-from node.replication.operator import Operator
-from node.replication.replication import Replication
-from node.storage.storage import Storage
-from node.txn.service import Transactions
+from slotwise.cluster.map import Member
+from slotwise.cluster.state import SavedState
+from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.clustering.channel import Network
+from slotwise.node.clustering.config_service import ConfigService
+from slotwise.node.clustering.host import ControlHost
+from slotwise.node.clustering.state_file import StateFile
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.commands.server.cluster_changes import Stewarded
+from slotwise.node.commands.server.replication import Replicated
+from slotwise.node.engine.engine import Engine
+from slotwise.node.moves.mover import Mover
+from slotwise.node.moves.steward import Steward
+from slotwise.node.replication.context import Context, Pace
+from slotwise.node.replication.operator import Operator
+from slotwise.node.replication.replication import Replication
+from slotwise.node.storage.storage import Storage
+from slotwise.node.txn.service import Transactions
 
 
 class ClusterNode:

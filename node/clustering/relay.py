@@ -5,14 +5,14 @@ from typing import Final
 
 import msgspec
 
-from cluster.map import NO_SHARD, ClusterMap, Member
-from cluster.slots import key_slot
-from node.bus.bus import Bus
-from node.bus.connection import Connection
-from node.bus.frames import frame
-from node.clustering.topology import Topology
-from node.engine.seams import Job
-from node.pubsub.broker import CHANNEL, SHARD_CHANNEL, Broker, Relay
+from slotwise.cluster.map import NO_SHARD, ClusterMap, Member
+from slotwise.cluster.slots import key_slot
+from slotwise.node.bus.bus import Bus
+from slotwise.node.bus.connection import Connection
+from slotwise.node.bus.frames import frame
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.engine.seams import Job
+from slotwise.node.pubsub.broker import CHANNEL, SHARD_CHANNEL, Broker, Relay
 
 log: Final = logging.getLogger(__name__)
 

@@ -4,14 +4,14 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from cluster.map import DEFAULT_LISTENER, NO_SHARD, ClusterMap
-from cluster.slots import SLOT_COUNT, key_slot
-from node.commands import table
-from node.commands.table import Command
-from node.engine.client import WHOLE, Client
-from node.engine.seams import Guard
-from node.storage.barrier import SHARD_WIDE_CHANGES
-from node.wire.errors import CommandError
+from slotwise.cluster.map import DEFAULT_LISTENER, NO_SHARD, ClusterMap
+from slotwise.cluster.slots import SLOT_COUNT, key_slot
+from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import WHOLE, Client
+from slotwise.node.engine.seams import Guard
+from slotwise.node.storage.barrier import SHARD_WIDE_CHANGES
+from slotwise.node.wire.errors import CommandError
 
 NO_SLOT: Final = -1
 MANY_SLOTS: Final = -2

@@ -6,17 +6,17 @@ from typing import Final
 
 import trio
 
-from node.access.keyring import Keyring
-from node.bus.bus import Bus
-from node.clustering import identity, settings
-from node.clustering.node import ClusterNode
-from node.clustering.relay import BusRelay
-from node.clustering.state_file import StateFile
-from node.pubsub.broker import Broker
-from node.replication.context import Pace
-from node.storage.storage import Storage
-from node.storage.threads import ThreadWorker
-from node.transport import Transport
+from slotwise.node.access.keyring import Keyring
+from slotwise.node.bus.bus import Bus
+from slotwise.node.clustering import identity, settings
+from slotwise.node.clustering.node import ClusterNode
+from slotwise.node.clustering.relay import BusRelay
+from slotwise.node.clustering.state_file import StateFile
+from slotwise.node.pubsub.broker import Broker
+from slotwise.node.replication.context import Pace
+from slotwise.node.storage.storage import Storage
+from slotwise.node.storage.threads import ThreadWorker
+from slotwise.node.transport import Transport
 
 log: Final = logging.getLogger(__name__)
 

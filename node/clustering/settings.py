@@ -3,10 +3,10 @@
 import re
 from typing import NamedTuple
 
-from cluster.map import DEFAULT_LISTENER, Address
-from node.config.kinds import Integer, Kind, Text
-from node.config.settings import Setting, T
-from node.wire.link import join_address
+from slotwise.cluster.map import DEFAULT_LISTENER, Address
+from slotwise.node.config.kinds import Integer, Kind, Text
+from slotwise.node.config.settings import Setting, T
+from slotwise.node.wire.link import join_address
 
 BUS_PORT_OFFSET = 10_000
 TLS_LISTENER = "tls"
@@ -120,15 +120,6 @@ NODE_TIMEOUT = _fixed(
     "After how many milliseconds of silence a node counts as failed.",
 )
 BUS_PORT = _fixed("cluster-port", _ANY_PORT, "0", "The port of the bus; 0 for `port` + 10000.")
-SECRET = Setting(
-    "cluster-secret",
-    Text(),
-    "",
-    "What nodes and proxies prove to each other.",
-    mutable=False,
-    secret=True,
-)
-SECRET_FILE = _fixed("cluster-secret-file", Text(), "", "A file that holds the cluster's secret.")
 ANNOUNCE_IP = _fixed(
     "cluster-announce-ip", HostName(), "", "The address that clients and nodes are sent to."
 )

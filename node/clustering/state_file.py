@@ -6,12 +6,12 @@ from functools import partial
 from random import Random
 from typing import Final
 
-from cluster.founding import random_id
-from cluster.state import SavedState
-from node.clustering.settings import STATE_FILE
-from node.process import StartError
-from node.storage import layout
-from node.storage.disk import Disk, Done, Worker, read_file, replace_file
+from slotwise.cluster.founding import random_id
+from slotwise.cluster.state import SavedState
+from slotwise.node.clustering.settings import STATE_FILE
+from slotwise.node.process import StartError
+from slotwise.node.storage import layout
+from slotwise.node.storage.disk import Disk, Done, Worker, read_file, replace_file
 
 log: Final = logging.getLogger(__name__)
 

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import Final
 
-from cluster.map import ClusterMap, Member, Shard, SlotRanges
-from cluster.slots import key_slot
-from node.clustering.router import Router
-from node.config.general import CLUSTER_ENABLED
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import ROUTING, STANDING_PARTS, Part
-from node.engine.watches import Watches
-from node.entrances import entrances
-from node.pubsub.broker import SHARD_CHANNEL, Broker
+from slotwise.cluster.map import ClusterMap, Member, Shard, SlotRanges
+from slotwise.cluster.slots import key_slot
+from slotwise.node.clustering.router import Router
+from slotwise.node.config.general import CLUSTER_ENABLED
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import ROUTING, STANDING_PARTS, Part
+from slotwise.node.engine.watches import Watches
+from slotwise.node.entrances import entrances
+from slotwise.node.pubsub.broker import SHARD_CHANNEL, Broker
 
 _WATCHER_OUTPUT_LIMIT: Final = 32 * 1024**2
 

@@ -1,9 +1,9 @@
 """The map as Redis Cluster's commands show it. `listener` chooses the addresses."""
 
-from cluster.map import ClusterMap, Member, Shard
-from cluster.ranges import words_of
-from cluster.slots import SLOT_COUNT
-from node.entrances import secure_name
+from slotwise.cluster.map import ClusterMap, Member, Shard
+from slotwise.cluster.ranges import words_of
+from slotwise.cluster.slots import SLOT_COUNT
+from slotwise.node.entrances import secure_name
 
 
 def slots_view(cluster: ClusterMap, listener: str) -> list[list[object]]:

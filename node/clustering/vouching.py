@@ -12,9 +12,9 @@ from typing import Final
 
 import msgspec
 
-from cluster.map import Member
-from node.clustering.agenda import Agenda
-from node.clustering.channel import Channel, Link, Network
+from slotwise.cluster.map import Member
+from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.clustering.channel import Channel, Link, Network
 
 _VOUCH: Final = msgspec.msgpack.encode(None)
 

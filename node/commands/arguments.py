@@ -3,9 +3,9 @@
 import re
 from typing import Final
 
-from node.store.glob import glob_matches
-from node.wire.errors import CommandError
-from node.wire.numbers import INT64_MAX, INT64_MIN, parse_double, parse_int
+from slotwise.node.store.glob import glob_matches
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import INT64_MAX, INT64_MIN, parse_double, parse_int
 
 NOT_AN_INTEGER: Final = "ERR value is not an integer or out of range"
 NOT_A_FLOAT: Final = "ERR value is not a valid float"

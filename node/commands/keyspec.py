@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from mypy_extensions import mypyc_attr
 
-from node.wire.numbers import parse_int
+from slotwise.node.wire.numbers import parse_int
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

@@ -6,9 +6,9 @@ from typing import Final
 from librt.strings import BytesWriter
 from mypy_extensions import i64
 
-from node.commands.arguments import NOT_A_FLOAT
-from node.wire.errors import CommandError
-from node.wire.numbers import plain_decimal, write_int
+from slotwise.node.commands.arguments import NOT_A_FLOAT
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import plain_decimal, write_int
 
 _TEXT_LIMIT: Final = 5 * 1024
 _SIGNIFICAND_BITS: Final = 64

@@ -4,12 +4,12 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands.arguments import ScanOptions, as_cursor, as_int_between, syntax_error
-from node.engine.client import Client
-from node.store.collection import Collection
-from node.wire.errors import CommandError
-from node.wire.numbers import INT64_MAX, format_double, format_int
-from node.wire.reply import Reply
+from slotwise.node.commands.arguments import ScanOptions, as_cursor, as_int_between, syntax_error
+from slotwise.node.engine.client import Client
+from slotwise.node.store.collection import Collection
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import INT64_MAX, format_double, format_int
+from slotwise.node.wire.reply import Reply
 
 _SHORTEST_BULK: Final = 6
 

@@ -2,11 +2,11 @@
 
 from mypy_extensions import i64
 
-from node.commands.arguments import as_int_between, syntax_error
-from node.engine.client import Client
-from node.store.database import Database, Kind
-from node.store.value import Value
-from node.wire.numbers import INT64_MAX
+from slotwise.node.commands.arguments import as_int_between, syntax_error
+from slotwise.node.engine.client import Client
+from slotwise.node.store.database import Database, Kind
+from slotwise.node.store.value import Value
+from slotwise.node.wire.numbers import INT64_MAX
 
 
 class MultiPop:

@@ -6,10 +6,10 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands.arguments import as_int
-from node.store.sorted_set import SortedSet
-from node.wire.errors import CommandError
-from node.wire.numbers import parse_double
+from slotwise.node.commands.arguments import as_int
+from slotwise.node.store.sorted_set import SortedSet
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import parse_double
 
 BY_RANK: Final = 0
 BY_SCORE: Final = 1

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64
 
-from node.commands.keyspec import Keys, KeySpec
-from node.wire.errors import CommandError, text
+from slotwise.node.commands.keyspec import Keys, KeySpec
+from slotwise.node.wire.errors import CommandError, text
 
 if TYPE_CHECKING:
-    from node.engine.client import Client
+    from slotwise.node.engine.client import Client
 
 Handler = Callable[["Client", list[bytes]], None]
 

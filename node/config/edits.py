@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from node.config.settings import ConfigError
-from node.storage.disk import Disk, read_file, replace_file
-from node.wire.errors import encoded
+from slotwise.node.config.settings import ConfigError
+from slotwise.node.storage.disk import Disk, read_file, replace_file
+from slotwise.node.wire.errors import encoded
 
 
 class Edit(NamedTuple):

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from node.config.kinds import Integer, Kind, Memory, Text, Words, YesNo
-from node.config.settings import FOREIGN, Setting
+from slotwise.node.config.kinds import Integer, Kind, Memory, Text, Words, YesNo
+from slotwise.node.config.settings import FOREIGN, Setting
 
 UNUSED_NOTE = "These Redis settings are unused here: "
 

@@ -1,7 +1,10 @@
 """Settings of the process and its connections."""
 
-from node.config.kinds import Choice, Directory, Integer, Memory, Octal, Text, Words, YesNo
-from node.config.settings import Setting
+from slotwise.node.config.kinds import Choice, Directory, Integer, Memory, Octal, Text, Words, YesNo
+from slotwise.node.config.settings import Setting
+
+# What `bind` calls every interface, and the address at which this machine then reaches it.
+WILDCARD_LOOPBACKS = {"*": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::*": "::1", "::": "::1"}
 
 PORT = Setting("port", Integer(0, 65535), "6379", "The port for clients.", mutable=False)
 BIND = Setting(

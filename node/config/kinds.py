@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from node.wire.errors import encoded, text
-from node.wire.inline import quote, split_words
-from node.wire.numbers import INT64_MAX, parse_int
+from slotwise.node.wire.errors import encoded, text
+from slotwise.node.wire.inline import quote, split_words
+from slotwise.node.wire.numbers import INT64_MAX, parse_int
 
 T = TypeVar("T")
 

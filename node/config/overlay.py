@@ -9,10 +9,10 @@ import logging
 from math import inf
 from typing import Any, Final
 
-from cluster.config import SettingEntry
-from node.config.edits import Edits
-from node.config.settings import FOREIGN, SETTINGS, Config, ConfigError, Setting
-from node.wire.errors import encoded, text
+from slotwise.cluster.config import SettingEntry
+from slotwise.node.config.edits import Edits
+from slotwise.node.config.settings import FOREIGN, SETTINGS, Config, ConfigError, Setting
+from slotwise.node.wire.errors import encoded, text
 
 log = logging.getLogger(__name__)
 

@@ -4,10 +4,17 @@ import os
 from pathlib import Path
 from typing import Any
 
-from node.config.kinds import Lines
-from node.config.settings import FOREIGN, SETTINGS, Config, ConfigError, Setting, find_setting
-from node.config.sources import load_config, read_lines
-from node.wire.errors import encoded
+from slotwise.node.config.kinds import Lines
+from slotwise.node.config.settings import (
+    FOREIGN,
+    SETTINGS,
+    Config,
+    ConfigError,
+    Setting,
+    find_setting,
+)
+from slotwise.node.config.sources import load_config, read_lines
+from slotwise.node.wire.errors import encoded
 
 
 def rewrite(config: Config, path: Path) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
-from node.config.kinds import Kind
+from slotwise.node.config.kinds import Kind
 
 T = TypeVar("T")
 

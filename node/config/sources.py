@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from node.config.foreign import UNUSED_NOTE, Foreign
-from node.config.kinds import words_of
-from node.config.settings import Config, ConfigError, find_setting
+from slotwise.node.config.foreign import UNUSED_NOTE, Foreign
+from slotwise.node.config.kinds import words_of
+from slotwise.node.config.settings import Config, ConfigError, find_setting
 
 ENVIRONMENT_PREFIX = "SLOTWISE_"
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from cluster.config import SettingEntry
-from node.access.permissions import User
-from node.access.users import Access
-from node.config.edits import Edits
-from node.config.overlay import Overlay
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import Part
+from slotwise.cluster.config import SettingEntry
+from slotwise.node.access.permissions import User
+from slotwise.node.access.users import Access
+from slotwise.node.config.edits import Edits
+from slotwise.node.config.overlay import Overlay
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Part
 
 
 @dataclass

@@ -3,9 +3,9 @@
 import textwrap
 from typing import Any
 
-from node.config.kinds import as_word
-from node.config.settings import SETTINGS, Setting
-from node.config.sources import ENVIRONMENT_PREFIX
+from slotwise.node.config.kinds import as_word
+from slotwise.node.config.settings import SETTINGS, Setting
+from slotwise.node.config.sources import ENVIRONMENT_PREFIX
 
 
 def declared_settings() -> list[Setting[Any]]:

@@ -1,7 +1,7 @@
 """Keys that are kept apart from the data set."""
 
-from node.engine.engine import Engine
-from node.engine.seams import Host, Part
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Host, Part
 
 
 class Annex(Engine):

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 
 from mypy_extensions import i64
 
-from node.commands import table
-from node.engine.client import Client
-from node.engine.seams import Postpone, Wait
-from node.store.database import Database
-from node.store.events import KeyListener
-from node.store.table import KeyTable
-from node.store.value import Value
-from node.wire.errors import CommandError
+from slotwise.node.commands import table
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.seams import Postpone, Wait
+from slotwise.node.store.database import Database
+from slotwise.node.store.events import KeyListener
+from slotwise.node.store.table import KeyTable
+from slotwise.node.store.value import Value
+from slotwise.node.wire.errors import CommandError
 
 if TYPE_CHECKING:
-    from node.engine.engine import Engine
+    from slotwise.node.engine.engine import Engine
 
 
 class KeyWait(Wait):

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64
 
-from node.commands.table import Command
-from node.engine.seams import Wait
-from node.store.database import Database
-from node.wire.ends import Outlet, Receiver
-from node.wire.reply import Reply
-from node.wire.requests import RequestParser
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.seams import Wait
+from slotwise.node.store.database import Database
+from slotwise.node.wire.ends import Outlet, Receiver
+from slotwise.node.wire.reply import Reply
+from slotwise.node.wire.requests import RequestParser
 
 if TYPE_CHECKING:
-    from node.engine.engine import Engine
+    from slotwise.node.engine.engine import Engine
 
 # How far one request may reach: over one slot, over this shard, or over the cluster.
 ONE_SLOT: Final = 0

@@ -5,16 +5,16 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING, Final
 
-from node.commands import table
-from node.commands.table import Command
-from node.engine.client import Client
-from node.engine.seams import Guard, Observer, Postpone, Supervisor
-from node.engine.stats import Stats
-from node.engine.watches import Watches
-from node.wire.errors import CommandError
+from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.seams import Guard, Observer, Postpone, Supervisor
+from slotwise.node.engine.stats import Stats
+from slotwise.node.engine.watches import Watches
+from slotwise.node.wire.errors import CommandError
 
 if TYPE_CHECKING:
-    from node.engine.engine import Engine
+    from slotwise.node.engine.engine import Engine
 
 log: Final = logging.getLogger(__name__)
 

@@ -6,26 +6,26 @@ from typing import Final, TypeVar, cast
 from librt.random import Random
 from mypy_extensions import i64
 
-from node.commands import table
-from node.config.general import (
+from slotwise.node.commands import table
+from slotwise.node.config.general import (
     BULK_LIMIT,
     CLUSTER_ENABLED,
     DATABASES,
     MAXCLIENTS,
     QUERY_BUFFER_LIMIT,
 )
-from node.config.settings import Config
-from node.engine.blocking import Blocking
-from node.engine.client import Client
-from node.engine.dispatch import Dispatcher
-from node.engine.outbox import Outbox
-from node.engine.seams import STANDING_PARTS, Clock, Host, Job, Part, Wait
-from node.engine.upkeep import Upkeep
-from node.store.deadlines import Deadlines
-from node.store.journal import Effect
-from node.store.keyspace import Keyspace
-from node.wire.ends import Outlet
-from node.wire.errors import CommandError, ProtocolError, text
+from slotwise.node.config.settings import Config
+from slotwise.node.engine.blocking import Blocking
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.dispatch import Dispatcher
+from slotwise.node.engine.outbox import Outbox
+from slotwise.node.engine.seams import STANDING_PARTS, Clock, Host, Job, Part, Wait
+from slotwise.node.engine.upkeep import Upkeep
+from slotwise.node.store.deadlines import Deadlines
+from slotwise.node.store.journal import Effect
+from slotwise.node.store.keyspace import Keyspace
+from slotwise.node.wire.ends import Outlet
+from slotwise.node.wire.errors import CommandError, ProtocolError, text
 
 log: Final = logging.getLogger(__name__)
 

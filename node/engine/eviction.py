@@ -5,16 +5,16 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from cluster.slots import SLOT_COUNT
-from node.commands.table import DENYOOM, UNQUEUED, Command
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import Guard, Job
-from node.store import events
-from node.store.database import Database
-from node.store.keyspace import Keyspace
-from node.store.slot import Slot
-from node.wire.errors import CommandError
+from slotwise.cluster.slots import SLOT_COUNT
+from slotwise.node.commands.table import DENYOOM, UNQUEUED, Command
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Guard, Job
+from slotwise.node.store import events
+from slotwise.node.store.database import Database
+from slotwise.node.store.keyspace import Keyspace
+from slotwise.node.store.slot import Slot
+from slotwise.node.wire.errors import CommandError
 
 OUT_OF_MEMORY: Final = "OOM command not allowed when used memory > 'maxmemory'."
 # An empty node counts as one database's index of slots.

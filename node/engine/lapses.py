@@ -2,12 +2,12 @@
 
 from typing import Final
 
-from node.commands.table import Command
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import PAUSE, STANDING_PARTS, Guard, Part, Postpone, Wait
-from node.store.database import Database
-from node.store.value import Value
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import PAUSE, STANDING_PARTS, Guard, Part, Postpone, Wait
+from slotwise.node.store.database import Database
+from slotwise.node.store.value import Value
 
 # About a millisecond's worth.
 _MEMBERS_PER_TRY: Final = 1000

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 from mypy_extensions import i64
 
-from node.engine.client import Client
-from node.engine.seams import CommitGate, Host
-from node.store.journal import Journal
-from node.wire.errors import CommandError
-from node.wire.responses import ResponseSplitter
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.seams import CommitGate, Host
+from slotwise.node.store.journal import Journal
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.responses import ResponseSplitter
 
 
 class _Held:

@@ -9,10 +9,10 @@ from librt.time import time as wall_time
 from mypy_extensions import i64, mypyc_attr
 
 if TYPE_CHECKING:
-    from node.commands.table import Command
-    from node.engine.client import Client
-    from node.engine.engine import Engine
-    from node.store.journal import Effect
+    from slotwise.node.commands.table import Command
+    from slotwise.node.engine.client import Client
+    from slotwise.node.engine.engine import Engine
+    from slotwise.node.store.journal import Effect
 
 InfoSections = dict[str, dict[str, object]]
 

@@ -5,7 +5,7 @@ from typing import Final
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from node.commands.table import ALL_COMMANDS, Command
+from slotwise.node.commands.table import ALL_COMMANDS, Command
 
 # Scripts can invent error codes without end.
 _ERROR_CODE_LIMIT: Final = 128

@@ -1,8 +1,8 @@
 """What the engine does between requests: expiry, and freeing what was deleted."""
 
-from node.engine.seams import Job
-from node.store.expiry import Sweep
-from node.store.keyspace import Keyspace
+from slotwise.node.engine.seams import Job
+from slotwise.node.store.expiry import Sweep
+from slotwise.node.store.keyspace import Keyspace
 
 
 class Upkeep(Job):

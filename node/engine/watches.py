@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from node.engine.client import Client
-from node.engine.seams import InfoSections, Part
-from node.store.database import Database
-from node.store.events import KeyListener
-from node.store.table import KeyTable
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.seams import InfoSections, Part
+from slotwise.node.store.database import Database
+from slotwise.node.store.events import KeyListener
+from slotwise.node.store.table import KeyTable
 
 if TYPE_CHECKING:
-    from node.engine.engine import Engine
+    from slotwise.node.engine.engine import Engine
 
 
 class _Watch:

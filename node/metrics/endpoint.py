@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable
 from http import HTTPStatus
 
-from node.config.general import BIND
-from node.engine.engine import Engine
-from node.lobby import Lobby
-from node.metrics.settings import METRICS_PORT
-from node.wire.ends import Duplex, Receiver
-from node.wire.errors import encoded
-from node.wire.listener import listen
-from node.wire.reactor import Reactor
+from slotwise.node.config.general import BIND
+from slotwise.node.engine.engine import Engine
+from slotwise.node.lobby import Lobby
+from slotwise.node.metrics.settings import METRICS_PORT
+from slotwise.node.wire.ends import Duplex, Receiver
+from slotwise.node.wire.errors import encoded
+from slotwise.node.wire.listener import listen
+from slotwise.node.wire.reactor import Reactor
 
 MOST_CONNECTIONS = 64
 CONNECTION_SECONDS = 10.0

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cluster.map import ClusterMap
-from node.engine.seams import InfoSections
-from node.metrics.records import parse_record
+from slotwise.cluster.map import ClusterMap
+from slotwise.node.engine.seams import InfoSections
+from slotwise.node.metrics.records import parse_record
 
 _PREFIX = "slotwise_"
 # Words that INFO uses for yes and no.

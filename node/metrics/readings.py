@@ -1,10 +1,10 @@
 """What a node says on its HTTP port."""
 
-from node.clustering.topology import Topology
-from node.commands.server.info import gather
-from node.engine.engine import Engine
-from node.engine.seams import InfoSections
-from node.metrics.exposition import exposition
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.commands.server.info import gather
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import InfoSections
+from slotwise.node.metrics.exposition import exposition
 
 
 def metrics(engine: Engine) -> str:

@@ -1,7 +1,7 @@
 """The setting that turns the HTTP port on."""
 
-from node.config.kinds import Integer
-from node.config.settings import Setting
+from slotwise.node.config.kinds import Integer
+from slotwise.node.config.settings import Setting
 
 METRICS_PORT = Setting(
     "metrics-port",

@@ -3,10 +3,10 @@
 import contextlib
 from math import inf
 
-from node.clustering.topology import Topology
-from node.replication.context import Context
-from node.replication.role import Role
-from node.wire.errors import CommandError
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.replication.context import Context
+from slotwise.node.replication.role import Role
+from slotwise.node.wire.errors import CommandError
 
 
 class Bare(Role):

@@ -1,12 +1,12 @@
 """What the target needs besides keys."""
 
-from node.access.users import Access
-from node.engine.engine import Engine
-from node.scripting.cache import ScriptCache
-from node.scripting.libraries import Libraries
-from node.storage.frames import decode_effects, encode_effects
-from node.store.journal import Effect
-from node.txn.records import Records, keeps_reply
+from slotwise.node.access.users import Access
+from slotwise.node.engine.engine import Engine
+from slotwise.node.scripting.cache import ScriptCache
+from slotwise.node.scripting.libraries import Libraries
+from slotwise.node.storage.frames import decode_effects, encode_effects
+from slotwise.node.store.journal import Effect
+from slotwise.node.txn.records import Records, keeps_reply
 
 
 class Commons:

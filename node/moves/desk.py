@@ -5,14 +5,14 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from cluster.control import Control
-from cluster.map import ClusterMap
-from cluster.messages import AnyChange
-from cluster.orders import AnyOrder, Refusal
-from node.clustering.agenda import Agenda
-from node.engine.client import Client
-from node.engine.seams import Wait
-from node.wire.errors import CommandError
+from slotwise.cluster.control import Control
+from slotwise.cluster.map import ClusterMap
+from slotwise.cluster.messages import AnyChange
+from slotwise.cluster.orders import AnyOrder, Refusal
+from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.seams import Wait
+from slotwise.node.wire.errors import CommandError
 
 UNCONFIRMED: Final = "ERR The cluster has not confirmed this. It may still take effect."
 PATIENCE_SECONDS: Final = 10.0

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from cluster.map import SlotRanges
-from cluster.ranges import each_slot, mask_of
-from cluster.slots import key_slot
-from node.commands.table import Command
-from node.engine.client import LOCAL, Client
-from node.engine.engine import Engine
-from node.engine.seams import ROUTING, Guard, Postpone, Wait
-from node.engine.watches import Watches
-from node.txn.footprint import Footprint, is_script
-from node.txn.service import Transactions
-from node.wire.errors import CommandError
+from slotwise.cluster.map import SlotRanges
+from slotwise.cluster.ranges import each_slot, mask_of
+from slotwise.cluster.slots import key_slot
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import LOCAL, Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import ROUTING, Guard, Postpone, Wait
+from slotwise.node.engine.watches import Watches
+from slotwise.node.txn.footprint import Footprint, is_script
+from slotwise.node.txn.service import Transactions
+from slotwise.node.wire.errors import CommandError
 
 _IN_DOUBT: Final = "TRYAGAIN The slot is changing hands, and its owner is not known yet"
 _PATIENCE_MS: Final = 5000

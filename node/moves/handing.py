@@ -1,7 +1,7 @@
 """Takes the keys of whole slots out of a data set, or into it."""
 
-from cluster.slots import SLOT_COUNT, key_slot
-from node.store.database import Database
+from slotwise.cluster.slots import SLOT_COUNT, key_slot
+from slotwise.node.store.database import Database
 
 
 def drop_slots(db: Database, numbers: set[int]) -> None:

@@ -4,8 +4,8 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from cluster.map import Count
-from cluster.moves import Round
+from slotwise.cluster.map import Count
+from slotwise.cluster.moves import Round
 
 
 class Cargo(IntEnum):

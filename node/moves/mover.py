@@ -4,20 +4,27 @@ from functools import partial
 from math import inf
 from typing import Final
 
-from cluster.map import ClusterMap, Shard, SlotRanges
-from cluster.moves import Discharge, Dissolve, Round, current_move, is_spent, must_agree_to_leave
-from cluster.ranges import assigned_slots, bits_of, ranges_of
-from node.clustering.channel import Channel, Link, Network
-from node.clustering.topology import Topology
-from node.moves.fence import Fence
-from node.moves.messages import Begin, Message
-from node.moves.records import Records
-from node.moves.side import Side
-from node.moves.source import Source, first_slots
-from node.moves.target import Target
-from node.replication.replication import Replication
-from node.replication.role import RoleListener
-from node.txn.service import Transactions
+from slotwise.cluster.map import ClusterMap, Shard, SlotRanges
+from slotwise.cluster.moves import (
+    Discharge,
+    Dissolve,
+    Round,
+    current_move,
+    is_spent,
+    must_agree_to_leave,
+)
+from slotwise.cluster.ranges import assigned_slots, bits_of, ranges_of
+from slotwise.node.clustering.channel import Channel, Link, Network
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.moves.fence import Fence
+from slotwise.node.moves.messages import Begin, Message
+from slotwise.node.moves.records import Records
+from slotwise.node.moves.side import Side
+from slotwise.node.moves.source import Source, first_slots
+from slotwise.node.moves.target import Target
+from slotwise.node.replication.replication import Replication
+from slotwise.node.replication.role import RoleListener
+from slotwise.node.txn.service import Transactions
 
 _FIRST_RETRY_SECONDS: Final = 0.05
 _LONGEST_RETRY_TIMEOUTS: Final = 4

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Final, TypeVar
 
-from node.engine.engine import Engine
-from node.engine.seams import InfoSections, Part
-from node.tls.settings import TLS_CLUSTER, Purpose
-from node.wire.errors import CommandError, text
-from node.wire.reply import encode_request
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import InfoSections, Part
+from slotwise.node.tls.settings import TLS_CLUSTER, Purpose
+from slotwise.node.wire.errors import CommandError, text
+from slotwise.node.wire.reply import encode_request
 
 _MOST_KEPT: Final = 64
 _KEPT_MS: Final = 10_000
@@ -113,7 +113,7 @@ class Outbound(Part):
             sock = socket.create_connection((host, int(port)), seconds)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if engine.config[TLS_CLUSTER]:
-                from node.tls.contexts import Context
+                from slotwise.node.tls.contexts import Context
 
                 sock = Context(engine.config, Purpose.DIAL).current().wrap_socket(sock)
         except (OSError, ValueError):

@@ -5,18 +5,18 @@ from typing import Final
 
 from msgspec import msgpack
 
-from cluster.map import SlotRanges
-from cluster.moves import Round
-from cluster.ranges import each_slot
-from node.engine.annex import Annex
-from node.engine.engine import Engine
-from node.engine.seams import Part
-from node.moves.handing import adopt_slots, drop_slots
-from node.pubsub.tracking import Tracking
-from node.rdb.format import RdbError
-from node.rdb.loader import Loader
-from node.storage.frames import decode_effects
-from node.wire.errors import CommandError
+from slotwise.cluster.map import SlotRanges
+from slotwise.cluster.moves import Round
+from slotwise.cluster.ranges import each_slot
+from slotwise.node.engine.annex import Annex
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Part
+from slotwise.node.moves.handing import adopt_slots, drop_slots
+from slotwise.node.pubsub.tracking import Tracking
+from slotwise.node.rdb.format import RdbError
+from slotwise.node.rdb.loader import Loader
+from slotwise.node.storage.frames import decode_effects
+from slotwise.node.wire.errors import CommandError
 
 _COMMAND: Final = b"MOVELOG"
 _SENDING: Final = b"SENDING"

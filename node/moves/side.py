@@ -3,14 +3,14 @@
 import logging
 from typing import Final
 
-from cluster.moves import Abandon, Round
-from node.clustering.channel import Link
-from node.moves.fence import Pause
-from node.moves.messages import Message
-from node.moves.records import Records
-from node.replication.context import Context
-from node.store.journal import Effect
-from node.txn.service import Transactions
+from slotwise.cluster.moves import Abandon, Round
+from slotwise.node.clustering.channel import Link
+from slotwise.node.moves.fence import Pause
+from slotwise.node.moves.messages import Message
+from slotwise.node.moves.records import Records
+from slotwise.node.replication.context import Context
+from slotwise.node.store.journal import Effect
+from slotwise.node.txn.service import Transactions
 
 log: Final = logging.getLogger(__name__)
 

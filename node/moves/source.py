@@ -5,19 +5,19 @@ from collections.abc import Generator
 from functools import partial
 from typing import Final
 
-from cluster.map import ClusterMap, SlotRanges
-from cluster.moves import Flip, Round
-from cluster.ranges import bits_of, each_slot, first_few, ranges_of
-from node.clustering.channel import Channel, Link
-from node.moves.commons import Commons
-from node.moves.messages import Ack, Begin, Cargo, Message, Piece, Seal, Unseal
-from node.moves.side import Side
-from node.moves.tail import Tail
-from node.rdb.writer import Snapshot
-from node.replication.context import Context
-from node.store.journal import Effect
-from node.store.keyspace import Keyspace
-from node.txn.service import Transactions
+from slotwise.cluster.map import ClusterMap, SlotRanges
+from slotwise.cluster.moves import Flip, Round
+from slotwise.cluster.ranges import bits_of, each_slot, first_few, ranges_of
+from slotwise.node.clustering.channel import Channel, Link
+from slotwise.node.moves.commons import Commons
+from slotwise.node.moves.messages import Ack, Begin, Cargo, Message, Piece, Seal, Unseal
+from slotwise.node.moves.side import Side
+from slotwise.node.moves.tail import Tail
+from slotwise.node.rdb.writer import Snapshot
+from slotwise.node.replication.context import Context
+from slotwise.node.store.journal import Effect
+from slotwise.node.store.keyspace import Keyspace
+from slotwise.node.txn.service import Transactions
 
 # Each `yield` waits for the next `review`.
 Steps = Generator[None, None, None]

@@ -8,10 +8,10 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from cluster.changes import Forget
-from cluster.map import Address, ClusterMap, Shard
-from cluster.moves import is_vacant, must_agree_to_leave
-from cluster.orders import (
+from slotwise.cluster.changes import Forget
+from slotwise.cluster.map import Address, ClusterMap, Shard
+from slotwise.cluster.moves import is_vacant, must_agree_to_leave
+from slotwise.cluster.orders import (
     AnyOrder,
     Assign,
     Cancel,
@@ -19,17 +19,24 @@ from cluster.orders import (
     Resize,
     Unassign,
 )
-from cluster.ranges import ALL_SLOTS, assigned_slots, bits_of, lowest, moving_slots, ranges_of
-from node.clustering.topology import Topology
-from node.engine.client import Client
-from node.moves.bare import Bare
-from node.moves.desk import Desk
-from node.replication.context import Context
-from node.replication.replica import Replica
-from node.storage.incoming import IncomingSnapshot
-from node.txn.records import Records
-from node.txn.service import Transactions
-from node.wire.errors import CommandError
+from slotwise.cluster.ranges import (
+    ALL_SLOTS,
+    assigned_slots,
+    bits_of,
+    lowest,
+    moving_slots,
+    ranges_of,
+)
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.engine.client import Client
+from slotwise.node.moves.bare import Bare
+from slotwise.node.moves.desk import Desk
+from slotwise.node.replication.context import Context
+from slotwise.node.replication.replica import Replica
+from slotwise.node.storage.incoming import IncomingSnapshot
+from slotwise.node.txn.records import Records
+from slotwise.node.txn.service import Transactions
+from slotwise.node.wire.errors import CommandError
 
 _NO_CLUSTER: Final = "ERR This node is not in a cluster yet"
 _UNSETTLED: Final = "ERR Other shards have yet to finish transactions with this node"

@@ -4,14 +4,14 @@ from collections import deque
 from itertools import islice
 from typing import Final
 
-from cluster.map import SlotRanges
-from cluster.ranges import mask_of
-from cluster.slots import key_slot
-from node.commands import table
-from node.rdb.payload import dump_value
-from node.storage.frames import encode_effects
-from node.store.journal import Effect
-from node.store.keyspace import Keyspace
+from slotwise.cluster.map import SlotRanges
+from slotwise.cluster.ranges import mask_of
+from slotwise.cluster.slots import key_slot
+from slotwise.node.commands import table
+from slotwise.node.rdb.payload import dump_value
+from slotwise.node.storage.frames import encode_effects
+from slotwise.node.store.journal import Effect
+from slotwise.node.store.keyspace import Keyspace
 
 FLUSHES: Final = ("flushall", "flushdb")
 

@@ -2,17 +2,17 @@
 
 from collections import deque
 
-from cluster.moves import Round
-from node.clustering.channel import Link
-from node.commands import table
-from node.moves.commons import install
-from node.moves.messages import Ack, Cargo, Message, Piece, Seal, Unseal
-from node.moves.side import Side
-from node.moves.tail import FLUSHES
-from node.replication.context import Context
-from node.store.journal import Effect
-from node.txn.service import Transactions
-from node.wire.errors import CommandError
+from slotwise.cluster.moves import Round
+from slotwise.node.clustering.channel import Link
+from slotwise.node.commands import table
+from slotwise.node.moves.commons import install
+from slotwise.node.moves.messages import Ack, Cargo, Message, Piece, Seal, Unseal
+from slotwise.node.moves.side import Side
+from slotwise.node.moves.tail import FLUSHES
+from slotwise.node.replication.context import Context
+from slotwise.node.store.journal import Effect
+from slotwise.node.txn.service import Transactions
+from slotwise.node.wire.errors import CommandError
 
 
 class Target(Side):

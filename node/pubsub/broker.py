@@ -5,11 +5,11 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import InfoSections, Part
-from node.store.glob import glob_matches
-from node.wire.reply import encode_request
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import InfoSections, Part
+from slotwise.node.store.glob import glob_matches
+from slotwise.node.wire.reply import encode_request
 
 CHANNEL: Final = 0
 PATTERN: Final = 1

@@ -4,14 +4,14 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.config.kinds import Kind
-from node.config.settings import Setting
-from node.engine.engine import Engine
-from node.engine.seams import STANDING_PARTS, Part
-from node.pubsub.broker import CHANNEL, Broker
-from node.store import events
-from node.store.database import Database
-from node.store.events import KeyListener
+from slotwise.node.config.kinds import Kind
+from slotwise.node.config.settings import Setting
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import STANDING_PARTS, Part
+from slotwise.node.pubsub.broker import CHANNEL, Broker
+from slotwise.node.store import events
+from slotwise.node.store.database import Database
+from slotwise.node.store.events import KeyListener
 
 _CLASSES: Final = {
     "g": events.GENERIC,

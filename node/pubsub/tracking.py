@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field
 from itertools import islice
 
-from node.commands import table
-from node.commands.table import Command
-from node.config.kinds import Integer
-from node.config.settings import Setting
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import InfoSections, Job, Observer, Part
-from node.store.database import Database
-from node.store.events import KeyListener
-from node.store.table import KeyTable
+from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
+from slotwise.node.config.kinds import Integer
+from slotwise.node.config.settings import Setting
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import InfoSections, Job, Observer, Part
+from slotwise.node.store.database import Database
+from slotwise.node.store.events import KeyListener
+from slotwise.node.store.table import KeyTable
 
 MAX_KEYS = Setting(
     "tracking-table-max-keys",

@@ -6,19 +6,19 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.rdb import format, listpack
-from node.rdb.decode_stream import read_stream
-from node.rdb.format import RdbError
-from node.rdb.packed import unpack_intset, unpack_ziplist, unpack_zipmap
-from node.rdb.source import Reading, Source
-from node.store.collection import Collection
-from node.store.hash import PACKED_FIELDS, Hash
-from node.store.item_list import ItemList
-from node.store.set import Set
-from node.store.sorted_set import SortedSet
-from node.store.stream import Stream
-from node.store.value import Value
-from node.wire.numbers import INT64_MAX, parse_double, parse_int
+from slotwise.node.rdb import format, listpack
+from slotwise.node.rdb.decode_stream import read_stream
+from slotwise.node.rdb.format import RdbError
+from slotwise.node.rdb.packed import unpack_intset, unpack_ziplist, unpack_zipmap
+from slotwise.node.rdb.source import Reading, Source
+from slotwise.node.store.collection import Collection
+from slotwise.node.store.hash import PACKED_FIELDS, Hash
+from slotwise.node.store.item_list import ItemList
+from slotwise.node.store.set import Set
+from slotwise.node.store.sorted_set import SortedSet
+from slotwise.node.store.stream import Stream
+from slotwise.node.store.value import Value
+from slotwise.node.wire.numbers import INT64_MAX, parse_double, parse_int
 
 _UNPACKERS: Final[dict[int, Callable[[bytes], list[bytes]]]] = {
     format.HASH_ZIPMAP: unpack_zipmap,

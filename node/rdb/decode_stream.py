@@ -2,13 +2,13 @@
 
 from typing import Final
 
-from node.rdb import format, listpack
-from node.rdb.format import RdbError
-from node.rdb.source import Reading, Source
-from node.store.stream import Stream
-from node.store.stream_block import MAX_PART
-from node.store.stream_group import UNKNOWN, Consumer, Delivery, Group
-from node.wire.numbers import INT64_MAX, parse_int
+from slotwise.node.rdb import format, listpack
+from slotwise.node.rdb.format import RdbError
+from slotwise.node.rdb.source import Reading, Source
+from slotwise.node.store.stream import Stream
+from slotwise.node.store.stream_block import MAX_PART
+from slotwise.node.store.stream_group import UNKNOWN, Consumer, Delivery, Group
+from slotwise.node.wire.numbers import INT64_MAX, parse_int
 
 # Owns the pending entries that XNACK took from their consumers. Redis shows the same name.
 _NOBODY: Final = b""

@@ -5,19 +5,19 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.rdb import format
-from node.rdb.encode_stream import stream_type, write_stream
-from node.rdb.output import PIECE_SIZE, Output
-from node.store.buffer import Buffer
-from node.store.collection import Collection
-from node.store.deadlines import Deadlines
-from node.store.hash import Hash
-from node.store.item_list import ItemList
-from node.store.ranking import Run
-from node.store.set import Set
-from node.store.sorted_set import SortedSet
-from node.store.stream import Stream
-from node.store.value import Stored
+from slotwise.node.rdb import format
+from slotwise.node.rdb.encode_stream import stream_type, write_stream
+from slotwise.node.rdb.output import PIECE_SIZE, Output
+from slotwise.node.store.buffer import Buffer
+from slotwise.node.store.collection import Collection
+from slotwise.node.store.deadlines import Deadlines
+from slotwise.node.store.hash import Hash
+from slotwise.node.store.item_list import ItemList
+from slotwise.node.store.ranking import Run
+from slotwise.node.store.set import Set
+from slotwise.node.store.sorted_set import SortedSet
+from slotwise.node.store.stream import Stream
+from slotwise.node.store.value import Stored
 
 _FEW: Final = 2048
 

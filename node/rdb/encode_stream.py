@@ -5,12 +5,12 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.rdb import format
-from node.rdb.listpack import Packer
-from node.rdb.output import Output
-from node.store.stream import Stream
-from node.store.stream_block import MAX_PART, Block, has_names
-from node.store.stream_group import Group
+from slotwise.node.rdb import format
+from slotwise.node.rdb.listpack import Packer
+from slotwise.node.rdb.output import Output
+from slotwise.node.store.stream import Stream
+from slotwise.node.store.stream_block import MAX_PART, Block, has_names
+from slotwise.node.store.stream_group import Group
 
 _SIGN: Final = 2**63
 

@@ -5,8 +5,8 @@ from typing import Final
 from librt.strings import BytesWriter, read_u16_le, read_u32_le, write_i64_le
 from mypy_extensions import i64
 
-from node.rdb.format import RdbError
-from node.wire.numbers import format_int
+from slotwise.node.rdb.format import RdbError
+from slotwise.node.wire.numbers import format_int
 
 _HEADER_SIZE: Final = 6
 _END: Final = 0xFF

@@ -5,13 +5,13 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands import table
-from node.engine.engine import Engine
-from node.rdb.format import RdbError, quoted
-from node.rdb.parser import Parser, Sink
-from node.store.keyspace import Keyspace
-from node.store.value import Stored
-from node.wire.errors import CommandError
+from slotwise.node.commands import table
+from slotwise.node.engine.engine import Engine
+from slotwise.node.rdb.format import RdbError, quoted
+from slotwise.node.rdb.parser import Parser, Sink
+from slotwise.node.store.keyspace import Keyspace
+from slotwise.node.store.value import Stored
+from slotwise.node.wire.errors import CommandError
 
 log: Final = logging.getLogger(__name__)
 

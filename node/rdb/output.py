@@ -6,7 +6,7 @@ import lzf
 from librt.strings import BytesWriter, write_f64_le, write_i64_le
 from mypy_extensions import i64, u8
 
-from node.rdb import format
+from slotwise.node.rdb import format
 
 # A piece of this size takes about a millisecond to write.
 PIECE_SIZE: Final = 64 * 1024

@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from node.rdb.format import RdbError
-from node.wire.numbers import format_int
+from slotwise.node.rdb.format import RdbError
+from slotwise.node.wire.numbers import format_int
 
 _END: Final = 0xFF
 # In place of a one-byte length, this says that four bytes follow.

@@ -5,11 +5,11 @@ from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from node.rdb import format
-from node.rdb.decode import module_name, read_value
-from node.rdb.format import RdbError, quoted
-from node.rdb.source import Reading, Source
-from node.store.value import Stored, Value
+from slotwise.node.rdb import format
+from slotwise.node.rdb.decode import module_name, read_value
+from slotwise.node.rdb.format import RdbError, quoted
+from slotwise.node.rdb.source import Reading, Source
+from slotwise.node.store.value import Stored, Value
 
 _HEADER: Final = re.compile(rb"REDIS(\d{4})|VALKEY(\d{3})")
 FIRST_WITH_CHECKSUM: Final = 5

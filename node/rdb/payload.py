@@ -2,14 +2,14 @@
 
 from typing import Final
 
-from node.rdb import format
-from node.rdb.decode import read_value
-from node.rdb.encode import type_of, version_for, write_value
-from node.rdb.format import RdbError
-from node.rdb.output import Output
-from node.rdb.source import Reading, Source
-from node.store.value import Stored
-from node.wire.errors import CommandError
+from slotwise.node.rdb import format
+from slotwise.node.rdb.decode import read_value
+from slotwise.node.rdb.encode import type_of, version_for, write_value
+from slotwise.node.rdb.format import RdbError
+from slotwise.node.rdb.output import Output
+from slotwise.node.rdb.source import Reading, Source
+from slotwise.node.store.value import Stored
+from slotwise.node.wire.errors import CommandError
 
 _FOOTER_SIZE: Final = 10
 _FUNCTION_VERSION: Final = 10

@@ -7,9 +7,9 @@ import lzf
 from librt.strings import read_f64_le, read_i8, read_i16_le, read_i32_le, read_i64_le, read_u32_be
 from mypy_extensions import i64
 
-from node.rdb import format
-from node.rdb.format import RdbError
-from node.wire.numbers import format_int
+from slotwise.node.rdb import format
+from slotwise.node.rdb.format import RdbError
+from slotwise.node.wire.numbers import format_int
 
 # Readers are generators that pause whenever `Source.ready` says no.
 Reading = Generator[None, None, None]

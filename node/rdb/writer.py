@@ -6,16 +6,16 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.config.kinds import YesNo
-from node.config.settings import Setting
-from node.engine.engine import Engine
-from node.rdb import format
-from node.rdb.encode import type_of, write_value
-from node.rdb.output import PIECE_SIZE, Output
-from node.store.hash import Hash
-from node.store.keyspace import Keyspace
-from node.store.snapshot import Walk
-from node.store.value import Stored
+from slotwise.node.config.kinds import YesNo
+from slotwise.node.config.settings import Setting
+from slotwise.node.engine.engine import Engine
+from slotwise.node.rdb import format
+from slotwise.node.rdb.encode import type_of, write_value
+from slotwise.node.rdb.output import PIECE_SIZE, Output
+from slotwise.node.store.hash import Hash
+from slotwise.node.store.keyspace import Keyspace
+from slotwise.node.store.snapshot import Walk
+from slotwise.node.store.value import Stored
 
 COMPRESSION: Final = Setting(
     "rdbcompression", YesNo(), "yes", "Whether snapshots and DUMP compress strings with LZF."

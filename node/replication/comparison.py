@@ -14,9 +14,9 @@ earlier one has.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from cluster.map import ClusterMap, Shard
-from node.replication.messages import Hello, position_in
-from node.storage.history import History
+from slotwise.cluster.map import ClusterMap, Shard
+from slotwise.node.replication.messages import Hello, position_in
+from slotwise.node.storage.history import History
 
 
 class Verdict(NamedTuple):

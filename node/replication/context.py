@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from math import inf
 from typing import Final
 
-from cluster.control import Control
-from node.clustering.agenda import Agenda
-from node.clustering.channel import Channel, Network
-from node.clustering.settings import NODE_TIMEOUT
-from node.replication.door import Door
-from node.replication.gate import ReplicatedGate
-from node.replication.messages import Message
-from node.storage.storage import Storage
+from slotwise.cluster.control import Control
+from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.clustering.channel import Channel, Network
+from slotwise.node.clustering.settings import NODE_TIMEOUT
+from slotwise.node.replication.door import Door
+from slotwise.node.replication.gate import ReplicatedGate
+from slotwise.node.replication.messages import Message
+from slotwise.node.storage.storage import Storage
 
 LEASE_SECONDS: Final = 0.05
 # A replica keeps its promise a little longer, as its clock may run faster than the primary's.

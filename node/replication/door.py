@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from node.clustering.agenda import Agenda
-from node.engine.engine import Engine
-from node.engine.seams import ROUTING
-from node.replication.harmless import needs_settled_role
-from node.storage.barrier import Barrier, writes
+from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import ROUTING
+from slotwise.node.replication.harmless import needs_settled_role
+from slotwise.node.storage.barrier import Barrier, writes
 
 _SETTLING_TIMEOUTS: Final = 2
 

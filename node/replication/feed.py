@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from math import inf
 
-from node.clustering.channel import Link
-from node.complaints import Complaints
-from node.replication.context import LEASE_SECONDS, Context
-from node.replication.messages import (
+from slotwise.node.clustering.channel import Link
+from slotwise.node.complaints import Complaints
+from slotwise.node.replication.context import LEASE_SECONDS, Context
+from slotwise.node.replication.messages import (
     Ack,
     Copy,
     Entries,
@@ -16,7 +16,7 @@ from node.replication.messages import (
     PieceWritten,
     Resume,
 )
-from node.storage.disk import File
+from slotwise.node.storage.disk import File
 
 _complaints = Complaints()
 

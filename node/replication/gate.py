@@ -5,12 +5,12 @@ from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
-from node.clustering.agenda import Agenda
-from node.replication.role import Role
-from node.storage.gate import LogGate
-from node.storage.settings import DURABILITY
-from node.storage.storage import Storage
-from node.store.journal import Effect
+from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.replication.role import Role
+from slotwise.node.storage.gate import LogGate
+from slotwise.node.storage.settings import DURABILITY
+from slotwise.node.storage.storage import Storage
+from slotwise.node.store.journal import Effect
 
 
 class _Turn(NamedTuple):

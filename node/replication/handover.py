@@ -4,10 +4,10 @@ import logging
 from collections.abc import Callable
 from typing import Final
 
-from cluster.changes import HandOver
-from cluster.map import ClusterMap
-from node.replication.context import Context
-from node.replication.primary import Primary
+from slotwise.cluster.changes import HandOver
+from slotwise.cluster.map import ClusterMap
+from slotwise.node.replication.context import Context
+from slotwise.node.replication.primary import Primary
 
 log: Final = logging.getLogger(__name__)
 

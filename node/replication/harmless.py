@@ -6,8 +6,8 @@ that is not listed here waits or is refused, so a new one is safe without knowin
 
 from typing import Final
 
-from node.commands.table import Command
-from node.storage.barrier import uses_data
+from slotwise.node.commands.table import Command
+from slotwise.node.storage.barrier import uses_data
 
 # With all their subcommands.
 _FAMILIES: Final = frozenset(

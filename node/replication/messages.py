@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from cluster.map import Count, NodeId, Shard
-from node.storage.history import History
+from slotwise.cluster.map import Count, NodeId, Shard
+from slotwise.node.storage.history import History
 
 Mark = Annotated[int, Meta(ge=0)]
 

@@ -1,13 +1,13 @@
 """What commands may ask of replication."""
 
-from cluster.changes import Promote, TakeOver
-from node.clustering.topology import Topology
-from node.engine.client import Client
-from node.replication import report
-from node.replication.primary import Primary
-from node.replication.replica import Replica
-from node.replication.replication import Replication
-from node.wire.errors import CommandError
+from slotwise.cluster.changes import Promote, TakeOver
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.engine.client import Client
+from slotwise.node.replication import report
+from slotwise.node.replication.primary import Primary
+from slotwise.node.replication.replica import Replica
+from slotwise.node.replication.replication import Replication
+from slotwise.node.wire.errors import CommandError
 
 _CAUSE = "an operator insisted"
 

@@ -22,13 +22,13 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from cluster.changes import AddInSync, DropInSync, Promote
-from cluster.map import ClusterMap, Shard
-from node.clustering.channel import Link
-from node.replication.comparison import compare_logs
-from node.replication.context import BEATS_PER_TIMEOUT, Context
-from node.replication.feed import Feed
-from node.replication.messages import (
+from slotwise.cluster.changes import AddInSync, DropInSync, Promote
+from slotwise.cluster.map import ClusterMap, Shard
+from slotwise.node.clustering.channel import Link
+from slotwise.node.replication.comparison import compare_logs
+from slotwise.node.replication.context import BEATS_PER_TIMEOUT, Context
+from slotwise.node.replication.feed import Feed
+from slotwise.node.replication.messages import (
     Ack,
     AskForShard,
     Hello,
@@ -37,10 +37,10 @@ from node.replication.messages import (
     mark_of,
     position_in,
 )
-from node.replication.role import Role
-from node.storage.history import common_end
-from node.storage.log import Log
-from node.wire.errors import CommandError
+from slotwise.node.replication.role import Role
+from slotwise.node.storage.history import common_end
+from slotwise.node.storage.log import Log
+from slotwise.node.wire.errors import CommandError
 
 log: Final = logging.getLogger(__name__)
 

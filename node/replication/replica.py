@@ -17,11 +17,11 @@ import logging
 from math import inf
 from typing import Final
 
-from cluster.map import ClusterMap, Shard
-from node.clustering.channel import Link
-from node.process import StartError
-from node.replication.context import BEATS_PER_TIMEOUT, Context
-from node.replication.messages import (
+from slotwise.cluster.map import ClusterMap, Shard
+from slotwise.node.clustering.channel import Link
+from slotwise.node.process import StartError
+from slotwise.node.replication.context import BEATS_PER_TIMEOUT, Context
+from slotwise.node.replication.messages import (
     Ack,
     AskForShard,
     Copy,
@@ -34,11 +34,11 @@ from node.replication.messages import (
     is_of_shard,
     mark_of,
 )
-from node.replication.rescue import Rescue
-from node.replication.role import Role
-from node.storage.frames import BadFrame, FrameParser
-from node.storage.incoming import IncomingSnapshot
-from node.wire.errors import CommandError
+from slotwise.node.replication.rescue import Rescue
+from slotwise.node.replication.role import Role
+from slotwise.node.storage.frames import BadFrame, FrameParser
+from slotwise.node.storage.incoming import IncomingSnapshot
+from slotwise.node.wire.errors import CommandError
 
 log: Final = logging.getLogger(__name__)
 

@@ -5,18 +5,18 @@ from functools import partial
 from math import inf
 from typing import Final
 
-from cluster.changes import without
-from cluster.map import ClusterMap, Shard
-from node.clustering.channel import Link
-from node.clustering.topology import Topology
-from node.commands.server.persistence import Persistence
-from node.replication.context import BEATS_PER_TIMEOUT, Context
-from node.replication.handover import Handover
-from node.replication.messages import Hello, Message
-from node.replication.primary import WAY_OUT, Primary
-from node.replication.replica import Replica
-from node.replication.role import Role, RoleListener
-from node.replication.settings import MIN_REPLICAS, TOO_FEW_REPLICAS
+from slotwise.cluster.changes import without
+from slotwise.cluster.map import ClusterMap, Shard
+from slotwise.node.clustering.channel import Link
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.commands.server.persistence import Persistence
+from slotwise.node.replication.context import BEATS_PER_TIMEOUT, Context
+from slotwise.node.replication.handover import Handover
+from slotwise.node.replication.messages import Hello, Message
+from slotwise.node.replication.primary import WAY_OUT, Primary
+from slotwise.node.replication.replica import Replica
+from slotwise.node.replication.role import Role, RoleListener
+from slotwise.node.replication.settings import MIN_REPLICAS, TOO_FEW_REPLICAS
 
 _CUT_OFF: Final = "CLUSTERDOWN This primary can reach neither its replicas nor the other nodes"
 _NOT_CURRENT: Final = "CLUSTERDOWN This node has yet to hear from a majority of the voters"

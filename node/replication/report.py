@@ -1,11 +1,11 @@
 """Replication as ROLE and INFO show it."""
 
-from cluster.map import ClusterMap
-from node.replication.context import BEATS_PER_TIMEOUT, Context
-from node.replication.feed import Feed
-from node.replication.primary import Primary
-from node.replication.replica import Replica
-from node.replication.replication import Replication
+from slotwise.cluster.map import ClusterMap
+from slotwise.node.replication.context import BEATS_PER_TIMEOUT, Context
+from slotwise.node.replication.feed import Feed
+from slotwise.node.replication.primary import Primary
+from slotwise.node.replication.replica import Replica
+from slotwise.node.replication.replication import Replication
 
 
 def role_reply(replication: Replication, cluster: ClusterMap, listener: str) -> list[object]:

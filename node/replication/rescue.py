@@ -4,11 +4,11 @@ import logging
 from math import inf
 from typing import Final
 
-from cluster.map import Shard
-from node.rdb.writer import Snapshot
-from node.replication.context import Context
-from node.replication.messages import is_of_shard
-from node.storage.snapshot_file import SnapshotFile
+from slotwise.cluster.map import Shard
+from slotwise.node.rdb.writer import Snapshot
+from slotwise.node.replication.context import Context
+from slotwise.node.replication.messages import is_of_shard
+from slotwise.node.storage.snapshot_file import SnapshotFile
 
 log: Final = logging.getLogger(__name__)
 

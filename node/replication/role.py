@@ -1,6 +1,6 @@
 """A node's part in its shard, for one term."""
 
-from cluster.map import ClusterMap, Shard
+from slotwise.cluster.map import ClusterMap, Shard
 
 
 class Role:

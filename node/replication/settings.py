@@ -1,7 +1,7 @@
 """Settings of replication."""
 
-from node.config.kinds import Integer
-from node.config.settings import Setting
+from slotwise.node.config.kinds import Integer
+from slotwise.node.config.settings import Setting
 
 MIN_REPLICAS = Setting(
     "min-replicas-to-write",

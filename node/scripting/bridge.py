@@ -5,8 +5,8 @@ from typing import Any, Final
 
 from mypy_extensions import i64
 
-from node.scripting.session import Session
-from node.scripting.values import ReplyReader, command_of
+from slotwise.node.scripting.session import Session
+from slotwise.node.scripting.values import ReplyReader, command_of
 
 log: Final = logging.getLogger(__name__)
 

@@ -4,13 +4,13 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import InfoSections, Part
-from node.scripting.program import Program
-from node.scripting.sandbox import sha1_name
-from node.scripting.scripting import Scripting
-from node.scripting.shebang import script_flags
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import InfoSections, Part
+from slotwise.node.scripting.program import Program
+from slotwise.node.scripting.sandbox import sha1_name
+from slotwise.node.scripting.scripting import Scripting
+from slotwise.node.scripting.shebang import script_flags
 
 # Of the scripts that only EVAL has brought, the least recently used go beyond this many.
 MOST_EVICTABLE: Final = 500

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from node.engine.engine import Engine
-from node.engine.seams import InfoSections, Part
-from node.scripting.program import Program
-from node.scripting.scripting import Scripting
-from node.scripting.session import Session
-from node.scripting.shebang import library_name
-from node.wire.errors import CommandError, text
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import InfoSections, Part
+from slotwise.node.scripting.program import Program
+from slotwise.node.scripting.scripting import Scripting
+from slotwise.node.scripting.session import Session
+from slotwise.node.scripting.shebang import library_name
+from slotwise.node.wire.errors import CommandError, text
 
 _LOAD_SECONDS = 0.5
 

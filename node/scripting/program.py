@@ -4,7 +4,7 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands import table
+from slotwise.node.commands import table
 
 NO_WRITES: Final = 1 << 0
 ALLOW_OOM: Final = 1 << 1

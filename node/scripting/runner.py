@@ -4,17 +4,17 @@ import logging
 from collections.abc import Callable
 from typing import Final
 
-from node.commands import table
-from node.commands.table import Command
-from node.config.general import CLUSTER_ENABLED
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import STATE, Guard
-from node.scripting.program import ALLOW_OOM, NO_CLUSTER, NO_WRITES, UNDECLARED, Program
-from node.scripting.runtime import Runtime
-from node.scripting.session import Session
-from node.scripting.settings import BUSY_THRESHOLD
-from node.wire.errors import CommandError, text
+from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
+from slotwise.node.config.general import CLUSTER_ENABLED
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import STATE, Guard
+from slotwise.node.scripting.program import ALLOW_OOM, NO_CLUSTER, NO_WRITES, UNDECLARED, Program
+from slotwise.node.scripting.runtime import Runtime
+from slotwise.node.scripting.session import Session
+from slotwise.node.scripting.settings import BUSY_THRESHOLD
+from slotwise.node.wire.errors import CommandError, text
 
 log: Final = logging.getLogger(__name__)
 

@@ -2,12 +2,12 @@
 
 from typing import Final
 
-from node.scripting import bridge
-from node.scripting.program import Program
-from node.scripting.sandbox import NO_MEMORY, Sandbox
-from node.scripting.session import Session
-from node.wire.errors import CommandError, text
-from node.wire.reply import Reply
+from slotwise.node.scripting import bridge
+from slotwise.node.scripting.program import Program
+from slotwise.node.scripting.sandbox import NO_MEMORY, Sandbox
+from slotwise.node.scripting.session import Session
+from slotwise.node.wire.errors import CommandError, text
+from slotwise.node.wire.reply import Reply
 
 _KILLED: Final = "ERR Script killed by user with SCRIPT KILL..."
 

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
 
-from node.scripting import bridge, bytecode
-from node.scripting.program import FLAG_NAMES, Program
-from node.scripting.session import Session
-from node.scripting.shebang import BAD_NAME, code_of
-from node.scripting.values import command_of
-from node.wire.errors import CommandError, encoded, text
-from node.wire.inline import quote
-from node.wire.numbers import format_double
+from slotwise.node.scripting import bridge, bytecode
+from slotwise.node.scripting.program import FLAG_NAMES, Program
+from slotwise.node.scripting.session import Session
+from slotwise.node.scripting.shebang import BAD_NAME, code_of
+from slotwise.node.scripting.values import command_of
+from slotwise.node.wire.errors import CommandError, encoded, text
+from slotwise.node.wire.inline import quote
+from slotwise.node.wire.numbers import format_double
 
 log = logging.getLogger(__name__)
 

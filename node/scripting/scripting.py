@@ -1,11 +1,11 @@
 """What an engine needs to run Lua at all. Nothing of Lua exists until a program must."""
 
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import InfoSections, Part
-from node.scripting.runner import Runner
-from node.scripting.runtime import Runtime
-from node.scripting.settings import MEMORY_LIMIT
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import InfoSections, Part
+from slotwise.node.scripting.runner import Runner
+from slotwise.node.scripting.runtime import Runtime
+from slotwise.node.scripting.settings import MEMORY_LIMIT
 
 
 class Scripting(Part):

@@ -1,7 +1,7 @@
 """Settings of scripts and functions."""
 
-from node.config.kinds import Integer, Memory
-from node.config.settings import Setting
+from slotwise.node.config.kinds import Integer, Memory
+from slotwise.node.config.settings import Setting
 
 BUSY_THRESHOLD = Setting(
     "busy-reply-threshold",

@@ -2,9 +2,9 @@
 
 import re
 
-from node.scripting.program import FLAG_NAMES, UNDECLARED
-from node.wire.errors import CommandError, text
-from node.wire.inline import split_words
+from slotwise.node.scripting.program import FLAG_NAMES, UNDECLARED
+from slotwise.node.wire.errors import CommandError, text
+from slotwise.node.wire.inline import split_words
 
 BAD_NAME = (
     "Library names can only contain letters, numbers, or underscores(_) "

@@ -4,7 +4,7 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.wire.numbers import format_double, format_int
+from slotwise.node.wire.numbers import format_double, format_int
 
 _CR: Final = 0x0D
 _MINUS: Final = 0x2D

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from node.commands import table
-from node.commands.table import Command
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import STATE, Guard, Postpone, Wait
-from node.wire.errors import CommandError
+from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import STATE, Guard, Postpone, Wait
+from slotwise.node.wire.errors import CommandError
 
 LOADING = "LOADING Redis is loading the dataset in memory"
 

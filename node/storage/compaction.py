@@ -6,16 +6,16 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from node.rdb.writer import Snapshot
-from node.storage.directory import Directory
-from node.storage.disk import Disk
-from node.storage.layout import Manifest
-from node.storage.log import Log
-from node.storage.segments import Segment
-from node.storage.settings import REWRITE_MIN_SIZE, REWRITE_PERCENTAGE
-from node.storage.snapshot_file import SnapshotFile
-from node.storage.tasks import Steps, TaskQueue, Until
-from node.storage.writer import Writer
+from slotwise.node.rdb.writer import Snapshot
+from slotwise.node.storage.directory import Directory
+from slotwise.node.storage.disk import Disk
+from slotwise.node.storage.layout import Manifest
+from slotwise.node.storage.log import Log
+from slotwise.node.storage.segments import Segment
+from slotwise.node.storage.settings import REWRITE_MIN_SIZE, REWRITE_PERCENTAGE
+from slotwise.node.storage.snapshot_file import SnapshotFile
+from slotwise.node.storage.tasks import Steps, TaskQueue, Until
+from slotwise.node.storage.writer import Writer
 
 logger = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from functools import partial
 
 from librt.random import Random
 
-from node.storage import layout
-from node.storage.disk import Disk, Worker
-from node.storage.layout import Manifest
-from node.storage.segments import Sizes, create_segment, new_marker
-from node.storage.tasks import Steps
+from slotwise.node.storage import layout
+from slotwise.node.storage.disk import Disk, Worker
+from slotwise.node.storage.layout import Manifest
+from slotwise.node.storage.segments import Sizes, create_segment, new_marker
+from slotwise.node.storage.tasks import Steps
 
 _COPY_SIZE = 2**20
 

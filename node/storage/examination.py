@@ -7,23 +7,23 @@ from functools import partial
 
 from msgspec.structs import replace
 
-import node.features  # noqa: F401 (fills the tables of commands and settings)
-from node.clustering.settings import STATE_FILE
-from node.clustering.state_file import has_peer_in_sync
-from node.commands.server.saving import DBFILENAME
-from node.config.general import DATABASES
-from node.config.settings import Config
-from node.engine.engine import Engine
-from node.engine.seams import Clock, Host
-from node.rdb.format import RdbError
-from node.storage import layout
-from node.storage.disk import Disk, read_file, size_of
-from node.storage.frames import HEADER_SIZE
-from node.storage.layout import Damage, Manifest, UnknownVersion, Unreplayable
-from node.storage.lost_keys import LostKeys
-from node.storage.recovery import Recovery
-from node.storage.scan import LogScan
-from node.storage.segments import (
+import slotwise.node.features  # noqa: F401 (fills the tables of commands and settings)
+from slotwise.node.clustering.settings import STATE_FILE
+from slotwise.node.clustering.state_file import has_peer_in_sync
+from slotwise.node.commands.server.saving import DBFILENAME
+from slotwise.node.config.general import DATABASES
+from slotwise.node.config.settings import Config
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Clock, Host
+from slotwise.node.rdb.format import RdbError
+from slotwise.node.storage import layout
+from slotwise.node.storage.disk import Disk, read_file, size_of
+from slotwise.node.storage.frames import HEADER_SIZE
+from slotwise.node.storage.layout import Damage, Manifest, UnknownVersion, Unreplayable
+from slotwise.node.storage.lost_keys import LostKeys
+from slotwise.node.storage.recovery import Recovery
+from slotwise.node.storage.scan import LogScan
+from slotwise.node.storage.segments import (
     Sizes,
     create_segment,
     cut_log,
@@ -31,8 +31,8 @@ from node.storage.segments import (
     open_segment,
     rebuild_header,
 )
-from node.storage.snapshot_file import write_at_once
-from node.storage.tasks import Steps
+from slotwise.node.storage.snapshot_file import write_at_once
+from slotwise.node.storage.tasks import Steps
 
 _MOST_DATABASES = "1024"
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from node.rdb import format
-from node.rdb.decode import MEMBER_EXPIRY
-from node.rdb.format import RdbError
-from node.rdb.parser import FIRST_WITH_CHECKSUM, HINTS, version_of
-from node.rdb.source import Source
+from slotwise.node.rdb import format
+from slotwise.node.rdb.decode import MEMBER_EXPIRY
+from slotwise.node.rdb.format import RdbError
+from slotwise.node.rdb.parser import FIRST_WITH_CHECKSUM, HINTS, version_of
+from slotwise.node.rdb.source import Source
 
 # Layouts are those of `Source.ready`. Brackets stand for a count, and that many of their content.
 _ENTRIES = b"(ss)nnnnnnnn"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from node.engine.seams import CommitGate
-from node.store.journal import Effect
+from slotwise.node.engine.seams import CommitGate
+from slotwise.node.store.journal import Effect
 
 if TYPE_CHECKING:
-    from node.storage.writer import Writer
+    from slotwise.node.storage.writer import Writer
 
 
 class LogGate(CommitGate):

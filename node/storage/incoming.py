@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Callable
 from functools import partial
 
-from node.storage.directory import Directory
-from node.storage.layout import INCOMING
+from slotwise.node.storage.directory import Directory
+from slotwise.node.storage.layout import INCOMING
 
 
 class IncomingSnapshot:

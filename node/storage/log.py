@@ -7,11 +7,11 @@ from bisect import bisect_right
 from collections.abc import Callable
 from functools import partial
 
-from node.storage import history
-from node.storage.disk import Disk, Worker
-from node.storage.frames import HEADER_SIZE, pack_header
-from node.storage.scan import LogScan
-from node.storage.segments import Reserve, Segment, Sizes, cut_log
+from slotwise.node.storage import history
+from slotwise.node.storage.disk import Disk, Worker
+from slotwise.node.storage.frames import HEADER_SIZE, pack_header
+from slotwise.node.storage.scan import LogScan
+from slotwise.node.storage.segments import Reserve, Segment, Sizes, cut_log
 
 _Write = tuple[Segment, int, tuple[bytes, ...]]
 

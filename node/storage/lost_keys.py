@@ -7,23 +7,23 @@ that hold the placeholder in the end are the ones set aside."""
 
 import secrets
 
-from node.commands import table
-from node.commands.table import Command
-from node.engine.engine import Engine
-from node.rdb import format
-from node.rdb.decode import read_value
-from node.rdb.format import RdbError
-from node.rdb.loader import Loader
-from node.rdb.output import Output
-from node.rdb.payload import dump_value, sealed
-from node.rdb.source import Source
-from node.storage.extents import KeyExtent, Outline
-from node.storage.frames import BadFrame
-from node.storage.scan import LogScan
-from node.store.database import Database
-from node.store.journal import Effect
-from node.wire.errors import CommandError
-from node.wire.reply import encode_request
+from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.engine import Engine
+from slotwise.node.rdb import format
+from slotwise.node.rdb.decode import read_value
+from slotwise.node.rdb.format import RdbError
+from slotwise.node.rdb.loader import Loader
+from slotwise.node.rdb.output import Output
+from slotwise.node.rdb.payload import dump_value, sealed
+from slotwise.node.rdb.source import Source
+from slotwise.node.storage.extents import KeyExtent, Outline
+from slotwise.node.storage.frames import BadFrame
+from slotwise.node.storage.scan import LogScan
+from slotwise.node.store.database import Database
+from slotwise.node.store.journal import Effect
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.reply import encode_request
 
 # In their logged forms, these do the same whatever value a key has.
 _BLIND = {"set", "del", "unlink", "rename", "renamenx", "move", "copy", "pexpireat", "persist"}

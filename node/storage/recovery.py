@@ -3,19 +3,19 @@
 import logging
 from collections.abc import Iterator
 
-from node.commands.server.saving import Saver
-from node.commands.table import Command
-from node.complaints import Complaints
-from node.engine.engine import Engine
-from node.process import OUT_OF_DESCRIPTORS
-from node.rdb.loader import Loader
-from node.storage.barrier import LOADING, Barrier, needs_known_users, needs_loaded_data
-from node.storage.disk import Disk
-from node.storage.frames import BadFrame
-from node.storage.redis_directory import refuse_redis_log
-from node.storage.scan import LogScan, read_snapshot
-from node.storage.tasks import Steps, Until
-from node.wire.errors import CommandError
+from slotwise.node.commands.server.saving import Saver
+from slotwise.node.commands.table import Command
+from slotwise.node.complaints import Complaints
+from slotwise.node.engine.engine import Engine
+from slotwise.node.process import OUT_OF_DESCRIPTORS
+from slotwise.node.rdb.loader import Loader
+from slotwise.node.storage.barrier import LOADING, Barrier, needs_known_users, needs_loaded_data
+from slotwise.node.storage.disk import Disk
+from slotwise.node.storage.frames import BadFrame
+from slotwise.node.storage.redis_directory import refuse_redis_log
+from slotwise.node.storage.scan import LogScan, read_snapshot
+from slotwise.node.storage.tasks import Steps, Until
+from slotwise.node.wire.errors import CommandError
 
 log = logging.getLogger(__name__)
 

@@ -2,13 +2,13 @@
 
 import contextlib
 
-from node.commands.server.saving import DBFILENAME
-from node.config.foreign import APPEND_DIRECTORY, APPEND_FILE
-from node.config.settings import Config
-from node.process import StartError
-from node.rdb.writer import is_own_file
-from node.storage import layout
-from node.storage.disk import Disk
+from slotwise.node.commands.server.saving import DBFILENAME
+from slotwise.node.config.foreign import APPEND_DIRECTORY, APPEND_FILE
+from slotwise.node.config.settings import Config
+from slotwise.node.process import StartError
+from slotwise.node.rdb.writer import is_own_file
+from slotwise.node.storage import layout
+from slotwise.node.storage.disk import Disk
 
 _HEAD_SIZE = 64
 

@@ -7,8 +7,8 @@ import mmap
 import os
 import struct
 
-from node.storage.disk import Done
-from node.wire.reactor import Reactor, Watcher
+from slotwise.node.storage.disk import Done
+from slotwise.node.wire.reactor import Reactor, Watcher
 
 # The same on every architecture.
 _SETUP, _ENTER = 425, 426

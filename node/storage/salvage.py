@@ -10,11 +10,11 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from node.storage.disk import Disk
-from node.storage.frames import BadFrame, Frame
-from node.storage.layout import Damage, Manifest
-from node.storage.scan import LogScan
-from node.wire.reply import encode_request
+from slotwise.node.storage.disk import Disk
+from slotwise.node.storage.frames import BadFrame, Frame
+from slotwise.node.storage.layout import Damage, Manifest
+from slotwise.node.storage.scan import LogScan
+from slotwise.node.wire.reply import encode_request
 
 _DRAFT: Final = "cut.tmp"
 _TAIL: Final = "cut"

@@ -4,13 +4,19 @@ import contextlib
 from collections.abc import Iterator
 from functools import cached_property
 
-from node.rdb.format import RdbError
-from node.rdb.parser import Parser
-from node.storage import history
-from node.storage.disk import Disk
-from node.storage.frames import HEADER_SIZE, BadFrame, Frame, FrameParser, read_header
-from node.storage.layout import Damage, Manifest, Unreplayable, segment_name, segment_starts
-from node.storage.segments import Segment, open_segment
+from slotwise.node.rdb.format import RdbError
+from slotwise.node.rdb.parser import Parser
+from slotwise.node.storage import history
+from slotwise.node.storage.disk import Disk
+from slotwise.node.storage.frames import HEADER_SIZE, BadFrame, Frame, FrameParser, read_header
+from slotwise.node.storage.layout import (
+    Damage,
+    Manifest,
+    Unreplayable,
+    segment_name,
+    segment_starts,
+)
+from slotwise.node.storage.segments import Segment, open_segment
 
 _READ_SIZE = 256 * 2**10
 _SECTOR = 512

@@ -1,7 +1,7 @@
 """Settings of the log."""
 
-from node.config.kinds import Choice, Integer, Memory, YesNo
-from node.config.settings import Config, Setting
+from slotwise.node.config.kinds import Choice, Integer, Memory, YesNo
+from slotwise.node.config.settings import Config, Setting
 
 DURABILITY = Setting(
     "durability",

@@ -3,10 +3,10 @@
 import contextlib
 import threading
 
-from node.engine.engine import Engine
-from node.engine.seams import Job
-from node.rdb.writer import Snapshot
-from node.storage.disk import Disk, Done, File, Worker, publish
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Job
+from slotwise.node.rdb.writer import Snapshot
+from slotwise.node.storage.disk import Disk, Done, File, Worker, publish
 
 _MOST_UNWRITTEN = 4 * 2**20
 # One large sync at the end would hold up the log's small ones.

@@ -7,24 +7,24 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from node.commands.server.saving import DBFILENAME, Saver
-from node.config.general import CLUSTER_ENABLED
-from node.engine.engine import Engine
-from node.process import StartError
-from node.storage import layout, salvage
-from node.storage.barrier import Barrier
-from node.storage.compaction import Compactor
-from node.storage.directory import Directory, copy_file
-from node.storage.disk import Disk, Done, File, Worker, size_of
-from node.storage.incoming import IncomingSnapshot
-from node.storage.layout import Damage, Manifest, UnknownVersion
-from node.storage.log import Log
-from node.storage.recovery import Recovery
-from node.storage.scan import LogScan
-from node.storage.segments import Sizes
-from node.storage.settings import APPENDFSYNC, APPENDONLY, let_durability_set_fsync
-from node.storage.tasks import Steps, TaskQueue, Until
-from node.storage.writer import Writer
+from slotwise.node.commands.server.saving import DBFILENAME, Saver
+from slotwise.node.config.general import CLUSTER_ENABLED
+from slotwise.node.engine.engine import Engine
+from slotwise.node.process import StartError
+from slotwise.node.storage import layout, salvage
+from slotwise.node.storage.barrier import Barrier
+from slotwise.node.storage.compaction import Compactor
+from slotwise.node.storage.directory import Directory, copy_file
+from slotwise.node.storage.disk import Disk, Done, File, Worker, size_of
+from slotwise.node.storage.incoming import IncomingSnapshot
+from slotwise.node.storage.layout import Damage, Manifest, UnknownVersion
+from slotwise.node.storage.log import Log
+from slotwise.node.storage.recovery import Recovery
+from slotwise.node.storage.scan import LogScan
+from slotwise.node.storage.segments import Sizes
+from slotwise.node.storage.settings import APPENDFSYNC, APPENDONLY, let_durability_set_fsync
+from slotwise.node.storage.tasks import Steps, TaskQueue, Until
+from slotwise.node.storage.writer import Writer
 
 logger = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Generator
 from enum import Enum, auto
 from typing import TypeVar
 
-from node.engine.engine import Engine
-from node.engine.seams import Job
-from node.storage.disk import Worker
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Job
+from slotwise.node.storage.disk import Worker
 
 
 class Until(Enum):

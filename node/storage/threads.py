@@ -10,10 +10,10 @@ from functools import partial
 from math import inf
 from queue import SimpleQueue
 
-from node.storage.disk import Done, File, RealFile, Worker
-from node.storage.placement import Placement
-from node.storage.ring import SyncRing
-from node.wire.reactor import Reactor, Watcher
+from slotwise.node.storage.disk import Done, File, RealFile, Worker
+from slotwise.node.storage.placement import Placement
+from slotwise.node.storage.ring import SyncRing
+from slotwise.node.wire.reactor import Reactor, Watcher
 
 # A busy engine drops the GIL only for instants, too short for a waiting thread to take it. So
 # while the thread has work, the engine sleeps for a moment this often.

@@ -18,16 +18,16 @@ import logging
 from collections import deque
 from collections.abc import Callable
 
-from node.engine.engine import Engine
-from node.storage.barrier import LOADING, Barrier, may_write, needs_log, uses_data
-from node.storage.directory import Directory
-from node.storage.frames import Frame, crc32, encode_effects
-from node.storage.gate import LogGate
-from node.storage.log import Log
-from node.storage.scan import LogScan
-from node.storage.segments import Reserve
-from node.store.journal import Effect
-from node.wire.errors import CommandError
+from slotwise.node.engine.engine import Engine
+from slotwise.node.storage.barrier import LOADING, Barrier, may_write, needs_log, uses_data
+from slotwise.node.storage.directory import Directory
+from slotwise.node.storage.frames import Frame, crc32, encode_effects
+from slotwise.node.storage.gate import LogGate
+from slotwise.node.storage.log import Log
+from slotwise.node.storage.scan import LogScan
+from slotwise.node.storage.segments import Reserve
+from slotwise.node.store.journal import Effect
+from slotwise.node.wire.errors import CommandError
 
 logger = logging.getLogger(__name__)
 

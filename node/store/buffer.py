@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from node.store import events
-from node.store.value import Value
+from slotwise.node.store import events
+from slotwise.node.store.value import Value
 
 if TYPE_CHECKING:
-    from node.config.settings import Config
+    from slotwise.node.config.settings import Config
 
 _OVERHEAD: Final = 128
 

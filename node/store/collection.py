@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Final
 from librt.random import Random
 from mypy_extensions import i32, i64, mypyc_attr
 
-from node.store.deadlines import Deadlines
-from node.store.roster import Roster
-from node.store.value import Value
+from slotwise.node.store.deadlines import Deadlines
+from slotwise.node.store.roster import Roster
+from slotwise.node.store.value import Value
 
 if TYPE_CHECKING:
-    from node.config.settings import Config
-    from node.store.database import Database
+    from slotwise.node.config.settings import Config
+    from slotwise.node.store.database import Database
 
 # Up to this length, members keep Redis's order even where that takes a pass over them all.
 ORDERED_LIMIT: Final = 1024

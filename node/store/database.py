@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Final, TypeVar
 
 from mypy_extensions import i32, i64
 
-from node.store import events
-from node.store.buffer import Buffer
-from node.store.slot import NEVER, Slot
-from node.store.table import KeyTable
-from node.store.value import Stored, Value
-from node.wire.errors import CommandError
+from slotwise.node.store import events
+from slotwise.node.store.buffer import Buffer
+from slotwise.node.store.slot import NEVER, Slot
+from slotwise.node.store.table import KeyTable
+from slotwise.node.store.value import Stored, Value
+from slotwise.node.wire.errors import CommandError
 
 if TYPE_CHECKING:
-    from node.store.keyspace import Keyspace
+    from slotwise.node.store.keyspace import Keyspace
 
 KEEP_DEADLINE: Final = -1
 WRONG_TYPE: Final = "WRONGTYPE Operation against a key holding the wrong kind of value"

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Final
 from mypy_extensions import i64, mypyc_attr
 
 if TYPE_CHECKING:
-    from node.store.database import Database
-    from node.store.table import KeyTable
+    from slotwise.node.store.database import Database
+    from slotwise.node.store.table import KeyTable
 
 # The classes of notify-keyspace-events.
 GENERIC: Final = 1 << 0

@@ -4,10 +4,10 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.store.database import Database
-from node.store.slot import NEVER, Slot
-from node.store.table import KeyTable
-from node.store.value import Value
+from slotwise.node.store.database import Database
+from slotwise.node.store.slot import NEVER, Slot
+from slotwise.node.store.table import KeyTable
+from slotwise.node.store.value import Value
 
 # A step's budget, in units of one deadline looked at: about a millisecond.
 _STEP_BUDGET: Final = 400_000

@@ -7,13 +7,13 @@ from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from node.config.kinds import Integer, Memory
-from node.config.settings import Config, Setting
-from node.store import events, packing
-from node.store.collection import ORDERED_LIMIT, Collection
-from node.store.dicts import DICT_ENTRY, drained, reordered, tightened
-from node.store.field_names import FieldNames, names_for
-from node.store.ledger import bytes_size
+from slotwise.node.config.kinds import Integer, Memory
+from slotwise.node.config.settings import Config, Setting
+from slotwise.node.store import events, packing
+from slotwise.node.store.collection import ORDERED_LIMIT, Collection
+from slotwise.node.store.dicts import DICT_ENTRY, drained, reordered, tightened
+from slotwise.node.store.field_names import FieldNames, names_for
+from slotwise.node.store.ledger import bytes_size
 
 COMPACT_ENTRIES: Final = Setting(
     "hash-max-listpack-entries",

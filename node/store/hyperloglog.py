@@ -13,9 +13,9 @@ from librt.strings import BytesWriter, read_u64_le
 from librt.vecs import vec
 from mypy_extensions import i64, u8, u64
 
-from node.store.buffer import Buffer
-from node.wire.errors import CommandError
-from node.wire.numbers import INT64_MIN
+from slotwise.node.store.buffer import Buffer
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import INT64_MIN
 
 REGISTERS: Final = 16384
 HEADER: Final = 16

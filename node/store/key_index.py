@@ -5,7 +5,7 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
-from node.store.key_hash import key_hash
+from slotwise.node.store.key_hash import key_hash
 
 _FIRST_CELLS: Final = 8
 _POSITION_BITS: Final = 0xFFFFFFFF

@@ -5,15 +5,15 @@ from typing import Final
 from librt.random import Random
 from mypy_extensions import i64
 
-from cluster.slots import SLOT_COUNT, key_slot
-from node.store.database import Database
-from node.store.events import KeyListener
-from node.store.journal import Journal
-from node.store.ledger import UndoLog
-from node.store.prefetch import Prefetcher
-from node.store.reaper import Reaper
-from node.store.table import KeyTable
-from node.store.usage import Usage
+from slotwise.cluster.slots import SLOT_COUNT, key_slot
+from slotwise.node.store.database import Database
+from slotwise.node.store.events import KeyListener
+from slotwise.node.store.journal import Journal
+from slotwise.node.store.ledger import UndoLog
+from slotwise.node.store.prefetch import Prefetcher
+from slotwise.node.store.reaper import Reaper
+from slotwise.node.store.table import KeyTable
+from slotwise.node.store.usage import Usage
 
 # A standalone node never hands a slot over. With fewer, their own arrays stay in the processor's
 # cache, and each is still small enough to grow without a pause.

@@ -6,8 +6,8 @@ from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from node.store import packing
-from node.store.ledger import bytes_size
+from slotwise.node.store import packing
+from slotwise.node.store.ledger import bytes_size
 
 BLOCK_ITEMS: Final = 128
 # An unpacked item's pointer, and its share of the spare room.

@@ -5,8 +5,8 @@ from typing import Final
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from node.store.key_hash import key_hash
-from node.store.table import KeyTable
+from slotwise.node.store.key_hash import key_hash
+from slotwise.node.store.table import KeyTable
 
 # A smaller table is in the cache anyway.
 _SMALLEST_TABLE: Final = 4096

@@ -4,10 +4,10 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.store.ledger import UndoLog
-from node.store.slot import Slot
-from node.store.table import KeyTable
-from node.store.value import Stored, Value
+from slotwise.node.store.ledger import UndoLog
+from slotwise.node.store.slot import Slot
+from slotwise.node.store.table import KeyTable
+from slotwise.node.store.value import Stored, Value
 
 _LARGE: Final = 4096
 _ITEMS_PER_STEP: Final = 8192

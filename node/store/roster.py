@@ -5,8 +5,8 @@ from typing import Final
 from librt.random import Random
 from mypy_extensions import i64, mypyc_attr
 
-from node.store.dicts import DICT_ENTRY, drained
-from node.store.ledger import bytes_size
+from slotwise.node.store.dicts import DICT_ENTRY, drained
+from slotwise.node.store.ledger import bytes_size
 
 _POINTER: Final = 8
 _POSITION_BITS: Final = 32

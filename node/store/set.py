@@ -7,13 +7,13 @@ from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from node.config.kinds import Integer
-from node.config.settings import Config, Setting
-from node.store import events
-from node.store.collection import ORDERED_LIMIT, Collection
-from node.store.dicts import DICT_ENTRY, drained, reordered, tightened
-from node.store.ledger import bytes_size
-from node.wire.numbers import parse_int
+from slotwise.node.config.kinds import Integer
+from slotwise.node.config.settings import Config, Setting
+from slotwise.node.store import events
+from slotwise.node.store.collection import ORDERED_LIMIT, Collection
+from slotwise.node.store.dicts import DICT_ENTRY, drained, reordered, tightened
+from slotwise.node.store.ledger import bytes_size
+from slotwise.node.wire.numbers import parse_int
 
 INTEGER_ENTRIES: Final = Setting(
     "set-max-intset-entries",

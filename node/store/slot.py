@@ -5,8 +5,8 @@ from typing import Final
 from librt.vecs import append, pop, vec
 from mypy_extensions import i32, i64, mypyc_attr
 
-from node.store.key_index import KeyIndex
-from node.store.value import Stored
+from slotwise.node.store.key_index import KeyIndex
+from slotwise.node.store.value import Stored
 
 NEVER: Final = 9223372036854775807
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 from mypy_extensions import i64
 
-from node.store.database import Database
-from node.store.events import KeyListener
-from node.store.keyspace import Keyspace
-from node.store.slot import Slot
-from node.store.table import KeyTable
-from node.store.value import Stored
+from slotwise.node.store.database import Database
+from slotwise.node.store.events import KeyListener
+from slotwise.node.store.keyspace import Keyspace
+from slotwise.node.store.slot import Slot
+from slotwise.node.store.table import KeyTable
+from slotwise.node.store.value import Stored
 
 
 class _Remainder:

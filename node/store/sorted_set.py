@@ -8,13 +8,13 @@ from typing import Final
 from librt.vecs import append, pop, vec
 from mypy_extensions import i64, mypyc_attr
 
-from node.config.kinds import Integer, Memory
-from node.config.settings import Config, Setting
-from node.store import events
-from node.store.collection import Collection
-from node.store.key_index import KeyIndex
-from node.store.ledger import bytes_size
-from node.store.ranking import Run, empty_run, settled
+from slotwise.node.config.kinds import Integer, Memory
+from slotwise.node.config.settings import Config, Setting
+from slotwise.node.store import events
+from slotwise.node.store.collection import Collection
+from slotwise.node.store.key_index import KeyIndex
+from slotwise.node.store.ledger import bytes_size
+from slotwise.node.store.ranking import Run, empty_run, settled
 
 LISTPACK_ENTRIES: Final = Setting(
     "zset-max-listpack-entries",

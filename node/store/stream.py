@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from node.store import events
-from node.store.ledger import bytes_size
-from node.store.stream_block import MAX_ID, Block, Entry, empty_block, has_names
-from node.store.stream_group import UNKNOWN, Consumer, Delivery, Group
-from node.store.value import Value
-from node.wire.numbers import INT64_MAX
+from slotwise.node.store import events
+from slotwise.node.store.ledger import bytes_size
+from slotwise.node.store.stream_block import MAX_ID, Block, Entry, empty_block, has_names
+from slotwise.node.store.stream_group import UNKNOWN, Consumer, Delivery, Group
+from slotwise.node.store.value import Value
+from slotwise.node.wire.numbers import INT64_MAX
 
 if TYPE_CHECKING:
-    from node.config.settings import Config
+    from slotwise.node.config.settings import Config
 
 DEFAULT_BLOCK_ENTRIES: Final = 100
 DEFAULT_BLOCK_BYTES: Final = 4096

@@ -13,8 +13,8 @@ from typing import Final
 from librt.strings import BytesWriter
 from mypy_extensions import i64, mypyc_attr, u8
 
-from node.store.ledger import bytes_size
-from node.wire.numbers import format_int, parse_int, write_int
+from slotwise.node.store.ledger import bytes_size
+from slotwise.node.wire.numbers import format_int, parse_int, write_int
 
 # An id is one integer: its milliseconds, then 64 bits of sequence number.
 MAX_PART: Final = 2**64 - 1

@@ -7,7 +7,7 @@ from typing import Final
 from librt.vecs import append, pop, vec
 from mypy_extensions import i64, mypyc_attr
 
-from node.store.stream_block import MAX_PART
+from slotwise.node.store.stream_block import MAX_PART
 
 # For `entries_read` and `active_at`.
 UNKNOWN: Final = -1

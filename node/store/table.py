@@ -5,11 +5,11 @@ from typing import Final
 from librt.random import Random
 from mypy_extensions import i32, i64
 
-from cluster.slots import SLOT_COUNT, key_slot
-from node.store.deadlines import Deadlines
-from node.store.ledger import Ledger, UndoLog, bytes_size
-from node.store.slot import NEVER, Slot
-from node.store.value import UNATTACHED, Stored, Value, size_of
+from slotwise.cluster.slots import SLOT_COUNT, key_slot
+from slotwise.node.store.deadlines import Deadlines
+from slotwise.node.store.ledger import Ledger, UndoLog, bytes_size
+from slotwise.node.store.slot import NEVER, Slot
+from slotwise.node.store.value import UNATTACHED, Stored, Value, size_of
 
 # A key's share of its slot's dict and arrays, and what an occupied slot costs by itself.
 KEY_OVERHEAD: Final = 72

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from node.store.ledger import Ledger, UndoLog, bytes_size
+from slotwise.node.store.ledger import Ledger, UndoLog, bytes_size
 
 if TYPE_CHECKING:
-    from node.config.settings import Config
-    from node.store.database import Database
+    from slotwise.node.config.settings import Config
+    from slotwise.node.store.database import Database
 
 # The ledger of values that no key holds. Nobody reads it.
 UNATTACHED: Final = Ledger(UndoLog())

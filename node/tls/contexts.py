@@ -6,9 +6,9 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from node.config.settings import Config, ConfigError, Setting
-from node.tls import settings
-from node.tls.settings import Purpose
+from slotwise.node.config.settings import Config, ConfigError, Setting
+from slotwise.node.tls import settings
+from slotwise.node.tls.settings import Purpose
 
 log = logging.getLogger(__name__)
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from node.complaints import Complaints
-from node.lobby import Lobby
-from node.tls.contexts import Context, explain
-from node.tls.tunnel import Tunnel
-from node.wire.ends import Duplex
+from slotwise.node.complaints import Complaints
+from slotwise.node.lobby import Lobby
+from slotwise.node.tls.contexts import Context, explain
+from slotwise.node.tls.tunnel import Tunnel
+from slotwise.node.wire.ends import Duplex
 
 MOST_HANDSHAKES = 4096
 HANDSHAKE_SECONDS = 10.0

@@ -2,9 +2,9 @@
 
 from enum import Enum, auto
 
-from node.config.general import PORT
-from node.config.kinds import Choice, Integer, Kind, Text, Words, YesNo
-from node.config.settings import Config, Setting, T
+from slotwise.node.config.general import PORT
+from slotwise.node.config.kinds import Choice, Integer, Kind, Text, Words, YesNo
+from slotwise.node.config.settings import Config, Setting, T
 
 VERSIONS = ("tlsv1.2", "tlsv1.3")
 

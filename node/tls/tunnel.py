@@ -3,7 +3,7 @@
 import ssl
 from typing import Protocol
 
-from node.wire.ends import NOBODY, Duplex, Receiver
+from slotwise.node.wire.ends import NOBODY, Duplex, Receiver
 
 _RECORD_SIZE = 16 * 1024
 # A memory BIO never shrinks, so large replies pass through it in pieces.

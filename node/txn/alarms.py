@@ -1,12 +1,12 @@
 """Tells other nodes when a key changes that their blocked clients wait for."""
 
-from node.clustering.agenda import Agenda
-from node.engine.engine import Engine
-from node.store.database import Database
-from node.store.events import KeyListener
-from node.store.table import KeyTable
-from node.txn.messages import Listen, Wake
-from node.txn.peers import Peer
+from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.engine.engine import Engine
+from slotwise.node.store.database import Database
+from slotwise.node.store.events import KeyListener
+from slotwise.node.store.table import KeyTable
+from slotwise.node.txn.messages import Listen, Wake
+from slotwise.node.txn.peers import Peer
 
 Place = tuple[int, bytes]
 

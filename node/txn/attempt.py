@@ -6,10 +6,10 @@ from typing import Final
 
 from greenlet import getcurrent
 
-from cluster.map import NO_SHARD, ClusterMap, Shard
-from cluster.slots import key_slot
-from node.txn.locks import KeySet
-from node.txn.messages import (
+from slotwise.cluster.map import NO_SHARD, ClusterMap, Shard
+from slotwise.cluster.slots import key_slot
+from slotwise.node.txn.locks import KeySet
+from slotwise.node.txn.messages import (
     Abort,
     Commit,
     Locking,
@@ -21,9 +21,9 @@ from node.txn.messages import (
     Step,
     Work,
 )
-from node.txn.peers import Peer
-from node.txn.site import Site
-from node.wire.errors import text
+from slotwise.node.txn.peers import Peer
+from slotwise.node.txn.site import Site
+from slotwise.node.wire.errors import text
 
 # In ticks, a tenth of a second each.
 _ROUND_PATIENCE: Final = 50

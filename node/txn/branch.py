@@ -1,13 +1,13 @@
 """One transaction's part on this shard."""
 
-from node.commands import table
-from node.engine.engine import Engine
-from node.store.journal import Effect
-from node.txn.draft import Draft
-from node.txn.locks import Claim, KeySet
-from node.txn.messages import Action, Outcome, Step
-from node.txn.peers import Peer
-from node.txn.steps import SavedFunctions, Steps
+from slotwise.node.commands import table
+from slotwise.node.engine.engine import Engine
+from slotwise.node.store.journal import Effect
+from slotwise.node.txn.draft import Draft
+from slotwise.node.txn.locks import Claim, KeySet
+from slotwise.node.txn.messages import Action, Outcome, Step
+from slotwise.node.txn.peers import Peer
+from slotwise.node.txn.steps import SavedFunctions, Steps
 
 
 class Branch:

@@ -7,21 +7,21 @@ from typing import Final
 
 from greenlet import greenlet
 
-from node.commands.table import Command
-from node.engine.client import Client
-from node.txn.attempt import Attempt
-from node.txn.decisions import Decisions
-from node.txn.grouping import Grouping
-from node.txn.locks import KeySet
-from node.txn.messages import Locking, Setback, Status, transaction_id
-from node.txn.request import Request, Tools
-from node.txn.scope import Rehearsals
-from node.txn.scripts import Scripts
-from node.txn.site import Site
-from node.txn.sleepers import Sleepers
-from node.txn.tokens import Tokens
-from node.txn.watching import Watching
-from node.wire.errors import CommandError
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import Client
+from slotwise.node.txn.attempt import Attempt
+from slotwise.node.txn.decisions import Decisions
+from slotwise.node.txn.grouping import Grouping
+from slotwise.node.txn.locks import KeySet
+from slotwise.node.txn.messages import Locking, Setback, Status, transaction_id
+from slotwise.node.txn.request import Request, Tools
+from slotwise.node.txn.scope import Rehearsals
+from slotwise.node.txn.scripts import Scripts
+from slotwise.node.txn.site import Site
+from slotwise.node.txn.sleepers import Sleepers
+from slotwise.node.txn.tokens import Tokens
+from slotwise.node.txn.watching import Watching
+from slotwise.node.wire.errors import CommandError
 
 log: Final = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@
 from functools import partial
 from typing import Final
 
-from node.txn.messages import Abort, Commit, Committed, Origin
-from node.txn.peers import Peer
-from node.txn.site import Site
+from slotwise.node.txn.messages import Abort, Commit, Committed, Origin
+from slotwise.node.txn.peers import Peer
+from slotwise.node.txn.site import Site
 
 _TICKS_BETWEEN_REMINDERS: Final = 5
 

@@ -5,11 +5,11 @@ from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from node.engine.engine import Engine
-from node.store.database import Database
-from node.store.events import KeyListener
-from node.store.journal import Effect
-from node.store.table import KeyTable
+from slotwise.node.engine.engine import Engine
+from slotwise.node.store.database import Database
+from slotwise.node.store.events import KeyListener
+from slotwise.node.store.journal import Effect
+from slotwise.node.store.table import KeyTable
 
 # Among the events, what stands for `key_changed`.
 CHANGE: Final = 0

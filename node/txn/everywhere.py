@@ -1,13 +1,13 @@
 """Commands without keys that concern every shard. They lock all of each."""
 
-from node.commands.arguments import as_cursor
-from node.commands.table import Command
-from node.txn.attempt import Pending
-from node.txn.footprint import PROGRAM_CHANGES
-from node.txn.recipes import is_error, split_array, sum_of
-from node.txn.scope import Answer, Scope
-from node.wire.reply import Reply
-from node.wire.responses import decode
+from slotwise.node.commands.arguments import as_cursor
+from slotwise.node.commands.table import Command
+from slotwise.node.txn.attempt import Pending
+from slotwise.node.txn.footprint import PROGRAM_CHANGES
+from slotwise.node.txn.recipes import is_error, split_array, sum_of
+from slotwise.node.txn.scope import Answer, Scope
+from slotwise.node.wire.reply import Reply
+from slotwise.node.wire.responses import decode
 
 _SHARD_BITS = 14
 

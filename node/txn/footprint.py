@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from node.commands import table
-from node.commands.table import Command
+from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
 
 # Without keys, yet about every key of the cluster.
 KEYSPACE_WIDE: Final = frozenset(

@@ -1,10 +1,10 @@
 """Commands whose cost grows with their values anyway: their operands are brought together."""
 
-from node.commands.table import Command
-from node.txn import messages
-from node.txn.attempt import Share
-from node.txn.messages import Action, Outcome, Parcel
-from node.txn.scope import Answer, Scope, ready
+from slotwise.node.commands.table import Command
+from slotwise.node.txn import messages
+from slotwise.node.txn.attempt import Share
+from slotwise.node.txn.messages import Action, Outcome, Parcel
+from slotwise.node.txn.scope import Answer, Scope, ready
 
 Place = tuple[int, bytes]
 

@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from node.txn.locks import KeySet
-from node.txn.request import Request
+from slotwise.node.txn.locks import KeySet
+from slotwise.node.txn.request import Request
 
 _LARGEST_GROUP: Final = 256
 # Scripts run one after another, and all again if one of them meets a lock.

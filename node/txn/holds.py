@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
-from cluster.slots import key_slot
-from node.clustering.agenda import Agenda
-from node.txn.branch import Branch
-from node.txn.locks import KeySet
-from node.txn.readings import Readings
+from slotwise.cluster.slots import key_slot
+from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.txn.branch import Branch
+from slotwise.node.txn.locks import KeySet
+from slotwise.node.txn.readings import Readings
 
 
 class Hold:

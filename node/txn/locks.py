@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from node.clustering.agenda import Agenda
-from node.engine.engine import Engine
+from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.engine.engine import Engine
 
 
 class KeySet:

@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from msgspec import Struct
 
-from cluster.map import ClusterMap, Shard, SlotRanges
+from slotwise.cluster.map import ClusterMap, Shard, SlotRanges
 
 
 class Action(IntEnum):

@@ -10,11 +10,11 @@ import logging
 from functools import partial
 from typing import Final
 
-from node.clustering.router import NO_SLOT
-from node.txn.branch import Branch
-from node.txn.holds import Holds
-from node.txn.locks import Claim, KeySet, Locks
-from node.txn.messages import (
+from slotwise.node.clustering.router import NO_SLOT
+from slotwise.node.txn.branch import Branch
+from slotwise.node.txn.holds import Holds
+from slotwise.node.txn.locks import Claim, KeySet, Locks
+from slotwise.node.txn.messages import (
     Ask,
     Committed,
     Locking,
@@ -26,13 +26,13 @@ from node.txn.messages import (
     Status,
     Work,
 )
-from node.txn.peers import Peer
-from node.txn.readings import Readings
-from node.txn.receipts import Receipts
-from node.txn.records import Prepared
-from node.txn.site import Site
-from node.txn.steps import Steps
-from node.wire.errors import encoded
+from slotwise.node.txn.peers import Peer
+from slotwise.node.txn.readings import Readings
+from slotwise.node.txn.receipts import Receipts
+from slotwise.node.txn.records import Prepared
+from slotwise.node.txn.site import Site
+from slotwise.node.txn.steps import Steps
+from slotwise.node.wire.errors import encoded
 
 log: Final = logging.getLogger(__name__)
 

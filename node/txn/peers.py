@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from cluster.map import ClusterMap, Member, Shard
-from node.clustering.agenda import Agenda
-from node.clustering.channel import Channel, Link, Network
-from node.txn.messages import Message
+from slotwise.cluster.map import ClusterMap, Member, Shard
+from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.clustering.channel import Channel, Link, Network
+from slotwise.node.txn.messages import Message
 
 # A frame's length has 32 bits, and a value may be 512 MB.
 _FRAME_LIMIT: Final = 2**31

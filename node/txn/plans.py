@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from typing import Final
 
-from node.commands import table
-from node.commands.table import Command
-from node.txn import everywhere, recipes
-from node.txn.footprint import (
+from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
+from slotwise.node.txn import everywhere, recipes
+from slotwise.node.txn.footprint import (
     KEYSPACE_WIDE,
     PROGRAM_CHANGES,
     follows_patterns,
     is_irrevocable,
     is_keyless,
 )
-from node.txn.gathering import gather
-from node.txn.scope import Answer, Scope, ready
-from node.wire.errors import CommandError
+from slotwise.node.txn.gathering import gather
+from slotwise.node.txn.scope import Answer, Scope, ready
+from slotwise.node.wire.errors import CommandError
 
 Recipe = Callable[[Scope, Command, list[bytes]], Answer]
 

@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from node.engine.engine import Engine
-from node.store.database import Database
-from node.store.events import KeyListener
-from node.store.table import KeyTable
-from node.txn.peers import Peer
+from slotwise.node.engine.engine import Engine
+from slotwise.node.store.database import Database
+from slotwise.node.store.events import KeyListener
+from slotwise.node.store.table import KeyTable
+from slotwise.node.txn.peers import Peer
 
 _MOST_TICKS: Final = 100
 

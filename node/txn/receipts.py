@@ -3,9 +3,9 @@
 from functools import partial
 from typing import Final
 
-from node.txn.messages import Committed
-from node.txn.peers import Peer
-from node.txn.site import Site
+from slotwise.node.txn.messages import Committed
+from slotwise.node.txn.peers import Peer
+from slotwise.node.txn.site import Site
 
 _QUIET_SECONDS: Final = 0.01
 

@@ -2,13 +2,13 @@
 
 from typing import Final
 
-from node.commands.keyspec import CountedKeys, Keys
-from node.commands.table import WRITE, Command, wrong_arity
-from node.txn import messages
-from node.txn.attempt import Pending, Share
-from node.txn.messages import Action, Outcome
-from node.txn.scope import Answer, Scope, ready
-from node.wire.responses import ResponseSplitter
+from slotwise.node.commands.keyspec import CountedKeys, Keys
+from slotwise.node.commands.table import WRITE, Command, wrong_arity
+from slotwise.node.txn import messages
+from slotwise.node.txn.attempt import Pending, Share
+from slotwise.node.txn.messages import Action, Outcome
+from slotwise.node.txn.scope import Answer, Scope, ready
+from slotwise.node.wire.responses import ResponseSplitter
 
 _ZERO: Final = b":0\r\n"
 _ONE: Final = b":1\r\n"

@@ -5,9 +5,9 @@ from typing import Final
 
 from msgspec import Struct, msgpack
 
-from node.engine.engine import Engine
-from node.engine.seams import Part
-from node.store.journal import Effect
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Part
+from slotwise.node.store.journal import Effect
 
 _COMMAND: Final = b"TXNLOG"
 _PREPARED: Final = b"PREPARED"

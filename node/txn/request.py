@@ -4,20 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from node.commands import table
-from node.commands.table import Command
-from node.engine.client import Client
-from node.engine.seams import Wait
-from node.engine.watches import Watches
-from node.store.database import Database
-from node.txn import plans
-from node.txn.attempt import Attempt
-from node.txn.footprint import is_script
-from node.txn.locks import KeySet
-from node.txn.messages import Outcome
-from node.txn.scope import Answer, Rehearsals, Scope, ready
-from node.txn.scripts import Scripts, stand_in
-from node.txn.watching import Watching
+from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.seams import Wait
+from slotwise.node.engine.watches import Watches
+from slotwise.node.store.database import Database
+from slotwise.node.txn import plans
+from slotwise.node.txn.attempt import Attempt
+from slotwise.node.txn.footprint import is_script
+from slotwise.node.txn.locks import KeySet
+from slotwise.node.txn.messages import Outcome
+from slotwise.node.txn.scope import Answer, Rehearsals, Scope, ready
+from slotwise.node.txn.scripts import Scripts, stand_in
+from slotwise.node.txn.watching import Watching
 
 
 @dataclass

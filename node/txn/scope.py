@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from node.engine.client import Client
-from node.store.database import Database
-from node.store.table import KeyTable
-from node.txn import messages, trials
-from node.txn.attempt import Attempt, Pending, Share
-from node.txn.messages import Action, Outcome, Parcel, Step
-from node.wire.errors import encoded
+from slotwise.node.engine.client import Client
+from slotwise.node.store.database import Database
+from slotwise.node.store.table import KeyTable
+from slotwise.node.txn import messages, trials
+from slotwise.node.txn.attempt import Attempt, Pending, Share
+from slotwise.node.txn.messages import Action, Outcome, Parcel, Step
+from slotwise.node.wire.errors import encoded
 
 # Gives a command's reply, once every step that was added for it has run.
 Answer = Callable[[], bytes]

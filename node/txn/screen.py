@@ -4,16 +4,16 @@ from typing import Final, Protocol
 
 from mypy_extensions import i64
 
-from node.clustering.router import NO_SLOT, Router
-from node.commands import table
-from node.commands.table import Command
-from node.engine.client import LOCAL, WHOLE, Client
-from node.engine.engine import Engine
-from node.engine.seams import Supervisor
-from node.engine.watches import Watches
-from node.scripting.scripting import Scripting
-from node.txn.draft import Draft
-from node.txn.footprint import Footprint, is_keyless, is_publication, is_script
+from slotwise.node.clustering.router import NO_SLOT, Router
+from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import LOCAL, WHOLE, Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Supervisor
+from slotwise.node.engine.watches import Watches
+from slotwise.node.scripting.scripting import Scripting
+from slotwise.node.txn.draft import Draft
+from slotwise.node.txn.footprint import Footprint, is_keyless, is_publication, is_script
 
 _SPANS: Final = "SPANS The request reaches beyond this shard, and has changed nothing"
 

@@ -4,18 +4,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from node.commands.table import Command
-from node.engine.client import WHOLE, Client
-from node.engine.engine import Engine
-from node.pubsub.broker import CHANNEL, SHARD_CHANNEL, Broker
-from node.scripting.program import ALLOW_OOM
-from node.scripting.scripting import Scripting
-from node.txn import messages, plans
-from node.txn.attempt import Pending, Share
-from node.txn.footprint import is_publication
-from node.txn.messages import Setback
-from node.txn.scope import Answer, Scope
-from node.wire.errors import CommandError, text
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import WHOLE, Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.pubsub.broker import CHANNEL, SHARD_CHANNEL, Broker
+from slotwise.node.scripting.program import ALLOW_OOM
+from slotwise.node.scripting.scripting import Scripting
+from slotwise.node.txn import messages, plans
+from slotwise.node.txn.attempt import Pending, Share
+from slotwise.node.txn.footprint import is_publication
+from slotwise.node.txn.messages import Setback
+from slotwise.node.txn.scope import Answer, Scope
+from slotwise.node.wire.errors import CommandError, text
 
 _SPARE_STATES: Final = 4
 # A borrowed state does not hear when a script or library is dropped, so it starts afresh.

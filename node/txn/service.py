@@ -4,28 +4,28 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from cluster.map import ClusterMap, Shard
-from node.clustering.agenda import Agenda
-from node.clustering.channel import Network
-from node.clustering.topology import Topology
-from node.commands.server.exporting import Exports
-from node.commands.table import Command
-from node.engine.client import LOCAL, ONE_SLOT, Client
-from node.engine.seams import InfoSections, Part, Wait
-from node.replication.role import RoleListener
-from node.storage.writer import Writer
-from node.txn import messages, plans
-from node.txn.alarms import Alarms
-from node.txn.coordinator import Coordinator
-from node.txn.locks import Claim, KeySet, Locks
-from node.txn.messages import Message
-from node.txn.participant import IN_DOUBT, Participant
-from node.txn.peers import Peer, Peers
-from node.txn.records import Records
-from node.txn.screen import Screen
-from node.txn.scripts import announce_publication
-from node.txn.site import Site
-from node.txn.tokens import Tokens
+from slotwise.cluster.map import ClusterMap, Shard
+from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.clustering.channel import Network
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.commands.server.exporting import Exports
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import LOCAL, ONE_SLOT, Client
+from slotwise.node.engine.seams import InfoSections, Part, Wait
+from slotwise.node.replication.role import RoleListener
+from slotwise.node.storage.writer import Writer
+from slotwise.node.txn import messages, plans
+from slotwise.node.txn.alarms import Alarms
+from slotwise.node.txn.coordinator import Coordinator
+from slotwise.node.txn.locks import Claim, KeySet, Locks
+from slotwise.node.txn.messages import Message
+from slotwise.node.txn.participant import IN_DOUBT, Participant
+from slotwise.node.txn.peers import Peer, Peers
+from slotwise.node.txn.records import Records
+from slotwise.node.txn.screen import Screen
+from slotwise.node.txn.scripts import announce_publication
+from slotwise.node.txn.site import Site
+from slotwise.node.txn.tokens import Tokens
 
 _STILL_LOCKED: Final = "TRYAGAIN A key is locked by a transaction"
 # A connection that many clients share must not stand still for one of them.

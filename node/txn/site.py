@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cluster.map import ClusterMap, Shard
-from node.clustering.agenda import Agenda
-from node.clustering.topology import Topology
-from node.engine.engine import Engine
-from node.storage.writer import Writer
-from node.txn.messages import Setback, Status
-from node.txn.peers import Peer, Peers
-from node.txn.records import Records
+from slotwise.cluster.map import ClusterMap, Shard
+from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.engine.engine import Engine
+from slotwise.node.storage.writer import Writer
+from slotwise.node.txn.messages import Setback, Status
+from slotwise.node.txn.peers import Peer, Peers
+from slotwise.node.txn.records import Records
 
 _NO_LOG = "MISCONF A shard that the request needs cannot write its log"
 

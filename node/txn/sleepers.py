@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from node.txn.alarms import Place
-from node.txn.attempt import Attempt
-from node.txn.messages import Listen, Wake
-from node.txn.peers import Peer
-from node.txn.request import Request
+from slotwise.node.txn.alarms import Place
+from slotwise.node.txn.attempt import Attempt
+from slotwise.node.txn.messages import Listen, Wake
+from slotwise.node.txn.peers import Peer
+from slotwise.node.txn.request import Request
 
 
 class _Queue:

@@ -2,17 +2,17 @@
 
 from typing import Final
 
-from node.commands import table
-from node.engine.client import WHOLE, Client
-from node.engine.engine import Engine
-from node.engine.seams import Postpone
-from node.engine.watches import Watches
-from node.scripting.libraries import Libraries
-from node.txn import messages, trials
-from node.txn.messages import Action, Outcome, Setback, Status, Step
-from node.txn.peers import Peer
-from node.wire.ends import Outlet
-from node.wire.errors import CommandError, text
+from slotwise.node.commands import table
+from slotwise.node.engine.client import WHOLE, Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Postpone
+from slotwise.node.engine.watches import Watches
+from slotwise.node.scripting.libraries import Libraries
+from slotwise.node.txn import messages, trials
+from slotwise.node.txn.messages import Action, Outcome, Setback, Status, Step
+from slotwise.node.txn.peers import Peer
+from slotwise.node.wire.ends import Outlet
+from slotwise.node.wire.errors import CommandError, text
 
 # Unlike the node's own clients, this one is held to its user's permissions.
 STEP_CLIENT_ID: Final = -1

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import Part
-from node.txn.records import Records
-from node.wire.errors import encoded
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Part
+from slotwise.node.txn.records import Records
+from slotwise.node.wire.errors import encoded
 
 
 class Tokens(Part):

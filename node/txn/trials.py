@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from node.commands import table
-from node.engine.blocking import KeyWait
-from node.engine.client import Client
-from node.rdb.payload import dump_value, restore_value
-from node.store import events
-from node.store.database import Database
-from node.txn.draft import CHANGE, Draft
-from node.txn.messages import Outcome, Parcel
-from node.wire.errors import CommandError
-from node.wire.numbers import INT64_MAX
+from slotwise.node.commands import table
+from slotwise.node.engine.blocking import KeyWait
+from slotwise.node.engine.client import Client
+from slotwise.node.rdb.payload import dump_value, restore_value
+from slotwise.node.store import events
+from slotwise.node.store.database import Database
+from slotwise.node.txn.draft import CHANGE, Draft
+from slotwise.node.txn.messages import Outcome, Parcel
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import INT64_MAX
 
 
 def pack(db: Database, key: bytes, is_outline: bool = False) -> Parcel:

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.watches import Watches
-from node.txn.attempt import Share
-from node.txn.messages import Action, Setback, Status, Unwatch
-from node.txn.peers import Peer
-from node.txn.scope import Answer, Scope
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.watches import Watches
+from slotwise.node.txn.attempt import Share
+from slotwise.node.txn.messages import Action, Setback, Status, Unwatch
+from slotwise.node.txn.peers import Peer
+from slotwise.node.txn.scope import Answer, Scope
 
 
 class _Watch:

@@ -10,8 +10,8 @@ from typing import Final
 import trio
 from mypy_extensions import i64
 
-from node.wire.ends import NOBODY, Duplex
-from node.wire.reactor import READABLE, WRITABLE, Reactor, Watcher
+from slotwise.node.wire.ends import NOBODY, Duplex
+from slotwise.node.wire.reactor import READABLE, WRITABLE, Reactor, Watcher
 
 # A read allocates its whole size first, which is far cheaper for a small one.
 _LEAST_READ: Final = 448

@@ -10,9 +10,9 @@ from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from node.complaints import Complaints
-from node.wire.link import Link, join_address
-from node.wire.reactor import Reactor, Watcher
+from slotwise.node.complaints import Complaints
+from slotwise.node.wire.link import Link, join_address
+from slotwise.node.wire.reactor import Reactor, Watcher
 
 _ACCEPTS_PER_TURN: Final = 256
 # Connections leave these to the log, snapshots and the links that this process dials.

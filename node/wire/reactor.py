@@ -9,7 +9,7 @@ from typing import Final
 import trio
 from mypy_extensions import i64, mypyc_attr
 
-from node.scheduling import OtherTasks
+from slotwise.node.scheduling import OtherTasks
 
 log: Final = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from typing import Final
 from librt.strings import BytesWriter, write_i16_le, write_i32_le
 from mypy_extensions import i32, i64, u8
 
-from node.wire.errors import encoded
-from node.wire.numbers import format_double, write_int
+from slotwise.node.wire.errors import encoded
+from slotwise.node.wire.numbers import format_double, write_int
 
 # A few bytes of request can ask for any amount of reply, as in SRANDMEMBER with a negative count.
 DEFAULT_REPLY_LIMIT: Final = 2 * 1024**3

@@ -6,9 +6,9 @@ from typing import Final
 from librt.strings import read_i64_le
 from mypy_extensions import i64
 
-from node.wire.errors import ProtocolError, text
-from node.wire.inline import split_words
-from node.wire.numbers import parse_int
+from slotwise.node.wire.errors import ProtocolError, text
+from slotwise.node.wire.inline import split_words
+from slotwise.node.wire.numbers import parse_int
 
 INLINE_LIMIT: Final = 64 * 1024
 DEFAULT_BULK_LIMIT: Final = 512 * 1024 * 1024

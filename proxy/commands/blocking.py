@@ -3,11 +3,11 @@
 import secrets
 from functools import partial
 
-from cluster.slots import key_slot
-from node.commands import table
-from node.commands.server.client_facts import is_blocked
-from node.wire.numbers import parse_double, parse_int
-from proxy.errands import (
+from slotwise.cluster.slots import key_slot
+from slotwise.node.commands import table
+from slotwise.node.commands.server.client_facts import is_blocked
+from slotwise.node.wire.numbers import parse_double, parse_int
+from slotwise.proxy.errands import (
     Steps,
     ask,
     check_permission,
@@ -17,10 +17,10 @@ from proxy.errands import (
     here,
     request_to,
 )
-from proxy.pool import Pool
-from proxy.request import HOME_SLOT
-from proxy.session import Session
-from proxy.upstream import UNKNOWN_OUTCOME
+from slotwise.proxy.pool import Pool
+from slotwise.proxy.request import HOME_SLOT
+from slotwise.proxy.session import Session
+from slotwise.proxy.upstream import UNKNOWN_OUTCOME
 
 # Any other error may have come before the shard looked for the token.
 _ERRORS_OF_A_POP = (b"-UNBLOCKED", b"-WRONGTYPE", b"-NOGROUP")

@@ -4,20 +4,30 @@ from collections.abc import Set
 
 import msgspec
 
-from cluster.config import ClusterConfig
-from cluster.map import ClusterMap
-from node.commands.arguments import syntax_error
-from node.commands.server.config import parse_values
-from node.config.settings import SETTINGS
-from node.config.updates import Updates
-from node.engine.engine import Engine
-from node.engine.seams import Part
-from node.wire.errors import text
-from node.wire.responses import decode
-from proxy.errands import OK, Steps, as_map, ask, check_permission, checked, errand, here, rendered
-from proxy.request import ANY_SHARD
-from proxy.session import Session
-from proxy.settings import OWN_SETTINGS
+from slotwise.cluster.config import ClusterConfig
+from slotwise.cluster.map import ClusterMap
+from slotwise.node.commands.arguments import syntax_error
+from slotwise.node.commands.server.config import parse_values
+from slotwise.node.config.settings import SETTINGS
+from slotwise.node.config.updates import Updates
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Part
+from slotwise.node.wire.errors import text
+from slotwise.node.wire.responses import decode
+from slotwise.proxy.errands import (
+    OK,
+    Steps,
+    as_map,
+    ask,
+    check_permission,
+    checked,
+    errand,
+    here,
+    rendered,
+)
+from slotwise.proxy.request import ANY_SHARD
+from slotwise.proxy.session import Session
+from slotwise.proxy.settings import OWN_SETTINGS
 
 _PROXY_ONLY = OWN_SETTINGS | {
     "port",

@@ -1,16 +1,16 @@
 """Logging in, and the rest of a connection's own state. Nodes judge every password."""
 
-from cluster.config import ClusterConfig
-from node.access.entries import is_same_user
-from node.access.rules import password_hash
-from node.access.settings import DEFAULT_USER, PROTECTED_MODE
-from node.access.users import PROTECTED, WRONG_PASSWORD
-from node.commands.server.client_facts import is_blocked, is_local
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import Part
-from node.wire.errors import CommandError, encoded, text
-from proxy.errands import (
+from slotwise.cluster.config import ClusterConfig
+from slotwise.node.access.entries import is_same_user
+from slotwise.node.access.rules import password_hash
+from slotwise.node.access.settings import DEFAULT_USER, PROTECTED_MODE
+from slotwise.node.access.users import PROTECTED, WRONG_PASSWORD
+from slotwise.node.commands.server.client_facts import is_blocked, is_local
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Part
+from slotwise.node.wire.errors import CommandError, encoded, text
+from slotwise.proxy.errands import (
     OK,
     RECIPES,
     Refused,
@@ -24,9 +24,9 @@ from proxy.errands import (
     here,
     permitted_here,
 )
-from proxy.request import ANY_SHARD
-from proxy.session import Session
-from proxy.upstream import OPEN_LOGIN
+from slotwise.proxy.request import ANY_SHARD
+from slotwise.proxy.session import Session
+from slotwise.proxy.upstream import OPEN_LOGIN
 
 # A node takes no more from a connection that has not logged in.
 _LONGEST_CREDENTIAL = 16384

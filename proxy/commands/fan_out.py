@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import cast
 
-from node.commands import table
-from node.commands.table import Command
-from node.wire.responses import decode
-from proxy.errands import (
+from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
+from slotwise.node.wire.responses import decode
+from slotwise.proxy.errands import (
     Steps,
     checked,
     current_errand,
@@ -16,8 +16,8 @@ from proxy.errands import (
     request_to,
     shards_in_use,
 )
-from proxy.session import Session
-from proxy.upstream import UNREACHABLE
+from slotwise.proxy.session import Session
+from slotwise.proxy.upstream import UNREACHABLE
 
 _NUMERIC: dict[str, Callable[[list[int]], int]] = {
     "agg_sum": sum,

@@ -4,15 +4,15 @@ import re
 from collections import defaultdict
 from typing import cast
 
-from node.commands.server.info import gather, render
-from node.commands.server.memory import human_size
-from node.engine.seams import InfoSections
-from node.metrics.records import parse_record
-from node.wire.errors import text
-from node.wire.responses import decode
-from proxy.commands.fan_out import ask_each
-from proxy.errands import Steps, checked, current_map, errand, primaries, verbatim
-from proxy.session import Session
+from slotwise.node.commands.server.info import gather, render
+from slotwise.node.commands.server.memory import human_size
+from slotwise.node.engine.seams import InfoSections
+from slotwise.node.metrics.records import parse_record
+from slotwise.node.wire.errors import text
+from slotwise.node.wire.responses import decode
+from slotwise.proxy.commands.fan_out import ask_each
+from slotwise.proxy.errands import Steps, checked, current_map, errand, primaries, verbatim
+from slotwise.proxy.session import Session
 
 _OWN_SECTIONS = ("server", "replication")
 OWN_FIELDS = re.compile(

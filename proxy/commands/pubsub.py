@@ -2,19 +2,19 @@
 
 from typing import cast
 
-from cluster.slots import key_slot
-from node.commands.server.limits import ClientLimits
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import Part
-from node.pubsub.broker import CHANNEL, PATTERN, SHARD_CHANNEL, Broker
-from node.wire.responses import decode
-from proxy.commands.fan_out import ask_shards, concatenated
-from proxy.errands import OK, Steps, ask, checked, current_errand, errand, here, rendered
-from proxy.feeds import MONITOR, Subscriber, Topic
-from proxy.front import Front
-from proxy.request import HOME_SLOT, Peer
-from proxy.session import Session
+from slotwise.cluster.slots import key_slot
+from slotwise.node.commands.server.limits import ClientLimits
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Part
+from slotwise.node.pubsub.broker import CHANNEL, PATTERN, SHARD_CHANNEL, Broker
+from slotwise.node.wire.responses import decode
+from slotwise.proxy.commands.fan_out import ask_shards, concatenated
+from slotwise.proxy.errands import OK, Steps, ask, checked, current_errand, errand, here, rendered
+from slotwise.proxy.feeds import MONITOR, Subscriber, Topic
+from slotwise.proxy.front import Front
+from slotwise.proxy.request import HOME_SLOT, Peer
+from slotwise.proxy.session import Session
 
 _KINDS = {b"subscribe": CHANNEL, b"psubscribe": PATTERN, b"ssubscribe": SHARD_CHANNEL}
 # For how long at most a new primary gets no requests while subscribers move to it.

@@ -6,13 +6,13 @@ slot. A position means nothing to another node, so under another map the slot is
 
 from typing import cast
 
-from cluster.map import ClusterMap
-from cluster.slots import SLOT_COUNT, key_slot
-from node.commands.arguments import ScanOptions, as_cursor
-from node.wire.errors import CommandError
-from node.wire.responses import decode
-from proxy.errands import Steps, checked, current_map, errand, rendered
-from proxy.session import Session
+from slotwise.cluster.map import ClusterMap
+from slotwise.cluster.slots import SLOT_COUNT, key_slot
+from slotwise.node.commands.arguments import ScanOptions, as_cursor
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.responses import decode
+from slotwise.proxy.errands import Steps, checked, current_map, errand, rendered
+from slotwise.proxy.session import Session
 
 _MARKS = 4096
 _EPOCH = [b"PROXY", b"EPOCH"]

@@ -4,17 +4,26 @@ from functools import reduce
 from operator import xor
 from typing import Any, cast
 
-from cluster.slots import key_slot
-from node.commands import table
-from node.commands.server.client_facts import is_local
-from node.commands.server.debug import ENABLE_DEBUG
-from node.wire.errors import CommandError
-from node.wire.numbers import parse_int
-from node.wire.responses import ResponseSplitter, decode
-from proxy.commands.fan_out import ask_nodes, ask_shards, by_policy, combined
-from proxy.errands import OK, Steps, as_map, ask, check_permission, checked, errand, rendered
-from proxy.request import ANY_SHARD
-from proxy.session import Session
+from slotwise.cluster.slots import key_slot
+from slotwise.node.commands import table
+from slotwise.node.commands.server.client_facts import is_local
+from slotwise.node.commands.server.debug import ENABLE_DEBUG
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import parse_int
+from slotwise.node.wire.responses import ResponseSplitter, decode
+from slotwise.proxy.commands.fan_out import ask_nodes, ask_shards, by_policy, combined
+from slotwise.proxy.errands import (
+    OK,
+    Steps,
+    as_map,
+    ask,
+    check_permission,
+    checked,
+    errand,
+    rendered,
+)
+from slotwise.proxy.request import ANY_SHARD
+from slotwise.proxy.session import Session
 
 _USUAL_COUNT = 10
 

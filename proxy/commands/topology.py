@@ -1,14 +1,22 @@
 """What the second port tells cluster-aware clients."""
 
-from cluster.slots import key_slot
-from node.clustering import views
-from node.clustering.router import CROSSSLOT, MANY_SLOTS, NO_SLOT, slot_of
-from node.commands.server.cluster import NO_CLUSTER_SUPPORT
-from node.commands.table import Command
-from node.wire.errors import CommandError, encoded
-from proxy.errands import OK, Steps, check_permission, current_map, errand, rendered, verbatim
-from proxy.pool import Pool
-from proxy.session import Session
+from slotwise.cluster.slots import key_slot
+from slotwise.node.clustering import views
+from slotwise.node.clustering.router import CROSSSLOT, MANY_SLOTS, NO_SLOT, slot_of
+from slotwise.node.commands.server.cluster import NO_CLUSTER_SUPPORT
+from slotwise.node.commands.table import Command
+from slotwise.node.wire.errors import CommandError, encoded
+from slotwise.proxy.errands import (
+    OK,
+    Steps,
+    check_permission,
+    current_map,
+    errand,
+    rendered,
+    verbatim,
+)
+from slotwise.proxy.pool import Pool
+from slotwise.proxy.session import Session
 
 
 def redirect(pool: Pool, listener: str, command: Command, args: list[bytes]) -> None:

@@ -1,14 +1,24 @@
 """WATCH, and the transactions that the proxy cannot simply forward."""
 
-from cluster.slots import key_slot
-from node.commands.table import Command
-from node.engine.client import Transaction
-from node.wire.errors import CommandError
-from node.wire.responses import ResponseSplitter
-from proxy import front
-from proxy.errands import OK, Refused, Steps, ask, checked, errand, error_reply, front_of, here
-from proxy.request import Request
-from proxy.session import Session
+from slotwise.cluster.slots import key_slot
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import Transaction
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.responses import ResponseSplitter
+from slotwise.proxy import front
+from slotwise.proxy.errands import (
+    OK,
+    Refused,
+    Steps,
+    ask,
+    checked,
+    errand,
+    error_reply,
+    front_of,
+    here,
+)
+from slotwise.proxy.request import Request
+from slotwise.proxy.session import Session
 
 # The coordinating node runs these as part of the transaction. Other errands run just after it.
 _INSIDE = {"dbsize", "keys", "randomkey", "flushdb", "flushall", "swapdb", "unwatch"}

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import trio
 
-from node.wire.errors import CommandError
 from slotwise.chaos.connection import Connection, NoAnswer, NotSent
 from slotwise.chaos.history import Append
 from slotwise.chaos.record import Record
@@ -18,6 +17,7 @@ from slotwise.chaos.watcher import Watcher
 from slotwise.chaos.workloads import Lists
 from slotwise.local.process import Process
 from slotwise.local.testbed import Testbed
+from slotwise.node.wire.errors import CommandError
 
 # Errors that promise that nothing was done. After any other, the write may yet take effect.
 _REFUSALS = {"CLUSTERDOWN", "EXECABORT", "LOADING", "MOVED", "NOREPLICAS", "READONLY", "TRYAGAIN"}

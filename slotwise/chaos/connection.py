@@ -6,11 +6,11 @@ from typing import Any
 
 import trio
 
-from node.wire.errors import CommandError
-from node.wire.reply import encode_request
-from node.wire.responses import ResponseSplitter, decode
 from slotwise.local.process import Process
 from slotwise.local.testbed import Testbed
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.reply import encode_request
+from slotwise.node.wire.responses import ResponseSplitter, decode
 
 Request = list[bytes]
 

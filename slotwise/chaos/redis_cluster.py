@@ -13,13 +13,14 @@ from pathlib import Path
 
 from redis import RedisError
 
-from cluster.slots import SLOT_COUNT
+from slotwise.cluster.slots import SLOT_COUNT
 from slotwise.local.child import PR_SET_PDEATHSIG
 from slotwise.local.errors import LaunchError
-from slotwise.local.ports import BUS_OFFSET, supply_ports
+from slotwise.local.ports import supply_ports
 from slotwise.local.process import Process
 from slotwise.local.testbed import Testbed
 from slotwise.local.view import View
+from slotwise.node.clustering.settings import BUS_PORT_OFFSET
 
 _HOST = "127.0.0.1"
 _FORM_SECONDS = 60.0
@@ -94,7 +95,7 @@ class RedisCluster(Testbed):
             "daemonize": "no",
             "cluster-enabled": "yes",
             "cluster-announce-port": str(front),
-            "cluster-announce-bus-port": str(front + BUS_OFFSET),
+            "cluster-announce-bus-port": str(front + BUS_PORT_OFFSET),
         }
         log = self.logs / f"{directory.name}.log"
         node = RedisProcess(self._server, port, log, settings, parent)

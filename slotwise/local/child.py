@@ -10,7 +10,7 @@ import os
 import signal
 import sys
 
-from slotwise.__main__ import prefer_own_packages, run_server
+from slotwise.__main__ import run_server
 
 PR_SET_PDEATHSIG = 1
 
@@ -21,9 +21,8 @@ def main() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != int(launcher):
         return
-    prefer_own_packages()
     # Every process is given every setting, so a node must know the proxy's names.
-    importlib.import_module("proxy.settings")
+    importlib.import_module("slotwise.proxy.settings")
     run_server(role, arguments + json.load(sys.stdin))
 
 

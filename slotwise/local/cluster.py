@@ -1,6 +1,5 @@
 """A whole cluster and its proxy, as processes on this machine."""
 
-import hmac
 import os
 import signal
 import tempfile
@@ -15,16 +14,18 @@ from urllib.parse import quote
 from slotwise.local.errors import LaunchError
 from slotwise.local.layout import Layout
 from slotwise.local.network import Network
-from slotwise.local.ports import BUS_OFFSET, check_free, claim_free_ports, supply_ports
+from slotwise.local.ports import check_free, claim_free_ports, supply_ports
 from slotwise.local.process import Process
 from slotwise.local.security import client_options, tls_ports, uses_tls
 from slotwise.local.testbed import Testbed
+from slotwise.node.access.secret import proxy_proof
+from slotwise.node.clustering.settings import BUS_PORT_OFFSET
+from slotwise.node.config.general import WILDCARD_LOOPBACKS
 
 if TYPE_CHECKING:
     from redis import Redis
 
 _STOP_SECONDS = 60.0
-_WILDCARDS = {"*": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::*": "::1", "::": "::1"}
 # The nodes' listener for the proxy, which reaches it through the relay. Clients go directly.
 _RELAYED = "relayed"
 _BY_SECRET = {
@@ -63,7 +64,7 @@ class LocalCluster(Testbed):
         self.uses_tls = uses_tls(self._settings)
         first_bound = (self._settings.get("bind", "").split() or ["127.0.0.1"])[0].lstrip("-")
         super().__init__(
-            _WILDCARDS.get(first_bound, first_bound), self._settings.get("requirepass")
+            WILDCARD_LOOPBACKS.get(first_bound, first_bound), self._settings.get("requirepass")
         )
 
     @property
@@ -109,7 +110,7 @@ class LocalCluster(Testbed):
             index = next(each for each in count() if each not in self.layout.nodes)
         first = self._ports[1]
         port = next(self._spare_ports) if first is None else first + index
-        check_free(self.host, [port, port + BUS_OFFSET], "--node-port")
+        check_free(self.host, [port, port + BUS_PORT_OFFSET], "--node-port")
         node = self._new_node(index, port, self._front_of(port))
         self.layout.add_node(index)
         self.nodes.append(node)
@@ -145,7 +146,7 @@ class LocalCluster(Testbed):
         with self._connect_as_nobody(process) as client:
             ask: Callable[..., Any] = client.execute_command
             challenge = ask("PROXY", "CHALLENGE", "")
-            ask("PROXY", "PROVE", hmac.digest(self._secret, b"proxy" + challenge, "sha256"))
+            ask("PROXY", "PROVE", proxy_proof(self._secret, challenge))
             return [ask(*_BY_SECRET[command].split()) for command in commands]
 
     def _connect_as_nobody(self, process: Process) -> "Redis":
@@ -169,7 +170,7 @@ class LocalCluster(Testbed):
             self._cleanup.enter_context(claim)
             port, node_port = port or first, node_port or first + 2
         node_ports = [node_port + index for index in self.layout.nodes]
-        with_buses = [*node_ports, *(each + BUS_OFFSET for each in node_ports)]
+        with_buses = [*node_ports, *(each + BUS_PORT_OFFSET for each in node_ports)]
         if {port, port + 1} & set(with_buses):
             raise LaunchError(f"the proxy's ports {port} and {port + 1} overlap the nodes' ports")
         check_free(self.host, [port, port + 1], "--port")
@@ -202,7 +203,7 @@ class LocalCluster(Testbed):
         network.add(port, front, back)
         others = self._settings.get("cluster-listeners", "")
         return {
-            "cluster-announce-bus-port": str(front + BUS_OFFSET),
+            "cluster-announce-bus-port": str(front + BUS_PORT_OFFSET),
             "cluster-listeners": f"{others} {_RELAYED}:{back}={self._address(front)}",
         }
 

@@ -11,15 +11,15 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from cluster.map import Address
-from cluster.state import SavedState
-from node.clustering.settings import STATE_FILE
-from node.clustering.state_file import decode_state
+from slotwise.cluster.map import Address
+from slotwise.cluster.state import SavedState
 from slotwise.local.cluster import LocalCluster
 from slotwise.local.errors import LaunchError
 from slotwise.local.layout import node_folder, node_indexes
-from slotwise.local.ports import BUS_OFFSET, check_free
+from slotwise.local.ports import check_free
 from slotwise.local.process import Process
+from slotwise.node.clustering.settings import BUS_PORT_OFFSET, STATE_FILE
+from slotwise.node.clustering.state_file import decode_state
 
 _LOCK_FILE = "up.lock"
 _MOST_NODES = 1000
@@ -117,7 +117,7 @@ class Launcher:
     def _has_free_ports(self, index: int) -> bool:
         port = self._first_port + index
         try:
-            check_free(self.host, [port, port + BUS_OFFSET], "--node-port")
+            check_free(self.host, [port, port + BUS_PORT_OFFSET], "--node-port")
         except LaunchError:
             return False
         return True

@@ -8,9 +8,9 @@ from pathlib import Path
 from threading import Lock
 
 from slotwise.local.errors import LaunchError
-from slotwise.local.ports import BUS_OFFSET
 from slotwise.local.process import Process, python_command
 from slotwise.local.wiring import CUT, Wiring
+from slotwise.node.clustering.settings import BUS_PORT_OFFSET
 
 
 class Network:
@@ -35,7 +35,7 @@ class Network:
     def add(self, node: int, front: int, client_port: int) -> None:
         """From the next update on, `front` leads to `client_port`, and its bus to the node's."""
         self._wiring.routes.append((front, client_port, node))
-        self._wiring.routes.append((front + BUS_OFFSET, node + BUS_OFFSET, node))
+        self._wiring.routes.append((front + BUS_PORT_OFFSET, node + BUS_PORT_OFFSET, node))
 
     def update(self, processes: Iterable[Process]) -> None:
         """Returns once every change so far is in force."""

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 
 from slotwise.local.errors import LaunchError
+from slotwise.node.clustering.settings import BUS_PORT_OFFSET
 
-BUS_OFFSET = 10_000
 # With their bus ports, these stay below the range that Linux gives to outgoing connections.
 _FREE_RANGE = range(10_000, 20_000)
 _BLOCK = 128
@@ -39,7 +39,7 @@ def claim_free_ports(host: str, count: int) -> tuple[int, socket.socket]:
         except OSError:
             continue
         try:
-            check_free(host, [*ports, *(port + BUS_OFFSET for port in ports)], "port")
+            check_free(host, [*ports, *(port + BUS_PORT_OFFSET for port in ports)], "port")
         except LaunchError:
             claim.close()
         else:

@@ -1,7 +1,8 @@
 """Who serves what, as one node tells it. Redis answers in the same form."""
 
-from binascii import crc_hqx
 from dataclasses import dataclass
+
+from slotwise.cluster.slots import key_slot
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,4 @@ class View:
 
 
 def slot_of(key: str | bytes) -> int:
-    """As `cluster.slots.key_slot`, which this package cannot import."""
-    raw = key.encode() if isinstance(key, str) else key
-    tag, is_closed, _ = raw.partition(b"{")[2].partition(b"}")
-    return crc_hqx(tag if tag and is_closed else raw, 0) % 16384
+    return key_slot(key.encode() if isinstance(key, str) else key)

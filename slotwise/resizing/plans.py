@@ -3,10 +3,10 @@
 import re
 from math import inf
 
-from cluster.balance import even_out
-from cluster.map import ClusterMap, Shard, SlotRanges
-from cluster.ranges import bits_of, moving_slots, ranges_of, words_of
-from cluster.slots import SLOT_COUNT
+from slotwise.cluster.balance import even_out
+from slotwise.cluster.map import ClusterMap, Shard, SlotRanges
+from slotwise.cluster.ranges import bits_of, moving_slots, ranges_of, words_of
+from slotwise.cluster.slots import SLOT_COUNT
 from slotwise.primaries import TransferError
 from slotwise.resizing.remote import Remote
 from slotwise.transfer import progress_bar

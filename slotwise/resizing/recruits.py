@@ -3,13 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
-from cluster.map import Address, ClusterMap, Member
-from cluster.moves import is_vacant
-from cluster.placement import on_rarest_host
-from node.clustering.settings import BUS_PORT_OFFSET, Seed, Seeds
-from node.wire.errors import text
+from slotwise.cluster.map import Address, ClusterMap, Member
+from slotwise.cluster.moves import is_vacant
+from slotwise.cluster.placement import on_rarest_host
 from slotwise.local.errors import LaunchError
 from slotwise.local.growth import Launcher
+from slotwise.node.clustering.settings import BUS_PORT_OFFSET, Seed, Seeds
+from slotwise.node.wire.errors import text
 from slotwise.primaries import TransferError
 from slotwise.resizing.remote import Remote
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from msgspec import msgpack
 
-from cluster.map import ClusterMap, Member, Shard
-from cluster.moves import must_agree_to_leave
-from cluster.orders import AnyOrder, Replicate
-from node.clustering.settings import Seed
+from slotwise.cluster.map import ClusterMap, Member, Shard
+from slotwise.cluster.moves import must_agree_to_leave
+from slotwise.cluster.orders import AnyOrder, Replicate
+from slotwise.node.clustering.settings import Seed
 from slotwise.primaries import Place, Primaries, TransferError, Unavailable
 from slotwise.status.survey import Surveyor
 

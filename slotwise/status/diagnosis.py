@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from cluster.map import ClusterMap, Member, Shard
-from cluster.slots import SLOT_COUNT
-from node.metrics.records import parse_record
-from node.wire.link import join_address
+from slotwise.cluster.map import ClusterMap, Member, Shard
+from slotwise.cluster.slots import SLOT_COUNT
+from slotwise.node.metrics.records import parse_record
+from slotwise.node.wire.link import join_address
 from slotwise.status import report
 from slotwise.status.report import Health, Node, Report, Role, State
 from slotwise.status.survey import Reading

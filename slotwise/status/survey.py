@@ -6,10 +6,10 @@ from typing import Any
 
 from redis.exceptions import ResponseError
 
-import node.features  # noqa: F401 (fills the table of settings)
-from cluster.map import ClusterMap
-from node.config.settings import SETTINGS
-from node.wire.errors import text
+import slotwise.node.features  # noqa: F401 (fills the table of settings)
+from slotwise.cluster.map import ClusterMap
+from slotwise.node.config.settings import SETTINGS
+from slotwise.node.wire.errors import text
 from slotwise.primaries import Place, Primaries, Server, TransferError, is_standalone_refusal
 
 _MOST_AT_ONCE = 32

@@ -6,13 +6,13 @@ import time
 
 import pytest
 
-from cluster.detector import MOST_VOUCHES
-from node.bus.companion import Companion
-from node.bus.connection import Connection
-from node.bus.frames import frame
-from node.bus.handshake import Handshake
-from node.wire.link import Link
-from node.wire.reactor import Reactor
+from slotwise.cluster.detector import MOST_VOUCHES
+from slotwise.node.bus.companion import Companion
+from slotwise.node.bus.connection import Connection
+from slotwise.node.bus.frames import frame
+from slotwise.node.bus.handshake import Handshake
+from slotwise.node.wire.link import Link
+from slotwise.node.wire.reactor import Reactor
 
 INTERVAL = 0.001
 VOUCH = b"!"

@@ -6,15 +6,15 @@ from random import Random
 import msgspec
 import pytest
 
-from cluster import changes, messages
-from cluster.delta import difference
-from cluster.map import Address, ClusterMap, Member
-from cluster.placement import first_map
-from node.bus import handshake
-from node.bus.connection import DEFAULT_FRAME_LIMIT, Connection
-from node.bus.frames import frame
-from node.bus.handshake import Handshake, Proof
-from node.wire.ends import Outlet
+from slotwise.cluster import changes, messages
+from slotwise.cluster.delta import difference
+from slotwise.cluster.map import Address, ClusterMap, Member
+from slotwise.cluster.placement import first_map
+from slotwise.node.bus import handshake
+from slotwise.node.bus.connection import DEFAULT_FRAME_LIMIT, Connection
+from slotwise.node.bus.frames import frame
+from slotwise.node.bus.handshake import Handshake, Proof
+from slotwise.node.wire.ends import Outlet
 
 CLUSTER = "c" * 40
 SECRET = b"open sesame"

@@ -3,7 +3,7 @@
 import subprocess
 from contextlib import ExitStack
 
-from node.wire.errors import CommandError
+from slotwise.node.wire.errors import CommandError
 from tests.support.namespaces import Network
 from tests.support.processes import SLOTWISE, Connection, wait_until
 

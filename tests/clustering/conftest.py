@@ -1,9 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from cluster.map import Address, Member
-from cluster.placement import first_map
-from node.clustering.topology import Topology
+from slotwise.cluster.map import Address, Member
+from slotwise.cluster.placement import first_map
+from slotwise.node.clustering.topology import Topology
 from tests.support.local import LocalNode
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from cluster.changes import DropInSync, Promote
-from cluster.map import ClusterMap
-from node.engine.seams import CommitGate
+from slotwise.cluster.changes import DropInSync, Promote
+from slotwise.cluster.map import ClusterMap
+from slotwise.node.engine.seams import CommitGate
 from tests.support.local import LocalNode
 from tests.support.processes import start_redis
 

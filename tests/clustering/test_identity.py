@@ -5,13 +5,14 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from cluster.map import Address
-from node.access.keyring import Keyring, configured_secret
-from node.clustering import identity, settings
-from node.clustering.state_file import StateFile
-from node.config.settings import Config, ConfigError
-from node.config.sources import load_config
-from node.process import StartError
+from slotwise.cluster.map import Address
+from slotwise.node.access.keyring import Keyring
+from slotwise.node.access.secret import configured_secret
+from slotwise.node.clustering import identity, settings
+from slotwise.node.clustering.state_file import StateFile
+from slotwise.node.config.settings import Config, ConfigError
+from slotwise.node.config.sources import load_config
+from slotwise.node.process import StartError
 from tests.support.disk import ManualWorker, MemoryDisk
 from tests.support.local import LocalNode
 

@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from cluster.changes import DropInSync, HandOver, Promote
-from node.commands import table
-from node.commands.keyspec import CountedKeys, Keys
-from node.wire.errors import CommandError
+from slotwise.cluster.changes import DropInSync, HandOver, Promote
+from slotwise.node.commands import table
+from slotwise.node.commands.keyspec import CountedKeys, Keys
+from slotwise.node.wire.errors import CommandError
 
 MOVED_A = b"-MOVED 15495 inside:7002\r\n"
 MOVED_B = b"-MOVED 3300 inside:7000\r\n"

@@ -6,20 +6,20 @@ from random import Random
 import pytest
 import trio
 
-from node.bus.bus import Bus
-from node.clustering import identity
-from node.clustering.node import ClusterNode
-from node.clustering.state_file import StateFile
-from node.commands.server.persistence import Persistence
-from node.config.settings import Config
-from node.engine.engine import Engine
-from node.engine.seams import Clock, Host
-from node.replication.context import Pace
-from node.storage.segments import Sizes
-from node.storage.threads import ThreadWorker
-from node.transport import Transport
-from node.wire.listener import listen
-from node.wire.reactor import Reactor
+from slotwise.node.bus.bus import Bus
+from slotwise.node.clustering import identity
+from slotwise.node.clustering.node import ClusterNode
+from slotwise.node.clustering.state_file import StateFile
+from slotwise.node.commands.server.persistence import Persistence
+from slotwise.node.config.settings import Config
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Clock, Host
+from slotwise.node.replication.context import Pace
+from slotwise.node.storage.segments import Sizes
+from slotwise.node.storage.threads import ThreadWorker
+from slotwise.node.transport import Transport
+from slotwise.node.wire.listener import listen
+from slotwise.node.wire.reactor import Reactor
 from tests.support.cluster import serves_every_slot
 from tests.support.disk import MemoryDisk
 from tests.support.processes import free_port
@@ -72,7 +72,7 @@ async def test_a_listener_that_fails_stops_the_node(service):
 
 @pytest.mark.parametrize(("limit", "value"), [("_STRANGER_SECONDS", 0.01), ("_MAX_STRANGERS", 1)])
 async def test_a_connection_that_proves_nothing_is_closed(service, monkeypatch, limit, value):
-    monkeypatch.setattr(f"node.bus.bus.{limit}", value)
+    monkeypatch.setattr(f"slotwise.node.bus.bus.{limit}", value)
     address = ("127.0.0.1", service.control.me.bus.port)
     with socket.create_connection(address) as first, socket.create_connection(address):
         with trio.fail_after(9):

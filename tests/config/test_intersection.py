@@ -1,10 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-import node.features  # noqa: F401
-from node.access.intersection import intersect_users
-from node.access.rules import RuleError, build_user, password_hash, rules_of
-from node.commands import table
+import slotwise.node.features  # noqa: F401
+from slotwise.node.access.intersection import intersect_users
+from slotwise.node.access.rules import RuleError, build_user, password_hash, rules_of
+from slotwise.node.commands import table
 from tests.support.local import words
 
 RULES = """on off nopass >a >b ~* ~x* ~xy %R~* %W~y* &* &n* &news +@all +@read -get +set -set

@@ -5,9 +5,9 @@ from functools import partial
 import msgspec
 import pytest
 
-from cluster.map import ClusterMap
-from node.access.users import Access
-from node.wire.errors import CommandError
+from slotwise.cluster.map import ClusterMap
+from slotwise.node.access.users import Access
+from slotwise.node.wire.errors import CommandError
 from tests.simulation.runs import recording
 from tests.simulation.session import HUNG_UP, Session
 from tests.simulation.simulation import Simulation, Workload

@@ -1,6 +1,6 @@
 """A vocabulary of the smallest and largest arguments that commands take."""
 
-from node.rdb import format
+from slotwise.node.rdb import format
 from tests.conformance.vocabulary import INT64_MAX, WORDS
 
 _TOP = 2**64 - 1

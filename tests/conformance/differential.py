@@ -1,9 +1,9 @@
 """Sends requests to Slotwise and to a real Redis, and compares the replies and the data."""
 
-from node.commands import table
-from node.wire.errors import CommandError
-from node.wire.reply import encode_request
-from node.wire.responses import decode
+from slotwise.node.commands import table
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.reply import encode_request
+from slotwise.node.wire.responses import decode
 from tests.conformance.replies import agree, parse
 from tests.conformance.requests import Requests
 from tests.conformance.scope import is_named

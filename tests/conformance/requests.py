@@ -4,8 +4,8 @@ from functools import cache
 from itertools import pairwise
 from random import Random
 
-from node.commands import table
-from node.commands.server.grammar import (
+from slotwise.node.commands import table
+from slotwise.node.commands.server.grammar import (
     Group,
     Keyword,
     Maybe,

@@ -2,8 +2,8 @@
 
 import os
 
-import node.features  # noqa: F401
-from node.commands.table import ALL_COMMANDS
+import slotwise.node.features  # noqa: F401
+from slotwise.node.commands.table import ALL_COMMANDS
 
 MEMBER_EXPIRY = """
     expiremember expirememberat pexpirememberat persistmember

@@ -2,12 +2,12 @@
 
 import pytest
 
-from node.commands import table
-from node.commands.server.object import encoding_of
-from node.rdb.payload import dump_value
-from node.store.collection import Collection
-from node.store.events import KeyListener
-from node.store.value import copy_of, size_of
+from slotwise.node.commands import table
+from slotwise.node.commands.server.object import encoding_of
+from slotwise.node.rdb.payload import dump_value
+from slotwise.node.store.collection import Collection
+from slotwise.node.store.events import KeyListener
+from slotwise.node.store.value import copy_of, size_of
 from tests.conformance.differential import keys_of
 from tests.conformance.requests import Requests
 from tests.conformance.scope import MEMBER_EXPIRY, is_named, seeds, writing_commands

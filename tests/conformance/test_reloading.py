@@ -4,14 +4,14 @@ from random import Random
 
 import pytest
 
-from node.commands import table
-from node.rdb.loader import Loader
-from node.rdb.writer import Snapshot
-from node.storage.frames import decode_effects, encode_effects
-from node.store.buffer import Buffer
-from node.store.collection import Collection
-from node.store.item_list import ItemList
-from node.store.stream import Stream
+from slotwise.node.commands import table
+from slotwise.node.rdb.loader import Loader
+from slotwise.node.rdb.writer import Snapshot
+from slotwise.node.storage.frames import decode_effects, encode_effects
+from slotwise.node.store.buffer import Buffer
+from slotwise.node.store.collection import Collection
+from slotwise.node.store.item_list import ItemList
+from slotwise.node.store.stream import Stream
 from tests.conformance.boundaries import BOUNDARIES, with_an_extreme
 from tests.conformance.differential import keys_of
 from tests.conformance.requests import Requests

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from node.commands import table
+from slotwise.node.commands import table
 from tests.conformance.scope import NOT_GENERATED, NOT_IN_REDIS, is_named
 from tests.support.local import LocalNode
 

@@ -2,9 +2,9 @@
 
 import hashlib
 
-from node.rdb.payload import dump_value
-from node.store.hash import Hash
-from node.store.set import Set
+from slotwise.node.rdb.payload import dump_value
+from slotwise.node.store.hash import Hash
+from slotwise.node.store.set import Set
 
 # The year 3000, so that no clock matters.
 LATER = 32_503_680_000

@@ -6,11 +6,11 @@ from collections import Counter
 from functools import partial
 from random import Random
 
-from cluster.control import Control
-from cluster.detector import BEATS_PER_TIMEOUT, MOST_VOUCHES
-from cluster.founding import Plan, random_id
-from cluster.map import Address, Member
-from cluster.state import SavedState
+from slotwise.cluster.control import Control
+from slotwise.cluster.detector import BEATS_PER_TIMEOUT, MOST_VOUCHES
+from slotwise.cluster.founding import Plan, random_id
+from slotwise.cluster.map import Address, Member
+from slotwise.cluster.state import SavedState
 
 TIMEOUT = 1.0
 

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from cluster.changes import Forget
-from cluster.messages import Append, Entry, Envelope, Status, Vote, VoteRequest
+from slotwise.cluster.changes import Forget
+from slotwise.cluster.messages import Append, Entry, Envelope, Status, Vote, VoteRequest
 
 from .simulator import Simulation
 

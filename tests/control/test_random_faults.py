@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
-from cluster import changes
-from cluster.placement import voter_target
+from slotwise.cluster import changes
+from slotwise.cluster.placement import voter_target
 
 from .simulator import Simulation
 

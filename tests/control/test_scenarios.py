@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from cluster import changes
-from cluster.founding import Plan
+from slotwise.cluster import changes
+from slotwise.cluster.founding import Plan
 from tests.support.cluster import serves_every_slot
 
 from .simulator import TIMEOUT, Machine, Process, Simulation

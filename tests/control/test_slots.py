@@ -5,7 +5,7 @@ from random import Random
 import pytest
 from crc16.crc16pure import crc16xmodem
 
-from cluster.slots import key_slot
+from slotwise.cluster.slots import key_slot
 
 
 @pytest.mark.parametrize("padding", [b"", b"x" * 61])

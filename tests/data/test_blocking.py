@@ -2,9 +2,9 @@
 
 import pytest
 
-from node.engine.seams import ROUTING, Guard, Postpone, Wait
-from node.wire.errors import CommandError
-from node.wire.reply import encode_request
+from slotwise.node.engine.seams import ROUTING, Guard, Postpone, Wait
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.reply import encode_request
 from tests.support.processes import wait_until
 from tests.support.recording import Log
 

@@ -3,8 +3,8 @@
 import random
 import re
 
-from node.commands.data.geo import place_in
-from node.store.geohash import Area, Place
+from slotwise.node.commands.data.geo import place_in
+from slotwise.node.store.geohash import Area, Place
 
 
 def by_value(reply):

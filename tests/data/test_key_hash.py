@@ -1,6 +1,6 @@
 import pytest
 
-from node.store.key_hash import key_hash
+from slotwise.node.store.key_hash import key_hash
 
 CELLS = 4096
 

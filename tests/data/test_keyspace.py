@@ -6,8 +6,8 @@ from crc16.crc16pure import crc16xmodem
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cluster.slots import key_slot
-from node.store.glob import glob_matches
+from slotwise.cluster.slots import key_slot
+from slotwise.node.store.glob import glob_matches
 
 
 @given(st.binary(max_size=100).filter(lambda key: b"{" not in key))

@@ -7,8 +7,8 @@ from collections import Counter
 
 import pytest
 
-from node.store.hash import Hash
-from node.store.set import Set
+from slotwise.node.store.hash import Hash
+from slotwise.node.store.set import Set
 
 NAMES = [b"member:%d" % number for number in range(1000)]
 

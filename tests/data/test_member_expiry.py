@@ -2,7 +2,7 @@
 
 import pytest
 
-from node.wire.errors import CommandError
+from slotwise.node.wire.errors import CommandError
 from tests.support.recording import Events
 
 FILLS = {"h": "hset k a 1 b 2", "s": "sadd k a b", "z": "zadd k 1 a 2 b"}

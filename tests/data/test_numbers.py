@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from node.wire.numbers import format_double, format_int, parse_double
+from slotwise.node.wire.numbers import format_double, format_int, parse_double
 
 ODD_NUMBERS = [
     *["1_0", " 1", "1 ", "+1", "-0", "00", "", "-", ".", "1.", ".5", "1e", "1e3", "0x1p4", "٣"],

@@ -7,8 +7,8 @@ import tracemalloc
 
 import pytest
 
-from node.store.item_list import ItemList
-from node.store.sorted_set import SortedSet
+from slotwise.node.store.item_list import ItemList
+from slotwise.node.store.sorted_set import SortedSet
 
 
 def entries_of(zset, start=0, stop=None):

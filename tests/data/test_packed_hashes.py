@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from node.store.hash import Hash
-from node.store.ledger import Ledger, UndoLog
+from slotwise.node.store.hash import Hash
+from slotwise.node.store.ledger import Ledger, UndoLog
 from tests.support.local import LocalNode
 
 PAIRS = [b"name", b"Ada", b"city", b"\xff\x00", b"age", b"36", b"", b"", b"plan", b"free"]

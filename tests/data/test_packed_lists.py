@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from node.store.item_list import ItemList
-from node.store.ledger import Ledger, UndoLog
+from slotwise.node.store.item_list import ItemList
+from slotwise.node.store.ledger import Ledger, UndoLog
 
 
 def an_index(rng, length):

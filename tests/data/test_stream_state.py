@@ -3,8 +3,8 @@ import tracemalloc
 
 import pytest
 
-from node.store.stream import Stream
-from node.store.stream_group import Delivery
+from slotwise.node.store.stream import Stream
+from slotwise.node.store.stream_group import Delivery
 
 
 def filled(count, pending):

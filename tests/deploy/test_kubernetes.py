@@ -6,12 +6,12 @@ import pytest
 import yaml
 from kubernetes_validate import validate
 
-import proxy.server  # noqa: F401 (declares every setting)
-from node.access.keyring import configured_secret
-from node.clustering.identity import bus_port_of, plan_of
-from node.config.general import DIR, PORT
-from node.config.sources import load_config
-from node.metrics.settings import METRICS_PORT
+import slotwise.proxy.server  # noqa: F401 (declares every setting)
+from slotwise.node.access.secret import configured_secret
+from slotwise.node.clustering.identity import bus_port_of, plan_of
+from slotwise.node.config.general import DIR, PORT
+from slotwise.node.config.sources import load_config
+from slotwise.node.metrics.settings import METRICS_PORT
 from tests.deploy.containers import ROOT
 
 FOLDER = ROOT / "deploy/kubernetes"

@@ -1,6 +1,6 @@
 import pytest
 
-from node.engine.seams import CommitGate, Observer
+from slotwise.node.engine.seams import CommitGate, Observer
 
 
 class ManualGate(CommitGate):

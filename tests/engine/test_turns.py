@@ -1,4 +1,4 @@
-from node.commands.table import named
+from slotwise.node.commands.table import named
 from tests.support.local import LocalNode
 
 

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cluster.slots import key_slot
+from slotwise.cluster.slots import key_slot
 from slotwise.local.network import Network
 from slotwise.local.view import slot_of
 from slotwise.local.wiring import CUT

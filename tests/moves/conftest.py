@@ -1,6 +1,6 @@
 import pytest
 
-from cluster.orders import Resize
+from slotwise.cluster.orders import Resize
 from tests.simulation.moving import check_no_strays, is_at_rest, order, slots_of
 from tests.simulation.runs import recording
 from tests.simulation.session import Session

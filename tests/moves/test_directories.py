@@ -2,8 +2,8 @@
 
 from itertools import count
 
-from cluster.slots import key_slot
-from node.storage.examination import examine
+from slotwise.cluster.slots import key_slot
+from slotwise.node.storage.examination import examine
 from tests.support.disk import MemoryDisk
 from tests.support.stored import StoredNode
 

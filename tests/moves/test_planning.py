@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cluster.balance import even_out
-from cluster.ranges import bits_of, each_slot, ranges_of
+from slotwise.cluster.balance import even_out
+from slotwise.cluster.ranges import bits_of, each_slot, ranges_of
 
 owners = st.lists(st.integers(0, 5), min_size=1, max_size=60)
 

@@ -4,9 +4,9 @@ from contextlib import nullcontext
 
 import pytest
 
-from cluster.orders import Replicate, Resize
-from node.txn.records import Records
 from slotwise import resize
+from slotwise.cluster.orders import Replicate, Resize
+from slotwise.node.txn.records import Records
 from slotwise.primaries import TransferError
 from slotwise.resizing.remote import Remote
 from tests.simulation.moving import order

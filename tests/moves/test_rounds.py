@@ -2,11 +2,11 @@
 
 import pytest
 
-from cluster.changes import Promote
-from cluster.moves import Abandon, Flip, Round
-from cluster.orders import Cancel, Resize
-from node.moves.records import Records
-from node.moves.source import Source
+from slotwise.cluster.changes import Promote
+from slotwise.cluster.moves import Abandon, Flip, Round
+from slotwise.cluster.orders import Cancel, Resize
+from slotwise.node.moves.records import Records
+from slotwise.node.moves.source import Source
 from tests.moves.conftest import Scene, Talker
 from tests.simulation.moving import order, slots_of
 from tests.simulation.runs import recording

@@ -2,18 +2,18 @@
 
 from msgspec.structs import replace
 
-import node.features  # noqa: F401
-from cluster.changes import TakeOver
-from cluster.placement import first_map
-from node.config.settings import Config
-from node.engine.seams import Host
-from node.wire.ends import Outlet
-from node.wire.reply import encode_request
-from node.wire.requests import RequestParser
-from proxy.desk import CommandDesk
-from proxy.front import Front
-from proxy.pool import Pool
-from proxy.upstream import OPEN_LOGIN
+import slotwise.node.features  # noqa: F401
+from slotwise.cluster.changes import TakeOver
+from slotwise.cluster.placement import first_map
+from slotwise.node.config.settings import Config
+from slotwise.node.engine.seams import Host
+from slotwise.node.wire.ends import Outlet
+from slotwise.node.wire.reply import encode_request
+from slotwise.node.wire.requests import RequestParser
+from slotwise.proxy.desk import CommandDesk
+from slotwise.proxy.front import Front
+from slotwise.proxy.pool import Pool
+from slotwise.proxy.upstream import OPEN_LOGIN
 from tests.clustering.conftest import member
 from tests.support.local import ManualClock, Session, words
 

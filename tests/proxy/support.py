@@ -1,7 +1,7 @@
 from itertools import count
 
-from cluster.slots import SLOT_COUNT, key_slot
-from node.wire.reply import encode_request
+from slotwise.cluster.slots import SLOT_COUNT, key_slot
+from slotwise.node.wire.reply import encode_request
 from tests.support.local import words
 
 

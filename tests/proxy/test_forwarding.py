@@ -4,7 +4,7 @@ import subprocess
 import pytest
 import redis
 
-from cluster.slots import key_slot
+from slotwise.cluster.slots import key_slot
 from tests.proxy.support import key_on, pipelined
 from tests.support.processes import program, wait_until
 from tests.support.replies import error_of, info

@@ -2,8 +2,8 @@
 
 import pytest
 
-from cluster.slots import key_slot
-from node.access.keyring import proxy_proof
+from slotwise.cluster.slots import key_slot
+from slotwise.node.access.secret import proxy_proof
 from tests.clustering.conftest import MappedNode
 from tests.proxy.support import key_on
 from tests.support.local import LocalNode

@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
-from cluster.orders import Resize
-from cluster.slots import key_slot
+from slotwise.cluster.orders import Resize
+from slotwise.cluster.slots import key_slot
 from tests.proxy.support import key_on, pipelined
 from tests.support.processes import wait_until
 from tests.support.replies import info

@@ -1,6 +1,6 @@
 import pytest
 
-from node.wire.responses import decode
+from slotwise.node.wire.responses import decode
 
 
 @pytest.fixture

@@ -7,13 +7,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from node.rdb import format
-from node.rdb.loader import Loader
-from node.rdb.writer import Snapshot
-from node.store.buffer import Buffer
-from node.store.item_list import ItemList
-from node.store.stream import Stream
-from node.wire.errors import CommandError
+from slotwise.node.rdb import format
+from slotwise.node.rdb.loader import Loader
+from slotwise.node.rdb.writer import Snapshot
+from slotwise.node.store.buffer import Buffer
+from slotwise.node.store.item_list import ItemList
+from slotwise.node.store.stream import Stream
+from slotwise.node.wire.errors import CommandError
 from tests.support.local import LocalNode
 from tests.support.processes import ServerProcess
 

@@ -5,10 +5,10 @@ from random import Random
 
 import pytest
 
-from node.rdb.format import RdbError
-from node.rdb.parser import Parser, Sink
-from node.rdb.payload import dump_value, restore_value
-from node.wire.errors import CommandError
+from slotwise.node.rdb.format import RdbError
+from slotwise.node.rdb.parser import Parser, Sink
+from slotwise.node.rdb.payload import dump_value, restore_value
+from slotwise.node.wire.errors import CommandError
 from tests.rdb.samples import COMMON, FILES, MEMBER_EXPIRY, content, filled, saved, sealed
 
 ROUNDS = int(os.environ.get("SLOTWISE_FUZZ_ROUNDS", "300"))

@@ -2,11 +2,11 @@ import struct
 
 import pytest
 
-from node.rdb.format import RdbError
-from node.rdb.loader import Loader
-from node.rdb.parser import Parser, Sink
-from node.rdb.payload import dump_functions, restore_functions, restore_value
-from node.wire.errors import CommandError
+from slotwise.node.rdb.format import RdbError
+from slotwise.node.rdb.loader import Loader
+from slotwise.node.rdb.parser import Parser, Sink
+from slotwise.node.rdb.payload import dump_functions, restore_functions, restore_value
+from slotwise.node.wire.errors import CommandError
 from tests.rdb.samples import (
     COMMON,
     FIELD_EXPIRY,

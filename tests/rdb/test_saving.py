@@ -2,8 +2,8 @@ from random import Random
 
 import pytest
 
-from node.commands.server.saving import Saver
-from node.engine.seams import CommitGate
+from slotwise.node.commands.server.saving import Saver
+from slotwise.node.engine.seams import CommitGate
 from tests.rdb.samples import contents, loaded
 from tests.support.disk import ManualWorker, MemoryDisk
 from tests.support.local import LocalNode

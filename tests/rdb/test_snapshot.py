@@ -3,11 +3,11 @@ from random import Random
 
 import pytest
 
-from cluster.slots import key_slot
-from node.engine.seams import Part
-from node.rdb.loader import Loader
-from node.rdb.parser import Parser, Sink
-from node.rdb.writer import Snapshot
+from slotwise.cluster.slots import key_slot
+from slotwise.node.engine.seams import Part
+from slotwise.node.rdb.loader import Loader
+from slotwise.node.rdb.parser import Parser, Sink
+from slotwise.node.rdb.writer import Snapshot
 from tests.rdb.samples import FAR, LIBRARY, contents, drained, filled, loaded, saved
 from tests.support.local import LocalNode
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from node.commands import table
-from node.replication.harmless import _COMMANDS, _FAMILIES
+from slotwise.node.commands import table
+from slotwise.node.replication.harmless import _COMMANDS, _FAMILIES
 from tests.replication.conftest import cast
 from tests.simulation.session import Session
 from tests.support.replies import error_of

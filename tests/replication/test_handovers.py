@@ -2,7 +2,7 @@
 
 import pytest
 
-from node.replication.role import RoleListener
+from slotwise.node.replication.role import RoleListener
 from tests.replication.conftest import attach_as_proxy, cast, logged
 from tests.simulation.session import Session
 from tests.support.replies import error_of

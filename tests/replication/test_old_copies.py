@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from node.storage import salvage
-from node.wire.reply import encode_request
+from slotwise.node.storage import salvage
+from slotwise.node.wire.reply import encode_request
 from tests.replication.conftest import cast, logged
 from tests.simulation.damage import put_back, shorten
 from tests.support.disk import MemoryDisk

@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from node.wire.errors import CommandError
+from slotwise.node.wire.errors import CommandError
 from tests.support.cluster import RealCluster, map_of
 from tests.support.processes import Connection, free_ports, start_node, wait_until
 from tests.support.replies import fields_of

@@ -4,9 +4,9 @@ import hashlib
 
 import pytest
 
-from node.commands import table
-from node.engine.seams import RESOURCES, CommitGate, Guard
-from node.scripting.cache import MOST_EVICTABLE
+from slotwise.node.commands import table
+from slotwise.node.engine.seams import RESOURCES, CommitGate, Guard
+from slotwise.node.scripting.cache import MOST_EVICTABLE
 from tests.support.local import LocalNode
 
 LIBRARY = "#!lua name={0}\nredis.register_function('{0}', function() return '{0}' end)"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from node.storage.segments import Sizes
+from slotwise.node.storage.segments import Sizes
 from tests.support.stored import StoredNode
 
 

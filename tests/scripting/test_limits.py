@@ -5,9 +5,9 @@ import weakref
 
 import pytest
 
-from node.engine.seams import Clock
-from node.scripting.bytecode import MOST_NAMED_WITH_VARARGS
-from node.scripting.runtime import Runtime
+from slotwise.node.engine.seams import Clock
+from slotwise.node.scripting.bytecode import MOST_NAMED_WITH_VARARGS
+from slotwise.node.scripting.runtime import Runtime
 from tests.support.local import LocalNode
 from tests.support.processes import start_node, wait_until
 

@@ -1,4 +1,4 @@
-from node.wire.reply import encode_request
+from slotwise.node.wire.reply import encode_request
 from tests.support.local import words
 
 

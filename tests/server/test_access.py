@@ -1,7 +1,7 @@
 import pytest
 
-from node.access.users import Access
-from node.config.settings import ConfigError
+from slotwise.node.access.users import Access
+from slotwise.node.config.settings import ConfigError
 from tests.server.helpers import send
 from tests.support.disk import MemoryDisk
 from tests.support.local import LocalNode, ManualClock, Session

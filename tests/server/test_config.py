@@ -2,10 +2,10 @@ import stat
 
 import pytest
 
-from node.config.settings import Config, ConfigError, find_setting
-from node.config.sources import load_config
-from node.engine.engine import Engine
-from node.engine.seams import Host
+from slotwise.node.config.settings import Config, ConfigError, find_setting
+from slotwise.node.config.sources import load_config
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Host
 from tests.support.local import LocalNode
 from tests.support.replies import error_of
 

@@ -1,8 +1,8 @@
 import pytest
 
-from node.commands.server.memory import MAXMEMORY
-from node.engine.eviction import used_memory
-from node.wire.reply import encode_request
+from slotwise.node.commands.server.memory import MAXMEMORY
+from slotwise.node.engine.eviction import used_memory
+from slotwise.node.wire.reply import encode_request
 from tests.support.local import LocalNode
 from tests.support.replay import Follower
 from tests.support.replies import error_of, info

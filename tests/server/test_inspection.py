@@ -2,7 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from node.commands.server.grammar import (
+from slotwise.manual import refreshed
+from slotwise.node.commands.server.grammar import (
     Group,
     Keyword,
     Maybe,
@@ -11,7 +12,6 @@ from node.commands.server.grammar import (
     Repeated,
     parse_syntax,
 )
-from slotwise.manual import refreshed
 from tests.support.local import LocalNode, ManualClock
 from tests.support.replies import info
 

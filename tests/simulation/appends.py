@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from cluster.map import Address
-from cluster.slots import key_slot
-from node.wire.errors import CommandError
 from slotwise.chaos.history import Append, Read, violations
+from slotwise.cluster.map import Address
+from slotwise.cluster.slots import key_slot
+from slotwise.node.wire.errors import CommandError
 from tests.simulation.session import HUNG_UP, Session
 from tests.simulation.simulation import Workload
 

@@ -8,8 +8,8 @@ from collections import Counter
 from functools import partial
 from itertools import count
 
-from node.txn.messages import Setback, Status
-from node.wire.errors import CommandError
+from slotwise.node.txn.messages import Setback, Status
+from slotwise.node.wire.errors import CommandError
 from tests.simulation.appends import REFUSALS
 from tests.simulation.session import HUNG_UP, Session
 from tests.simulation.simulation import Workload

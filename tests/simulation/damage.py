@@ -1,7 +1,7 @@
 """What may happen to the directory of a stopped node, short of losing it."""
 
-from node.storage import layout
-from node.storage.scan import LogScan
+from slotwise.node.storage import layout
+from slotwise.node.storage.scan import LogScan
 from tests.support.disk import MemoryDisk
 
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from node.clustering.settings import STATE_FILE
+from slotwise.node.clustering.settings import STATE_FILE
 from tests.simulation import damage
 
 

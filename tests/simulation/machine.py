@@ -4,18 +4,18 @@ from collections import deque
 from functools import partial
 from math import inf
 
-import node.features  # noqa: F401 (fills the tables of commands and settings)
-from cluster.map import Address, Member
-from node.clustering.node import ClusterNode
-from node.clustering.state_file import StateFile
-from node.commands.server.persistence import Persistence
-from node.config.settings import Config
-from node.engine.engine import Engine
-from node.engine.seams import Clock, Host
-from node.process import StartError
-from node.replication.context import Pace
-from node.storage.disk import Worker
-from node.storage.segments import Sizes
+import slotwise.node.features  # noqa: F401 (fills the tables of commands and settings)
+from slotwise.cluster.map import Address, Member
+from slotwise.node.clustering.node import ClusterNode
+from slotwise.node.clustering.state_file import StateFile
+from slotwise.node.commands.server.persistence import Persistence
+from slotwise.node.config.settings import Config
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Clock, Host
+from slotwise.node.process import StartError
+from slotwise.node.replication.context import Pace
+from slotwise.node.storage.disk import Worker
+from slotwise.node.storage.segments import Sizes
 from tests.simulation.network import Network
 from tests.support.disk import MemoryDisk, PowerCut
 

@@ -2,10 +2,10 @@
 
 from msgspec import msgpack
 
-from cluster.orders import Cancel, Resize
-from cluster.ranges import ALL_SLOTS, assigned_slots, bits_of, ranges_of
-from cluster.slots import key_slot
-from node.moves.records import Records
+from slotwise.cluster.orders import Cancel, Resize
+from slotwise.cluster.ranges import ALL_SLOTS, assigned_slots, bits_of, ranges_of
+from slotwise.cluster.slots import key_slot
+from slotwise.node.moves.records import Records
 from tests.simulation.appends import KEYS
 from tests.simulation.simulation import Workload
 

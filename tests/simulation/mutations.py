@@ -19,7 +19,7 @@ def folder_of(package):
     return Path(find_spec(package).origin).parent
 
 
-PACKAGES = ("cluster", "node", "slotwise", "tests")
+PACKAGES = ("slotwise", "tests")
 
 PRIMARY = "node/replication/primary.py"
 ROLES = "node/replication/replication.py"
@@ -153,7 +153,7 @@ MOVE_SEEDS = "3:2000:20"
 def mutated_sources(rule):
     sources = {}
     for path, old, new in RULES[rule]:
-        source = sources.get(path) or (folder_of(path.partition("/")[0]).parent / path).read_text()
+        source = sources.get(path) or (folder_of("slotwise") / path).read_text()
         assert source.count(old) == 1, f"{rule}: {path} must hold {old!r} exactly once"
         sources[path] = source.replace(old, new)
     return sources
@@ -167,7 +167,7 @@ def first_failure(rule, seeds):
                 folder_of(package), Path(scratch, package), ignore=shutil.ignore_patterns("*.so")
             )
         for path, source in mutated_sources(rule).items():
-            Path(scratch, path).write_text(source)
+            Path(scratch, "slotwise", path).write_text(source)
         command = [sys.executable, "-m", "tests.simulation", seeds, "--stop-after", "1"]
         result = subprocess.run(command, cwd=scratch, stdout=subprocess.PIPE, text=True)
     return next((line for line in result.stdout.splitlines() if line.startswith("seed ")), None)

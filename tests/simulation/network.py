@@ -3,7 +3,7 @@
 from collections import deque
 from functools import partial
 
-from cluster.detector import MOST_VOUCHES
+from slotwise.cluster.detector import MOST_VOUCHES
 
 _SOCKET_BUFFER = 4096
 _HANG_UP = None

@@ -15,7 +15,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from cluster.slots import key_slot
+from slotwise.cluster.slots import key_slot
 from tests.simulation.machine import PORT
 from tests.simulation.simulation import Simulation
 

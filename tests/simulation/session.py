@@ -3,9 +3,9 @@
 from collections import deque
 from functools import partial
 
-from node.wire.ends import Outlet
-from node.wire.reply import encode_request
-from node.wire.responses import ResponseSplitter, decode
+from slotwise.node.wire.ends import Outlet
+from slotwise.node.wire.reply import encode_request
+from slotwise.node.wire.responses import ResponseSplitter, decode
 from tests.support.local import words
 
 # Given in place of a reply when the connection has ended.

@@ -4,8 +4,8 @@ import heapq
 import itertools
 from random import Random
 
-from cluster.slots import key_slot
-from node.wire.errors import CommandError
+from slotwise.cluster.slots import key_slot
+from slotwise.node.wire.errors import CommandError
 from tests.simulation.machine import PORT, Machine
 from tests.simulation.session import HUNG_UP, Session
 

@@ -4,9 +4,9 @@ closes. They assert nothing themselves: the workload's checks judge them, as in 
 import itertools
 from random import Random
 
-from node.bus.handshake import CONTROL_CHANNEL as CONTROL
-from node.clustering.settings import STATE_FILE
-from node.replication.primary import Primary
+from slotwise.node.bus.handshake import CONTROL_CHANNEL as CONTROL
+from slotwise.node.clustering.settings import STATE_FILE
+from slotwise.node.replication.primary import Primary
 from tests.simulation import damage
 from tests.simulation.appends import KEYS
 from tests.simulation.session import Session

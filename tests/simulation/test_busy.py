@@ -2,7 +2,7 @@
 
 import pytest
 
-from node.replication.context import Pace
+from slotwise.node.replication.context import Pace
 from tests.txn.harness import A, B, Caller, cluster
 
 # Longer than any other patience, such as a transaction's.

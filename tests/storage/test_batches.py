@@ -5,10 +5,10 @@ import socket
 
 import pytest
 
-from node.storage.disk import RealDisk
-from node.storage.segments import Sizes
-from node.wire.reactor import Reactor, Watcher
-from node.wire.reply import encode_request
+from slotwise.node.storage.disk import RealDisk
+from slotwise.node.storage.segments import Sizes
+from slotwise.node.wire.reactor import Reactor, Watcher
+from slotwise.node.wire.reply import encode_request
 from tests.support.stored import StoredNode
 
 INCR = encode_request([b"INCR", b"n"])

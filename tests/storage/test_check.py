@@ -7,14 +7,14 @@ from random import Random
 
 import pytest
 
-from node.process import StartError
-from node.rdb import format
-from node.rdb.parser import Parser, Sink
-from node.storage.examination import examine
-from node.storage.extents import Outline
-from node.storage.segments import Sizes
-from node.wire.responses import ResponseSplitter, decode
 from slotwise.check import check
+from slotwise.node.process import StartError
+from slotwise.node.rdb import format
+from slotwise.node.rdb.parser import Parser, Sink
+from slotwise.node.storage.examination import examine
+from slotwise.node.storage.extents import Outline
+from slotwise.node.storage.segments import Sizes
+from slotwise.node.wire.responses import ResponseSplitter, decode
 from tests.support.disk import MemoryDisk, PowerCut
 from tests.support.old_cluster import FOLDER, PASSWORD, old_cluster
 from tests.support.processes import Connection, wait_until

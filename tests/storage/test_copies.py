@@ -4,10 +4,10 @@ from contextlib import closing
 
 import pytest
 
-from node.storage.frames import BadFrame, FrameParser
-from node.storage.gate import LogGate
-from node.storage.history import common_end
-from node.storage.incoming import IncomingSnapshot
+from slotwise.node.storage.frames import BadFrame, FrameParser
+from slotwise.node.storage.gate import LogGate
+from slotwise.node.storage.history import common_end
+from slotwise.node.storage.incoming import IncomingSnapshot
 from tests.storage.test_power_cuts import crash_at_every_change
 from tests.support.stored import SMALL, StoredNode
 

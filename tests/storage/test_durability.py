@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from node.wire.errors import CommandError
-from node.wire.reply import encode_request
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.reply import encode_request
 from tests.support.stored import SMALL, StoredNode
 
 

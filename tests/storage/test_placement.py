@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from node.storage import placement
-from node.storage.disk import RealFile
-from node.storage.placement import Placement, Sharing, Usage
-from node.storage.threads import CommitWorker
-from node.wire.reactor import Reactor
+from slotwise.node.storage import placement
+from slotwise.node.storage.disk import RealFile
+from slotwise.node.storage.placement import Placement, Sharing, Usage
+from slotwise.node.storage.threads import CommitWorker
+from slotwise.node.wire.reactor import Reactor
 from tests.support.processes import wait_until
 
 REVIEW_SECONDS = 0.025

@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from node.wire.errors import CommandError
+from slotwise.node.wire.errors import CommandError
 from tests.support.disk import MemoryDisk, PowerCut
 from tests.support.stored import StoredNode
 

@@ -7,9 +7,9 @@ from random import Random
 
 import pytest
 
-from node.wire.errors import CommandError
-from node.wire.reply import encode_request
 from slotwise.check import check
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.reply import encode_request
 from tests.support.processes import SLOTWISE, free_port, start_node, wait_until
 
 TRANSFER = b"".join(

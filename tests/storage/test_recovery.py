@@ -5,10 +5,10 @@ from zlib import crc32
 
 import pytest
 
-from node.process import StartError
-from node.storage.examination import examine
-from node.storage.frames import HEADER_SIZE
-from node.storage.segments import Sizes
+from slotwise.node.process import StartError
+from slotwise.node.storage.examination import examine
+from slotwise.node.storage.frames import HEADER_SIZE
+from slotwise.node.storage.segments import Sizes
 from tests.support.disk import MemoryDisk
 from tests.support.stored import StoredNode
 

@@ -9,8 +9,8 @@ import sys
 
 import pytest
 
-from node.process import StartError
-from node.wire.errors import CommandError
+from slotwise.node.process import StartError
+from slotwise.node.wire.errors import CommandError
 from tests.support.disk import MemoryDisk
 from tests.support.processes import (
     SLOTWISE,

@@ -5,10 +5,10 @@ import select
 
 import pytest
 
-from node.storage import ring
-from node.storage.disk import RealDisk, RealFile
-from node.storage.threads import CommitWorker, ThreadWorker
-from node.wire.reactor import Reactor
+from slotwise.node.storage import ring
+from slotwise.node.storage.disk import RealDisk, RealFile
+from slotwise.node.storage.threads import CommitWorker, ThreadWorker
+from slotwise.node.wire.reactor import Reactor
 from tests.support.processes import wait_until
 
 NO_SUCH_CALL = 100_000

@@ -1,7 +1,7 @@
 """Real node processes that form a cluster from seeds."""
 
-from cluster.map import ClusterMap
-from cluster.slots import SLOT_COUNT
+from slotwise.cluster.map import ClusterMap
+from slotwise.cluster.slots import SLOT_COUNT
 from tests.support.processes import free_ports, start_node, wait_until
 
 

@@ -1,13 +1,13 @@
 """An engine inside the test process, with a clock that the test moves."""
 
-import node.features  # noqa: F401 (fills the tables of commands and settings)
-from node.config.settings import Config
-from node.engine.engine import Engine
-from node.engine.seams import Clock, Host
-from node.wire.ends import Outlet
-from node.wire.inline import split_words
-from node.wire.reply import encode_request
-from node.wire.responses import ResponseSplitter, decode
+import slotwise.node.features  # noqa: F401 (fills the tables of commands and settings)
+from slotwise.node.config.settings import Config
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Clock, Host
+from slotwise.node.wire.ends import Outlet
+from slotwise.node.wire.inline import split_words
+from slotwise.node.wire.reply import encode_request
+from slotwise.node.wire.responses import ResponseSplitter, decode
 
 
 def words(*parts):

@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from node.wire.reply import encode_request
-from node.wire.responses import ResponseSplitter, decode
 from slotwise.local.ports import claim_free_ports
+from slotwise.node.wire.reply import encode_request
+from slotwise.node.wire.responses import ResponseSplitter, decode
 from tests.support.local import words
 
 SLOTWISE = [sys.executable, "-m", "slotwise"]

@@ -1,6 +1,6 @@
 """What a proxy says to a node before its first request."""
 
-from node.access.keyring import OPEN_KEY, proxy_proof
+from slotwise.node.access.secret import OPEN_KEY, proxy_proof
 
 
 def prove(run, key=OPEN_KEY):

@@ -1,7 +1,7 @@
 """Ways to see what an engine logs and announces."""
 
-from node.engine.seams import CommitGate
-from node.store.events import KeyListener
+from slotwise.node.engine.seams import CommitGate
+from slotwise.node.store.events import KeyListener
 
 
 class Log(CommitGate):

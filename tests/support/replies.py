@@ -1,6 +1,6 @@
 """Reading what a server answers."""
 
-from node.wire.errors import CommandError
+from slotwise.node.wire.errors import CommandError
 
 
 def error_of(reply):

@@ -1,8 +1,8 @@
 """An engine with real storage code on a disk in memory."""
 
-from node.commands.server.persistence import Persistence
-from node.storage.segments import Sizes
-from node.wire.reply import encode_request
+from slotwise.node.commands.server.persistence import Persistence
+from slotwise.node.storage.segments import Sizes
+from slotwise.node.wire.reply import encode_request
 from tests.support.disk import ManualWorker, MemoryDisk
 from tests.support.local import LocalNode, words
 

@@ -1,6 +1,6 @@
 """Sends the same commands to Slotwise and to a real Redis, and compares the replies."""
 
-from node.wire.responses import decode
+from slotwise.node.wire.responses import decode
 from tests.support.local import words
 
 

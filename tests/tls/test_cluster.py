@@ -10,7 +10,7 @@ import pytest
 from redis import RedisCluster
 
 from slotwise.local.cluster import LocalCluster
-from slotwise.local.ports import BUS_OFFSET
+from slotwise.node.clustering.settings import BUS_PORT_OFFSET
 from slotwise.status.command import status
 from slotwise.transfer import export_file, import_files
 from tests.support.processes import (
@@ -93,7 +93,7 @@ def test_cluster_aware_clients(cluster, authority):
 
 def test_no_port_takes_plain_text(cluster):
     node, proxy = cluster.nodes[0].port, cluster.proxy.port
-    for port in (node, node + BUS_OFFSET, proxy, proxy + 1):
+    for port in (node, node + BUS_PORT_OFFSET, proxy, proxy + 1):
         with socket.create_connection(("127.0.0.1", port), 60) as plain:
             plain.sendall(b"PING\r\n")
             assert plain.recv(100)[:1] in (b"", b"\x15")  # The end, or TLS's alert.

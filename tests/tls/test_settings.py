@@ -4,12 +4,12 @@ import sys
 import pytest
 from cryptography.hazmat.primitives import serialization
 
-from cluster.map import Address
-from node.clustering import identity
-from node.config.settings import Config, ConfigError
-from node.entrances import entrances
-from node.tls.contexts import Context
-from node.tls.settings import TLS_CLUSTER, Purpose, settle_tls_cluster
+from slotwise.cluster.map import Address
+from slotwise.node.clustering import identity
+from slotwise.node.config.settings import Config, ConfigError
+from slotwise.node.entrances import entrances
+from slotwise.node.tls.contexts import Context
+from slotwise.node.tls.settings import TLS_CLUSTER, Purpose, settle_tls_cluster
 
 
 @pytest.mark.parametrize(
@@ -79,4 +79,8 @@ async def test_clients_are_sent_to_ports_of_their_own_kind(port):
 def test_servers_import_neither_tls_nor_metrics_unasked():
     script = "import sys, node.server, proxy.server; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"node.tls.contexts", "node.tls.tunnel", "node.metrics.endpoint"} & set(modules)
+    assert not {
+        "slotwise.node.tls.contexts",
+        "slotwise.node.tls.tunnel",
+        "slotwise.node.metrics.endpoint",
+    } & set(modules)

@@ -4,12 +4,12 @@ import ssl
 
 import pytest
 
-from node.config.settings import Config
-from node.tls import handshakes
-from node.tls.contexts import Context
-from node.tls.settings import Purpose
-from node.wire.ends import Duplex, Receiver
-from node.wire.reply import encode_request
+from slotwise.node.config.settings import Config
+from slotwise.node.tls import handshakes
+from slotwise.node.tls.contexts import Context
+from slotwise.node.tls.settings import Purpose
+from slotwise.node.wire.ends import Duplex, Receiver
+from slotwise.node.wire.reply import encode_request
 from tests.support.local import LocalNode
 from tests.tls.conftest import Authority
 

@@ -3,8 +3,8 @@
 from contextlib import contextmanager
 from itertools import count
 
-from cluster.slots import key_slot
-from node.wire.responses import decode
+from slotwise.cluster.slots import key_slot
+from slotwise.node.wire.responses import decode
 from tests.simulation.runs import recording
 from tests.simulation.session import HUNG_UP, Session
 from tests.simulation.simulation import Simulation

@@ -4,11 +4,11 @@ import hashlib
 
 import pytest
 
-from node.store.item_list import ItemList
-from node.store.set import Set
-from node.store.sorted_set import SortedSet
-from node.store.value import size_of
-from node.txn import trials
+from slotwise.node.store.item_list import ItemList
+from slotwise.node.store.set import Set
+from slotwise.node.store.sorted_set import SortedSet
+from slotwise.node.store.value import size_of
+from slotwise.node.txn import trials
 from tests.txn.harness import A, B, C, Caller, code_of, engines, is_at_rest, key_on
 
 A2 = key_on(0, "other")

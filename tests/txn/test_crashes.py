@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from node.txn.records import Records
+from slotwise.node.txn.records import Records
 from tests.simulation.session import HUNG_UP
 from tests.txn.harness import A, B, C, Caller, cluster, code_of, is_at_rest, key_on
 

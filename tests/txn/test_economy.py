@@ -2,7 +2,7 @@
 
 import pytest
 
-from node.txn.participant import Participant
+from slotwise.node.txn.participant import Participant
 from tests.support.local import LocalNode
 from tests.txn.harness import A, B, C, Caller, code_of, is_at_rest, key_on
 

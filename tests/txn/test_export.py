@@ -1,6 +1,6 @@
 """Snapshots of all shards that show each transaction whole or not at all."""
 
-from node.txn.records import Records
+from slotwise.node.txn.records import Records
 from tests.rdb.samples import loaded
 from tests.txn.harness import A, B, Caller, code_of
 

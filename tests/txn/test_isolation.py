@@ -2,8 +2,8 @@
 
 import pytest
 
-from cluster.slots import key_slot
-from node.rdb.writer import Snapshot
+from slotwise.cluster.slots import key_slot
+from slotwise.node.rdb.writer import Snapshot
 from tests.txn.harness import A, B, C, Caller, is_at_rest, key_on
 
 B2 = key_on(1, "other")

@@ -4,12 +4,12 @@ from random import Random
 
 import pytest
 
-from node.commands import table
-from node.store.events import KeyListener
-from node.txn.footprint import KEYSPACE_WIDE, is_keyless
-from node.wire.errors import CommandError
-from node.wire.inline import split_words
-from node.wire.responses import decode
+from slotwise.node.commands import table
+from slotwise.node.store.events import KeyListener
+from slotwise.node.txn.footprint import KEYSPACE_WIDE, is_keyless
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.inline import split_words
+from slotwise.node.wire.responses import decode
 from tests.support.local import LocalNode
 from tests.txn.harness import Caller, engines, key_on
 

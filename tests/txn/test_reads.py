@@ -2,7 +2,7 @@
 
 import pytest
 
-from node.txn.records import Records
+from slotwise.node.txn.records import Records
 from tests.txn.harness import A, B, C, Caller, cluster, is_at_rest, key_on
 
 EXPIRED = key_on(1, "expired")

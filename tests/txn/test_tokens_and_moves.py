@@ -1,7 +1,7 @@
 """A pop that is sent again, and a coordinator whose slots go elsewhere."""
 
-from cluster.orders import Resize
-from node.txn.records import Records
+from slotwise.cluster.orders import Resize
+from slotwise.node.txn.records import Records
 from tests.simulation.moving import order, slots_of
 from tests.txn.harness import A, B, C, Caller, cluster, code_of
 

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from cluster.map import Address, Member
-from cluster.placement import first_map
+from slotwise.cluster.map import Address, Member
+from slotwise.cluster.placement import first_map
 from slotwise.status.diagnosis import diagnose
 from slotwise.status.survey import Reading
 

@@ -1,10 +1,10 @@
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from node.commands.server.info import gather
-from node.metrics import endpoint, readings
-from node.metrics.exposition import exposition
-from node.wire.ends import Duplex
+from slotwise.node.commands.server.info import gather
+from slotwise.node.metrics import endpoint, readings
+from slotwise.node.metrics.exposition import exposition
+from slotwise.node.wire.ends import Duplex
 from tests.support.local import LocalNode, ManualClock
 from tests.watching.scene import Scene
 

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
-from cluster.map import Move
+from slotwise.cluster.map import Move
 from slotwise.status.command import status
 from slotwise.status.diagnosis import diagnose
 from slotwise.status.display import display

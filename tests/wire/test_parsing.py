@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from node.wire.errors import ProtocolError
-from node.wire.inline import quote, split_words
-from node.wire.reply import Reply, encode_request
-from node.wire.requests import RequestParser
-from node.wire.responses import ResponseSplitter, decode
+from slotwise.node.wire.errors import ProtocolError
+from slotwise.node.wire.inline import quote, split_words
+from slotwise.node.wire.reply import Reply, encode_request
+from slotwise.node.wire.requests import RequestParser
+from slotwise.node.wire.responses import ResponseSplitter, decode
 
 arguments = st.lists(st.binary(max_size=20), min_size=1, max_size=12)
 values = st.recursive(

@@ -4,7 +4,7 @@ import socket
 
 import trio
 
-from node.wire.reactor import Reactor
+from slotwise.node.wire.reactor import Reactor
 
 
 async def test_tasks_that_wait_for_anything_are_woken(nursery):

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from node.wire.reply import encode_request
+from slotwise.node.wire.reply import encode_request
 from tests.support.processes import start_node, wait_until
 
 MALFORMED = [

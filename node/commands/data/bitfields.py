@@ -2,14 +2,14 @@
 
 from typing import Final
 
-from node.commands.arguments import as_int, syntax_error
-from node.commands.data.bitmaps import as_bit_offset, family, read_bits
-from node.commands.keyspec import Keys
-from node.engine.client import Client
-from node.store import events
-from node.store.buffer import Buffer
-from node.wire.errors import CommandError
-from node.wire.numbers import INT64_MAX, parse_int
+from slotwise.node.commands.arguments import as_int, syntax_error
+from slotwise.node.commands.data.bitmaps import as_bit_offset, family, read_bits
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.engine.client import Client
+from slotwise.node.store import events
+from slotwise.node.store.buffer import Buffer
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import INT64_MAX, parse_int
 
 _WIDTHS: Final = {b"get": 3, b"set": 4, b"incrby": 4, b"overflow": 2}
 _UNSIGNED: Final = 2**64 - 1

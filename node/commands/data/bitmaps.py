@@ -5,15 +5,15 @@ from typing import Final
 from librt.strings import BytesWriter, read_i32_le
 from mypy_extensions import i64
 
-from node.commands.arguments import as_int, as_int_between, syntax_error
-from node.commands.data.string_edits import text_length
-from node.commands.keyspec import Keys
-from node.commands.table import Family
-from node.engine.client import Client
-from node.store import events
-from node.store.buffer import Buffer, text_part
-from node.wire.errors import CommandError, text
-from node.wire.numbers import parse_int
+from slotwise.node.commands.arguments import as_int, as_int_between, syntax_error
+from slotwise.node.commands.data.string_edits import text_length
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.store import events
+from slotwise.node.store.buffer import Buffer, text_part
+from slotwise.node.wire.errors import CommandError, text
+from slotwise.node.wire.numbers import parse_int
 
 family: Final = Family("bitmap")
 

@@ -2,14 +2,14 @@
 
 from typing import Final
 
-from node.commands.arguments import ScanOptions, as_cursor, as_int_between, syntax_error
-from node.commands.table import Family
-from node.engine.client import Client
-from node.store.database import Database
-from node.store.glob import glob_matches
-from node.store.value import type_name_of
-from node.wire.errors import CommandError
-from node.wire.numbers import format_int
+from slotwise.node.commands.arguments import ScanOptions, as_cursor, as_int_between, syntax_error
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.store.database import Database
+from slotwise.node.store.glob import glob_matches
+from slotwise.node.store.value import type_name_of
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import format_int
 
 keyspace: Final = Family("generic")
 server: Final = Family("server")

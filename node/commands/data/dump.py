@@ -2,17 +2,17 @@
 
 from typing import Final
 
-from node.commands.arguments import as_int, syntax_error
-from node.commands.data.keys import put_anew
-from node.commands.keyspec import Keys
-from node.commands.table import Family
-from node.engine.client import Client
-from node.rdb.payload import dump_value, restore_value
-from node.rdb.writer import COMPRESSION
-from node.store import events
-from node.store.database import Database
-from node.wire.errors import CommandError
-from node.wire.numbers import INT64_MAX, format_int
+from slotwise.node.commands.arguments import as_int, syntax_error
+from slotwise.node.commands.data.keys import put_anew
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.rdb.payload import dump_value, restore_value
+from slotwise.node.rdb.writer import COMPRESSION
+from slotwise.node.store import events
+from slotwise.node.store.database import Database
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import INT64_MAX, format_int
 
 family: Final = Family("generic")
 

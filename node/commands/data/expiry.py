@@ -2,14 +2,14 @@
 
 from typing import Final
 
-from node.commands.arguments import as_int
-from node.commands.keyspec import Keys
-from node.commands.table import Family, Handler
-from node.engine.client import Client
-from node.store import events
-from node.store.database import Database
-from node.wire.errors import CommandError, text
-from node.wire.numbers import INT64_MAX, INT64_MIN, format_int
+from slotwise.node.commands.arguments import as_int
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.table import Family, Handler
+from slotwise.node.engine.client import Client
+from slotwise.node.store import events
+from slotwise.node.store.database import Database
+from slotwise.node.wire.errors import CommandError, text
+from slotwise.node.wire.numbers import INT64_MAX, INT64_MIN, format_int
 
 family: Final = Family("generic")
 

@@ -2,9 +2,9 @@
 
 from typing import Final
 
-from node.commands.data.field_options import FieldOptions, as_field_deadline, plain_fields
-from node.commands.data.hashes import new_hash
-from node.commands.data.member_expiry import (
+from slotwise.node.commands.data.field_options import FieldOptions, as_field_deadline, plain_fields
+from slotwise.node.commands.data.hashes import new_hash
+from slotwise.node.commands.data.member_expiry import (
     ABSENT,
     CHANGED,
     REMOVED,
@@ -13,11 +13,11 @@ from node.commands.data.member_expiry import (
     persist_member,
     time_of,
 )
-from node.commands.keyspec import Keys
-from node.commands.table import Family, Handler
-from node.engine.client import Client
-from node.store.hash import Hash
-from node.wire.numbers import format_int
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.table import Family, Handler
+from slotwise.node.engine.client import Client
+from slotwise.node.store.hash import Hash
+from slotwise.node.wire.numbers import format_int
 
 family: Final = Family("hash")
 

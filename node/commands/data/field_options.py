@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from node.commands.arguments import as_int, as_int_between
-from node.commands.data.member_expiry import checked_deadline
-from node.commands.table import wrong_arity
-from node.wire.errors import CommandError, text
-from node.wire.numbers import INT64_MAX
+from slotwise.node.commands.arguments import as_int, as_int_between
+from slotwise.node.commands.data.member_expiry import checked_deadline
+from slotwise.node.commands.table import wrong_arity
+from slotwise.node.wire.errors import CommandError, text
+from slotwise.node.wire.numbers import INT64_MAX
 
 _MOST_FIELDS: Final = 2**31 - 1
 _TIMED: Final = (b"ex", b"px", b"exat", b"pxat")

@@ -3,16 +3,16 @@
 import math
 from typing import Final
 
-from node.commands.arguments import as_double, syntax_error
-from node.commands.data.sorted_sets import add_members, score_in
-from node.commands.keyspec import Keys
-from node.commands.table import Family
-from node.engine.client import Client
-from node.store.geohash import EAST_LIMIT, NORTH_LIMIT, Place, place_of
-from node.store.sorted_set import SortedSet
-from node.wire.errors import CommandError
-from node.wire.numbers import format_int
-from node.wire.reply import Reply
+from slotwise.node.commands.arguments import as_double, syntax_error
+from slotwise.node.commands.data.sorted_sets import add_members, score_in
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.store.geohash import EAST_LIMIT, NORTH_LIMIT, Place, place_of
+from slotwise.node.store.sorted_set import SortedSet
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import format_int
+from slotwise.node.wire.reply import Reply
 
 family: Final = Family("geo")
 

@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from node.commands.arguments import as_double, as_int, syntax_error
-from node.commands.data.geo import as_place, as_unit, place_in
-from node.store.geohash import Area, Place
-from node.store.sorted_set import SortedSet
-from node.wire.errors import CommandError, text
+from slotwise.node.commands.arguments import as_double, as_int, syntax_error
+from slotwise.node.commands.data.geo import as_place, as_unit, place_in
+from slotwise.node.store.geohash import Area, Place
+from slotwise.node.store.sorted_set import SortedSet
+from slotwise.node.wire.errors import CommandError, text
 
 # Each form's options, with how many arguments follow them.
 _SWITCHES: Final = [b"withdist", b"withhash", b"withcoord", b"any", b"asc", b"desc"]

@@ -4,22 +4,22 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands.data.geo import UNIT, write_distance, write_place
-from node.commands.data.geo_query import (
+from slotwise.node.commands.data.geo import UNIT, write_distance, write_place
+from slotwise.node.commands.data.geo_query import (
     RADIUS_OPTIONS,
     RADIUS_STORE_OPTIONS,
     SEARCH_OPTIONS,
     SEARCH_STORE_OPTIONS,
     GeoQuery,
 )
-from node.commands.data.sorted_set_ranges import store_entries
-from node.commands.keyspec import Keys, KeySpec
-from node.commands.table import Family
-from node.engine.client import Client
-from node.store.geohash import Area, place_of
-from node.store.ranking import empty_run
-from node.store.sorted_set import SortedSet
-from node.wire.reply import Reply
+from slotwise.node.commands.data.sorted_set_ranges import store_entries
+from slotwise.node.commands.keyspec import Keys, KeySpec
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.store.geohash import Area, place_of
+from slotwise.node.store.ranking import empty_run
+from slotwise.node.store.sorted_set import SortedSet
+from slotwise.node.wire.reply import Reply
 
 family: Final = Family("geo")
 

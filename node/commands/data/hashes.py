@@ -4,16 +4,16 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands.arguments import as_int, checked_sum
-from node.commands.keyspec import Keys
-from node.commands.long_double import as_long_double, sum_as_text
-from node.commands.members import draw_members, remove_members, scan_members
-from node.commands.table import Family, wrong_arity
-from node.engine.client import Client
-from node.store.database import Database
-from node.store.hash import Hash
-from node.wire.errors import CommandError
-from node.wire.numbers import format_int
+from slotwise.node.commands.arguments import as_int, checked_sum
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.long_double import as_long_double, sum_as_text
+from slotwise.node.commands.members import draw_members, remove_members, scan_members
+from slotwise.node.commands.table import Family, wrong_arity
+from slotwise.node.engine.client import Client
+from slotwise.node.store.database import Database
+from slotwise.node.store.hash import Hash
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import format_int
 
 family: Final = Family("hash")
 

@@ -4,18 +4,18 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands.data.string_edits import text_length
-from node.commands.keyspec import Keys
-from node.commands.table import Family
-from node.config.kinds import Memory
-from node.config.settings import Setting
-from node.engine.client import Client
-from node.store import events, hyperloglog
-from node.store.buffer import Buffer, text_part
-from node.store.database import KEEP_DEADLINE, Database
-from node.store.hyperloglog import CACHE, EMPTY, HEADER, REGISTERS, Registers
-from node.wire.errors import CommandError
-from node.wire.numbers import INT64_MAX, format_int
+from slotwise.node.commands.data.string_edits import text_length
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.table import Family
+from slotwise.node.config.kinds import Memory
+from slotwise.node.config.settings import Setting
+from slotwise.node.engine.client import Client
+from slotwise.node.store import events, hyperloglog
+from slotwise.node.store.buffer import Buffer, text_part
+from slotwise.node.store.database import KEEP_DEADLINE, Database
+from slotwise.node.store.hyperloglog import CACHE, EMPTY, HEADER, REGISTERS, Registers
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import INT64_MAX, format_int
 
 family: Final = Family("hyperloglog")
 

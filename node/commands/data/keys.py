@@ -2,15 +2,15 @@
 
 from typing import Final
 
-from node.commands.arguments import syntax_error
-from node.commands.data.databases import as_database
-from node.commands.keyspec import Keys
-from node.commands.table import Family
-from node.engine.client import Client
-from node.store import events
-from node.store.database import Database
-from node.store.value import Stored, copy_of, type_name_of
-from node.wire.errors import CommandError
+from slotwise.node.commands.arguments import syntax_error
+from slotwise.node.commands.data.databases import as_database
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.store import events
+from slotwise.node.store.database import Database
+from slotwise.node.store.value import Stored, copy_of, type_name_of
+from slotwise.node.wire.errors import CommandError
 
 family: Final = Family("generic")
 

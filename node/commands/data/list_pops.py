@@ -4,13 +4,13 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands.arguments import as_block_deadline, as_count
-from node.commands.keyspec import CountedKeys, Keys
-from node.commands.pops import MultiPop, first_present, is_first_of, wait_for
-from node.commands.table import Family, wrong_arity
-from node.engine.client import Client
-from node.store.item_list import ItemList
-from node.wire.numbers import format_int
+from slotwise.node.commands.arguments import as_block_deadline, as_count
+from slotwise.node.commands.keyspec import CountedKeys, Keys
+from slotwise.node.commands.pops import MultiPop, first_present, is_first_of, wait_for
+from slotwise.node.commands.table import Family, wrong_arity
+from slotwise.node.engine.client import Client
+from slotwise.node.store.item_list import ItemList
+from slotwise.node.wire.numbers import format_int
 
 family: Final = Family("list")
 

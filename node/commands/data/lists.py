@@ -4,15 +4,15 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands.arguments import as_count, as_int, as_int_between, syntax_error
-from node.commands.keyspec import Keys
-from node.commands.pops import is_first_of
-from node.commands.ranges import index_range
-from node.commands.table import Family
-from node.engine.client import Client
-from node.store.item_list import ItemList
-from node.wire.errors import CommandError
-from node.wire.numbers import INT64_MAX
+from slotwise.node.commands.arguments import as_count, as_int, as_int_between, syntax_error
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.pops import is_first_of
+from slotwise.node.commands.ranges import index_range
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.store.item_list import ItemList
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import INT64_MAX
 
 family: Final = Family("list")
 

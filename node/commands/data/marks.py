@@ -5,17 +5,17 @@ from typing import Final
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from cluster.slots import SLOT_COUNT, key_slot
-from node.clustering.topology import Topology
-from node.commands.arguments import as_int
-from node.commands.table import Family
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import Part
-from node.store.database import Database
-from node.store.events import KeyListener
-from node.store.table import KeyTable
-from node.wire.errors import CommandError
+from slotwise.cluster.slots import SLOT_COUNT, key_slot
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.commands.arguments import as_int
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Part
+from slotwise.node.store.database import Database
+from slotwise.node.store.events import KeyListener
+from slotwise.node.store.table import KeyTable
+from slotwise.node.wire.errors import CommandError
 
 family: Final = Family("connection")
 family.container("proxy", summary="Requests that a proxy makes for its clients.")

@@ -2,15 +2,15 @@
 
 from typing import Final
 
-from node.commands.arguments import as_int, syntax_error
-from node.commands.data.expiry import condition_allows
-from node.commands.keyspec import Keys
-from node.commands.table import Family, Handler
-from node.engine.client import Client
-from node.store.collection import Collection
-from node.store.database import WRONG_TYPE, Database
-from node.wire.errors import CommandError
-from node.wire.numbers import format_int
+from slotwise.node.commands.arguments import as_int, syntax_error
+from slotwise.node.commands.data.expiry import condition_allows
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.table import Family, Handler
+from slotwise.node.engine.client import Client
+from slotwise.node.store.collection import Collection
+from slotwise.node.store.database import WRONG_TYPE, Database
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import format_int
 
 family: Final = Family("generic")
 

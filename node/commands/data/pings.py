@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from node.commands.table import Family, wrong_arity
-from node.engine.client import Client
+from slotwise.node.commands.table import Family, wrong_arity
+from slotwise.node.engine.client import Client
 
 family: Final = Family("connection")
 

@@ -2,10 +2,10 @@
 
 from typing import Final
 
-from node.commands.keyspec import Keys
-from node.commands.table import Family
-from node.engine.client import Client
-from node.pubsub.broker import CHANNEL, SHARD_CHANNEL, Broker
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.pubsub.broker import CHANNEL, SHARD_CHANNEL, Broker
 
 family: Final = Family("pubsub")
 

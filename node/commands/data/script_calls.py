@@ -2,16 +2,16 @@
 
 from typing import Final
 
-from node.commands.arguments import NOT_AN_INTEGER, as_int
-from node.commands.keyspec import CountedKeys
-from node.commands.table import Command, Family, named
-from node.engine.client import Client
-from node.scripting.cache import ScriptCache
-from node.scripting.libraries import Libraries
-from node.scripting.program import Program
-from node.scripting.scripting import Scripting
-from node.scripting.shebang import script_flags
-from node.wire.errors import CommandError
+from slotwise.node.commands.arguments import NOT_AN_INTEGER, as_int
+from slotwise.node.commands.keyspec import CountedKeys
+from slotwise.node.commands.table import Command, Family, named
+from slotwise.node.engine.client import Client
+from slotwise.node.scripting.cache import ScriptCache
+from slotwise.node.scripting.libraries import Libraries
+from slotwise.node.scripting.program import Program
+from slotwise.node.scripting.scripting import Scripting
+from slotwise.node.scripting.shebang import script_flags
+from slotwise.node.wire.errors import CommandError
 
 family: Final = Family("scripting")
 

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import Final
 
-from node.commands.arguments import as_count, as_int_between, syntax_error
-from node.commands.data.sets import reply_with_set, set_or_empty
-from node.commands.keyspec import CountedKeys, Keys
-from node.commands.table import Family
-from node.engine.client import Client
-from node.store.collection import ORDERED_LIMIT
-from node.store.dicts import tightened
-from node.store.set import Set
-from node.wire.errors import CommandError
-from node.wire.numbers import INT64_MAX
+from slotwise.node.commands.arguments import as_count, as_int_between, syntax_error
+from slotwise.node.commands.data.sets import reply_with_set, set_or_empty
+from slotwise.node.commands.keyspec import CountedKeys, Keys
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.store.collection import ORDERED_LIMIT
+from slotwise.node.store.dicts import tightened
+from slotwise.node.store.set import Set
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import INT64_MAX
 
 family: Final = Family("set")
 

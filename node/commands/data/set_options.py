@@ -4,10 +4,10 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands.arguments import as_int, syntax_error
-from node.store.database import KEEP_DEADLINE
-from node.wire.errors import CommandError
-from node.wire.numbers import INT64_MAX
+from slotwise.node.commands.arguments import as_int, syntax_error
+from slotwise.node.store.database import KEEP_DEADLINE
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import INT64_MAX
 
 _TIMED: Final = (b"ex", b"px", b"exat", b"pxat")
 _COMPARED: Final = (b"ifeq", b"ifne")

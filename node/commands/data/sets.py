@@ -4,13 +4,13 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands.arguments import as_count, syntax_error
-from node.commands.keyspec import Keys
-from node.commands.members import draw_members, remove_members, scan_members
-from node.commands.table import Family
-from node.engine.client import Client
-from node.store.database import Database
-from node.store.set import Set
+from slotwise.node.commands.arguments import as_count, syntax_error
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.members import draw_members, remove_members, scan_members
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.store.database import Database
+from slotwise.node.store.set import Set
 
 family: Final = Family("set")
 

@@ -4,21 +4,21 @@ import heapq
 import re
 from typing import Any, Final
 
-from cluster.slots import hash_tag, key_slot
-from node.commands.arguments import as_int, syntax_error
-from node.commands.keyspec import FoundKeys, Keys
-from node.commands.ranges import limited
-from node.commands.table import Family
-from node.config.general import CLUSTER_ENABLED
-from node.engine.client import Client
-from node.store.buffer import Buffer
-from node.store.database import WRONG_TYPE, Database
-from node.store.hash import Hash
-from node.store.item_list import ItemList
-from node.store.set import Set
-from node.store.sorted_set import SortedSet
-from node.wire.errors import CommandError
-from node.wire.numbers import parse_double
+from slotwise.cluster.slots import hash_tag, key_slot
+from slotwise.node.commands.arguments import as_int, syntax_error
+from slotwise.node.commands.keyspec import FoundKeys, Keys
+from slotwise.node.commands.ranges import limited
+from slotwise.node.commands.table import Family
+from slotwise.node.config.general import CLUSTER_ENABLED
+from slotwise.node.engine.client import Client
+from slotwise.node.store.buffer import Buffer
+from slotwise.node.store.database import WRONG_TYPE, Database
+from slotwise.node.store.hash import Hash
+from slotwise.node.store.item_list import ItemList
+from slotwise.node.store.set import Set
+from slotwise.node.store.sorted_set import SortedSet
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import parse_double
 
 family: Final = Family("generic")
 

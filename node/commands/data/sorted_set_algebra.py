@@ -6,17 +6,17 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands.arguments import as_count, as_double, as_int, syntax_error
-from node.commands.data.sorted_set_ranges import store_entries, write_entries
-from node.commands.keyspec import CountedKeys, Keys
-from node.commands.table import Family
-from node.engine.client import Client
-from node.store.database import WRONG_TYPE
-from node.store.ranking import Run, empty_run
-from node.store.set import Set
-from node.store.sorted_set import SortedSet
-from node.store.value import Stored
-from node.wire.errors import CommandError, text
+from slotwise.node.commands.arguments import as_count, as_double, as_int, syntax_error
+from slotwise.node.commands.data.sorted_set_ranges import store_entries, write_entries
+from slotwise.node.commands.keyspec import CountedKeys, Keys
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.store.database import WRONG_TYPE
+from slotwise.node.store.ranking import Run, empty_run
+from slotwise.node.store.set import Set
+from slotwise.node.store.sorted_set import SortedSet
+from slotwise.node.store.value import Stored
+from slotwise.node.wire.errors import CommandError, text
 
 family: Final = Family("sorted-set")
 

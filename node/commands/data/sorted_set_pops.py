@@ -4,15 +4,15 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands.arguments import as_block_deadline, as_count, syntax_error
-from node.commands.data.sorted_set_ranges import take_entries, write_entries
-from node.commands.keyspec import CountedKeys, Keys
-from node.commands.pops import MultiPop, first_present, wait_for
-from node.commands.table import Family
-from node.engine.client import Client
-from node.store.ranking import Run
-from node.store.sorted_set import SortedSet
-from node.wire.numbers import format_int
+from slotwise.node.commands.arguments import as_block_deadline, as_count, syntax_error
+from slotwise.node.commands.data.sorted_set_ranges import take_entries, write_entries
+from slotwise.node.commands.keyspec import CountedKeys, Keys
+from slotwise.node.commands.pops import MultiPop, first_present, wait_for
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.store.ranking import Run
+from slotwise.node.store.sorted_set import SortedSet
+from slotwise.node.wire.numbers import format_int
 
 family: Final = Family("sorted-set")
 

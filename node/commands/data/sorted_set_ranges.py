@@ -4,16 +4,16 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands.arguments import as_int, syntax_error
-from node.commands.keyspec import Keys
-from node.commands.ranges import BY_LEX, BY_RANK, BY_SCORE, limited, read_range
-from node.commands.table import Family
-from node.engine.client import Client
-from node.store.database import Database
-from node.store.ranking import Run, empty_run
-from node.store.sorted_set import SortedSet, sorted_set_of
-from node.wire.errors import CommandError
-from node.wire.reply import Reply
+from slotwise.node.commands.arguments import as_int, syntax_error
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.ranges import BY_LEX, BY_RANK, BY_SCORE, limited, read_range
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.store.database import Database
+from slotwise.node.store.ranking import Run, empty_run
+from slotwise.node.store.sorted_set import SortedSet, sorted_set_of
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.reply import Reply
 
 family: Final = Family("sorted-set")
 

@@ -6,14 +6,14 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from node.commands.arguments import as_double, syntax_error
-from node.commands.keyspec import Keys
-from node.commands.members import draw_members, remove_members, scan_members
-from node.commands.table import Family, wrong_arity
-from node.engine.client import Client
-from node.store.sorted_set import SortedSet
-from node.wire.errors import CommandError
-from node.wire.reply import Reply
+from slotwise.node.commands.arguments import as_double, syntax_error
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.members import draw_members, remove_members, scan_members
+from slotwise.node.commands.table import Family, wrong_arity
+from slotwise.node.engine.client import Client
+from slotwise.node.store.sorted_set import SortedSet
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.reply import Reply
 
 family: Final = Family("sorted-set")
 

@@ -6,8 +6,8 @@ A claim or a group's read depends on the clock. It is logged as it was asked, pl
 
 from typing import Final
 
-from node.commands.arguments import as_int, as_int_between, syntax_error
-from node.commands.data.stream_forms import (
+from slotwise.node.commands.arguments import as_int, as_int_between, syntax_error
+from slotwise.node.commands.data.stream_forms import (
     BATCH,
     Items,
     as_id,
@@ -16,15 +16,15 @@ from node.commands.data.stream_forms import (
     parse_id,
     write_entry,
 )
-from node.commands.data.streams import announce, family
-from node.commands.keyspec import Keys
-from node.engine.client import Client
-from node.store.stream import Stream
-from node.store.stream_block import Entry, format_id
-from node.store.stream_group import UNKNOWN, Consumer, Delivery, Group, PendingList
-from node.wire.errors import CommandError, text
-from node.wire.numbers import INT64_MAX, format_int
-from node.wire.reply import Reply
+from slotwise.node.commands.data.streams import announce, family
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.engine.client import Client
+from slotwise.node.store.stream import Stream
+from slotwise.node.store.stream_block import Entry, format_id
+from slotwise.node.store.stream_group import UNKNOWN, Consumer, Delivery, Group, PendingList
+from slotwise.node.wire.errors import CommandError, text
+from slotwise.node.wire.numbers import INT64_MAX, format_int
+from slotwise.node.wire.reply import Reply
 
 _CLAIM: Final = "write fast reads nondeterministic_output"
 _UPDATE: Final = [Keys("RW update")]

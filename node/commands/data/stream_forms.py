@@ -3,11 +3,11 @@
 import re
 from typing import Final
 
-from node.engine.client import Client
-from node.store.stream_block import MAX_ID, MAX_PART, Entry, spell_id
-from node.wire.errors import CommandError
-from node.wire.numbers import parse_int
-from node.wire.reply import Reply
+from slotwise.node.engine.client import Client
+from slotwise.node.store.stream_block import MAX_ID, MAX_PART, Entry, spell_id
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import parse_int
+from slotwise.node.wire.reply import Reply
 
 # Entries are unpacked this many at a time, however many a reply holds.
 BATCH: Final = 512

@@ -2,17 +2,17 @@
 
 from typing import Final
 
-from node.commands.arguments import as_int, syntax_error
-from node.commands.data.stream_claims import find_group, meet_consumer
-from node.commands.data.stream_forms import BATCH, Items, as_id, write_entry
-from node.commands.data.streams import collect, family
-from node.commands.keyspec import KeySpec
-from node.engine.client import Client
-from node.store.stream import Stream
-from node.store.stream_block import MAX_ID, Entry, format_id
-from node.store.stream_group import UNKNOWN, Consumer, Delivery, Group
-from node.wire.errors import CommandError, text
-from node.wire.numbers import INT64_MAX, format_int
+from slotwise.node.commands.arguments import as_int, syntax_error
+from slotwise.node.commands.data.stream_claims import find_group, meet_consumer
+from slotwise.node.commands.data.stream_forms import BATCH, Items, as_id, write_entry
+from slotwise.node.commands.data.streams import collect, family
+from slotwise.node.commands.keyspec import KeySpec
+from slotwise.node.engine.client import Client
+from slotwise.node.store.stream import Stream
+from slotwise.node.store.stream_block import MAX_ID, Entry, format_id
+from slotwise.node.store.stream_group import UNKNOWN, Consumer, Delivery, Group
+from slotwise.node.wire.errors import CommandError, text
+from slotwise.node.wire.numbers import INT64_MAX, format_int
 
 _NO_BLOCK: Final = -1
 # What `>` stands for: entries that the group has not been given yet.

@@ -6,22 +6,28 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64
 
-from node.commands.arguments import as_int, syntax_error
-from node.commands.data.stream_forms import BATCH, Items, as_id, as_range_end, as_range_start
-from node.commands.keyspec import Keys
-from node.commands.table import Family, wrong_arity
-from node.config.kinds import Integer, Memory
-from node.config.settings import Setting
-from node.engine.client import Client
-from node.engine.seams import Part
-from node.store import events
-from node.store.stream import DEFAULT_BLOCK_BYTES, DEFAULT_BLOCK_ENTRIES, Stream
-from node.store.stream_block import MAX_ID, MAX_PART, format_id
-from node.wire.errors import CommandError
-from node.wire.numbers import INT64_MAX, format_int
+from slotwise.node.commands.arguments import as_int, syntax_error
+from slotwise.node.commands.data.stream_forms import (
+    BATCH,
+    Items,
+    as_id,
+    as_range_end,
+    as_range_start,
+)
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.table import Family, wrong_arity
+from slotwise.node.config.kinds import Integer, Memory
+from slotwise.node.config.settings import Setting
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.seams import Part
+from slotwise.node.store import events
+from slotwise.node.store.stream import DEFAULT_BLOCK_BYTES, DEFAULT_BLOCK_ENTRIES, Stream
+from slotwise.node.store.stream_block import MAX_ID, MAX_PART, format_id
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import INT64_MAX, format_int
 
 if TYPE_CHECKING:
-    from node.engine.engine import Engine
+    from slotwise.node.engine.engine import Engine
 
 family: Final = Family("stream")
 

@@ -2,16 +2,16 @@
 
 from typing import Final
 
-from node.commands.arguments import as_int, checked_sum
-from node.commands.keyspec import Keys
-from node.commands.long_double import as_long_double, sum_as_text
-from node.commands.table import Family
-from node.engine.client import Client
-from node.store import events
-from node.store.buffer import Buffer
-from node.store.database import KEEP_DEADLINE
-from node.wire.errors import CommandError
-from node.wire.numbers import INT64_MIN, format_int
+from slotwise.node.commands.arguments import as_int, checked_sum
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.long_double import as_long_double, sum_as_text
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.store import events
+from slotwise.node.store.buffer import Buffer
+from slotwise.node.store.database import KEEP_DEADLINE
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import INT64_MIN, format_int
 
 family: Final = Family("string")
 

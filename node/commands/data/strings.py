@@ -4,17 +4,17 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from node.commands.arguments import as_int_between
-from node.commands.data.expiry import expire_at, persist
-from node.commands.data.set_options import SetOptions, as_deadline
-from node.commands.keyspec import CountedKeys, Keys
-from node.commands.table import Family, wrong_arity
-from node.engine.client import Client
-from node.store import events
-from node.store.buffer import Buffer
-from node.store.database import KEEP_DEADLINE, Database
-from node.wire.errors import CommandError
-from node.wire.numbers import format_int
+from slotwise.node.commands.arguments import as_int_between
+from slotwise.node.commands.data.expiry import expire_at, persist
+from slotwise.node.commands.data.set_options import SetOptions, as_deadline
+from slotwise.node.commands.keyspec import CountedKeys, Keys
+from slotwise.node.commands.table import Family, wrong_arity
+from slotwise.node.engine.client import Client
+from slotwise.node.store import events
+from slotwise.node.store.buffer import Buffer
+from slotwise.node.store.database import KEEP_DEADLINE, Database
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import format_int
 
 family: Final = Family("string")
 

@@ -2,12 +2,12 @@
 
 from typing import Final
 
-from node.commands.keyspec import Keys
-from node.commands.table import Family
-from node.engine.client import Client, Transaction
-from node.engine.seams import STANDING_PARTS
-from node.engine.watches import Watches
-from node.wire.errors import CommandError
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client, Transaction
+from slotwise.node.engine.seams import STANDING_PARTS
+from slotwise.node.engine.watches import Watches
+from slotwise.node.wire.errors import CommandError
 
 family: Final = Family("transactions")
 STANDING_PARTS.append(Watches)

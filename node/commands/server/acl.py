@@ -3,9 +3,9 @@
 import secrets
 from functools import partial
 
-from node.access.denials import Denial, Denials, detail
-from node.access.permissions import Selector, User
-from node.access.rules import (
+from slotwise.node.access.denials import Denial, Denials, detail
+from slotwise.node.access.permissions import Selector, User
+from slotwise.node.access.rules import (
     RuleError,
     build_user,
     channel_rules,
@@ -14,18 +14,18 @@ from node.access.rules import (
     key_rules,
     rules_of,
 )
-from node.access.settings import DEFAULT_USER, acl_path, opens_channels
-from node.access.users import Access
-from node.commands import table
-from node.commands.arguments import as_int, syntax_error
-from node.commands.server.command import CATEGORIES
-from node.commands.server.help import declare_help, subcommand_error
-from node.commands.table import ALL_COMMANDS, Family
-from node.config.rewrite import replace_text
-from node.config.settings import ConfigError
-from node.config.updates import Update, Updates
-from node.engine.client import Client
-from node.wire.errors import CommandError, text
+from slotwise.node.access.settings import DEFAULT_USER, acl_path, opens_channels
+from slotwise.node.access.users import Access
+from slotwise.node.commands import table
+from slotwise.node.commands.arguments import as_int, syntax_error
+from slotwise.node.commands.server.command import CATEGORIES
+from slotwise.node.commands.server.help import declare_help, subcommand_error
+from slotwise.node.commands.table import ALL_COMMANDS, Family
+from slotwise.node.config.rewrite import replace_text
+from slotwise.node.config.settings import ConfigError
+from slotwise.node.config.updates import Update, Updates
+from slotwise.node.engine.client import Client
+from slotwise.node.wire.errors import CommandError, text
 
 family = Family("server")
 family.container("acl", summary="Manage users and their permissions.")

@@ -2,11 +2,11 @@
 
 import re
 
-from node.commands.arguments import syntax_error
-from node.commands.server.help import declare_help
-from node.commands.table import Family
-from node.engine.client import Client
-from node.wire.errors import CommandError, text
+from slotwise.node.commands.arguments import syntax_error
+from slotwise.node.commands.server.help import declare_help
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.wire.errors import CommandError, text
 
 family = Family("connection")
 family.container("client", summary="Inspect and control connections.")

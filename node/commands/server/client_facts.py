@@ -1,10 +1,10 @@
 """What CLIENT LIST and others say of a connection, and how they end one."""
 
-from node.engine.client import Client
-from node.engine.watches import Watches
-from node.pubsub.broker import CHANNEL, PATTERN, SHARD_CHANNEL, Broker
-from node.wire.ends import Duplex
-from node.wire.errors import text
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.watches import Watches
+from slotwise.node.pubsub.broker import CHANNEL, PATTERN, SHARD_CHANNEL, Broker
+from slotwise.node.wire.ends import Duplex
+from slotwise.node.wire.errors import text
 
 # A Unix socket's peer has no name.
 _LOCAL_PEERS = ("127.", "[::1]:", "[::ffff:127.", ":0")

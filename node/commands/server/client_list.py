@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from node.access.users import Access
-from node.commands.arguments import as_int, as_int_between, syntax_error
-from node.commands.server.client import OTHERS, OWN, family
-from node.commands.server.client_facts import describe, disconnect, is_blocked
-from node.commands.server.help import subcommand_error
-from node.engine.client import Client
-from node.wire.errors import CommandError, encoded, text
-from node.wire.numbers import INT64_MAX
+from slotwise.node.access.users import Access
+from slotwise.node.commands.arguments import as_int, as_int_between, syntax_error
+from slotwise.node.commands.server.client import OTHERS, OWN, family
+from slotwise.node.commands.server.client_facts import describe, disconnect, is_blocked
+from slotwise.node.commands.server.help import subcommand_error
+from slotwise.node.engine.client import Client
+from slotwise.node.wire.errors import CommandError, encoded, text
+from slotwise.node.wire.numbers import INT64_MAX
 
 Filter = Callable[[Client], bool]
 

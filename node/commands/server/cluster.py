@@ -1,15 +1,15 @@
 """CLUSTER's commands that look at the map, and a connection's wishes about routing."""
 
-from cluster.map import ClusterMap, Member, Shard
-from cluster.ranges import words_of
-from cluster.slots import SLOT_COUNT, key_slot
-from node.clustering import views
-from node.clustering.topology import Topology
-from node.commands.arguments import as_int
-from node.commands.server.help import declare_help
-from node.commands.table import Family
-from node.engine.client import Client
-from node.wire.errors import CommandError, encoded, text
+from slotwise.cluster.map import ClusterMap, Member, Shard
+from slotwise.cluster.ranges import words_of
+from slotwise.cluster.slots import SLOT_COUNT, key_slot
+from slotwise.node.clustering import views
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.commands.arguments import as_int
+from slotwise.node.commands.server.help import declare_help
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.wire.errors import CommandError, encoded, text
 
 NO_CLUSTER_SUPPORT = "ERR This instance has cluster support disabled"
 

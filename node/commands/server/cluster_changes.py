@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING
 
 from msgspec import msgpack
 
-from cluster.map import Address
-from cluster.ranges import bits_of, lowest
-from cluster.slots import SLOT_COUNT
-from node.clustering.settings import BUS_PORT_OFFSET, HostName
-from node.commands.arguments import as_int, as_int_between, syntax_error
-from node.commands.server.cluster import family, topology_of
-from node.commands.server.help import subcommand_error
-from node.commands.table import Family, wrong_arity
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import Part
-from node.wire.errors import CommandError, text
+from slotwise.cluster.map import Address
+from slotwise.cluster.ranges import bits_of, lowest
+from slotwise.cluster.slots import SLOT_COUNT
+from slotwise.node.clustering.settings import BUS_PORT_OFFSET, HostName
+from slotwise.node.commands.arguments import as_int, as_int_between, syntax_error
+from slotwise.node.commands.server.cluster import family, topology_of
+from slotwise.node.commands.server.help import subcommand_error
+from slotwise.node.commands.table import Family, wrong_arity
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Part
+from slotwise.node.wire.errors import CommandError, text
 
 if TYPE_CHECKING:
-    from node.moves.steward import Steward
+    from slotwise.node.moves.steward import Steward
 
 _CHANGE = "admin stale no_async_loading"
 _QUOTED_LIMIT = 128
@@ -176,7 +176,7 @@ def reset(client: Client, args: list[bytes]) -> None:
     "cluster|order order", 3, _CHANGE, summary="Carry out an encoded order of `slotwise cluster`."
 )
 def order(client: Client, args: list[bytes]) -> None:
-    from cluster.orders import AnyOrder
+    from slotwise.cluster.orders import AnyOrder
 
     steward = _steward(client)
     try:
@@ -238,7 +238,7 @@ def count_failure_reports(client: Client, args: list[bytes]) -> None:
 )
 def movelog(client: Client, args: list[bytes]) -> None:
     # A standalone node starts sooner without the modules of moves.
-    from node.moves.records import Records
+    from slotwise.node.moves.records import Records
 
     if client.id != 0 or not client.engine.space.replaying:
         raise CommandError("ERR MOVELOG is only for the log")

@@ -1,15 +1,15 @@
 """COMMAND: the command table, as clients read it."""
 
-from node.access.permissions import key_flags
-from node.commands import table
-from node.commands.arguments import syntax_error
-from node.commands.keyspec import Keys, KeySpec
-from node.commands.server.help import declare_help
-from node.commands.table import ALL_COMMANDS, PUBLIC_FLAGS, Command, Family
-from node.engine.client import Client
-from node.store.glob import glob_matches
-from node.wire.errors import CommandError, encoded, text
-from node.wire.reply import Reply
+from slotwise.node.access.permissions import key_flags
+from slotwise.node.commands import table
+from slotwise.node.commands.arguments import syntax_error
+from slotwise.node.commands.keyspec import Keys, KeySpec
+from slotwise.node.commands.server.help import declare_help
+from slotwise.node.commands.table import ALL_COMMANDS, PUBLIC_FLAGS, Command, Family
+from slotwise.node.engine.client import Client
+from slotwise.node.store.glob import glob_matches
+from slotwise.node.wire.errors import CommandError, encoded, text
+from slotwise.node.wire.reply import Reply
 
 family = Family("server")
 

@@ -1,8 +1,8 @@
 """COMMAND DOCS, from which redis-cli makes its hints."""
 
-from node.commands import table
-from node.commands.server.command import UNORDERED, family, top_level_commands, write_words
-from node.commands.server.grammar import (
+from slotwise.node.commands import table
+from slotwise.node.commands.server.command import UNORDERED, family, top_level_commands, write_words
+from slotwise.node.commands.server.grammar import (
     Group,
     Keyword,
     Maybe,
@@ -12,9 +12,9 @@ from node.commands.server.grammar import (
     Term,
     parse_syntax,
 )
-from node.commands.table import Command
-from node.engine.client import Client
-from node.wire.reply import Reply
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import Client
+from slotwise.node.wire.reply import Reply
 
 _TYPES = {
     "key": "key",

@@ -4,20 +4,27 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from node.access.rules import rules_of
-from node.access.settings import DEFAULT_USER, REQUIREPASS, with_password
-from node.access.users import Access
-from node.commands.arguments import syntax_error
-from node.commands.server.help import declare_help
-from node.commands.table import Family
-from node.config.foreign import UNUSED_NOTE, Foreign
-from node.config.general import CLUSTER_ENABLED
-from node.config.rewrite import rewrite
-from node.config.settings import FOREIGN, SETTINGS, Config, ConfigError, Setting, find_setting
-from node.config.updates import Update, Updates
-from node.engine.client import Client
-from node.store.glob import glob_matches
-from node.wire.errors import CommandError, encoded, text
+from slotwise.node.access.rules import rules_of
+from slotwise.node.access.settings import DEFAULT_USER, REQUIREPASS, with_password
+from slotwise.node.access.users import Access
+from slotwise.node.commands.arguments import syntax_error
+from slotwise.node.commands.server.help import declare_help
+from slotwise.node.commands.table import Family
+from slotwise.node.config.foreign import UNUSED_NOTE, Foreign
+from slotwise.node.config.general import CLUSTER_ENABLED
+from slotwise.node.config.rewrite import rewrite
+from slotwise.node.config.settings import (
+    FOREIGN,
+    SETTINGS,
+    Config,
+    ConfigError,
+    Setting,
+    find_setting,
+)
+from slotwise.node.config.updates import Update, Updates
+from slotwise.node.engine.client import Client
+from slotwise.node.store.glob import glob_matches
+from slotwise.node.wire.errors import CommandError, encoded, text
 
 log = logging.getLogger(__name__)
 

@@ -1,14 +1,14 @@
 """How a connection begins and ends."""
 
-from node.access.users import Access
-from node.commands.arguments import as_int
-from node.commands.server.client import checked_name
-from node.commands.server.info import REDIS_VERSION
-from node.commands.server.limits import ClientLimits
-from node.commands.table import Family
-from node.config.general import CLUSTER_ENABLED
-from node.engine.client import Client
-from node.wire.errors import CommandError, text
+from slotwise.node.access.users import Access
+from slotwise.node.commands.arguments import as_int
+from slotwise.node.commands.server.client import checked_name
+from slotwise.node.commands.server.info import REDIS_VERSION
+from slotwise.node.commands.server.limits import ClientLimits
+from slotwise.node.commands.table import Family
+from slotwise.node.config.general import CLUSTER_ENABLED
+from slotwise.node.engine.client import Client
+from slotwise.node.wire.errors import CommandError, text
 
 family = Family("connection")
 

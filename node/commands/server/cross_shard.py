@@ -1,14 +1,14 @@
 """The commands of requests that span shards."""
 
-from node.access.guard import NOT_AUTHENTICATED
-from node.clustering.topology import Topology
-from node.commands.arguments import syntax_error
-from node.commands.server.client import OWN, family
-from node.commands.table import Family
-from node.engine.client import LOCAL, ONE_SLOT, WHOLE, Client
-from node.txn.records import Records
-from node.txn.tokens import Tokens
-from node.wire.errors import CommandError
+from slotwise.node.access.guard import NOT_AUTHENTICATED
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.commands.arguments import syntax_error
+from slotwise.node.commands.server.client import OWN, family
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import LOCAL, ONE_SLOT, WHOLE, Client
+from slotwise.node.txn.records import Records
+from slotwise.node.txn.tokens import Tokens
+from slotwise.node.wire.errors import CommandError
 
 _REACHES = {b"on": WHOLE, b"local": LOCAL, b"off": ONE_SLOT}
 _LONGEST_TOKEN = 128

@@ -4,20 +4,20 @@ import logging
 import time
 from collections.abc import Callable
 
-from node.commands import table
-from node.commands.arguments import as_count, as_double, as_int, as_int_between
-from node.commands.server.client_facts import is_local
-from node.commands.server.help import subcommand_error
-from node.commands.server.object import encoding_of
-from node.commands.table import Family
-from node.config.kinds import Choice
-from node.config.settings import Setting
-from node.engine.client import Client
-from node.rdb.payload import dump_value
-from node.store.database import Database
-from node.store.value import size_of, type_name_of
-from node.wire.errors import CommandError, text
-from node.wire.responses import decode
+from slotwise.node.commands import table
+from slotwise.node.commands.arguments import as_count, as_double, as_int, as_int_between
+from slotwise.node.commands.server.client_facts import is_local
+from slotwise.node.commands.server.help import subcommand_error
+from slotwise.node.commands.server.object import encoding_of
+from slotwise.node.commands.table import Family
+from slotwise.node.config.kinds import Choice
+from slotwise.node.config.settings import Setting
+from slotwise.node.engine.client import Client
+from slotwise.node.rdb.payload import dump_value
+from slotwise.node.store.database import Database
+from slotwise.node.store.value import size_of, type_name_of
+from slotwise.node.wire.errors import CommandError, text
+from slotwise.node.wire.responses import decode
 
 log = logging.getLogger(__name__)
 

@@ -5,20 +5,20 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from cluster.slots import SLOT_COUNT
-from node.commands.arguments import as_int_between, syntax_error
-from node.commands.server import cluster
-from node.commands.server.help import declare_help
-from node.commands.table import Family
-from node.config.general import CLUSTER_ENABLED
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import Part, Wait
-from node.rdb.writer import Snapshot, loads_function, saved_state
-from node.wire.errors import CommandError
+from slotwise.cluster.slots import SLOT_COUNT
+from slotwise.node.commands.arguments import as_int_between, syntax_error
+from slotwise.node.commands.server import cluster
+from slotwise.node.commands.server.help import declare_help
+from slotwise.node.commands.table import Family
+from slotwise.node.config.general import CLUSTER_ENABLED
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Part, Wait
+from slotwise.node.rdb.writer import Snapshot, loads_function, saved_state
+from slotwise.node.wire.errors import CommandError
 
 if TYPE_CHECKING:
-    from node.txn.holds import Hold, Holds
+    from slotwise.node.txn.holds import Hold, Holds
 
 family = Family("server")
 family.container("snapshot", summary="Read the node's data as an RDB file.")

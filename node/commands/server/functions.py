@@ -1,17 +1,17 @@
 """FUNCTION."""
 
-from node.commands.server.help import declare_help, subcommand_error
-from node.commands.server.scripts import KILL_TRAITS, is_flush_mode
-from node.commands.table import Family
-from node.engine.client import Client
-from node.engine.seams import STANDING_PARTS
-from node.rdb.payload import dump_functions, restore_functions
-from node.scripting.libraries import Libraries, Library
-from node.scripting.program import FLAG_NAMES
-from node.scripting.scripting import Scripting
-from node.store.glob import glob_matches
-from node.wire.errors import CommandError, text
-from node.wire.reply import Reply
+from slotwise.node.commands.server.help import declare_help, subcommand_error
+from slotwise.node.commands.server.scripts import KILL_TRAITS, is_flush_mode
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.seams import STANDING_PARTS
+from slotwise.node.rdb.payload import dump_functions, restore_functions
+from slotwise.node.scripting.libraries import Libraries, Library
+from slotwise.node.scripting.program import FLAG_NAMES
+from slotwise.node.scripting.scripting import Scripting
+from slotwise.node.store.glob import glob_matches
+from slotwise.node.wire.errors import CommandError, text
+from slotwise.node.wire.reply import Reply
 
 family = Family("scripting")
 STANDING_PARTS.append(Libraries)

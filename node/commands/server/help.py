@@ -1,8 +1,8 @@
 """The HELP subcommand that every container has, written from the table."""
 
-from node.commands.table import Family, named
-from node.engine.client import Client
-from node.wire.errors import CommandError, text
+from slotwise.node.commands.table import Family, named
+from slotwise.node.engine.client import Client
+from slotwise.node.wire.errors import CommandError, text
 
 
 def declare_help(family: Family, container: str) -> None:

@@ -1,14 +1,14 @@
 """Looking inside HyperLogLogs."""
 
-from node.commands.data.hyperloglogs import family, find_header
-from node.commands.keyspec import Keys
-from node.engine.client import Client
-from node.store import hyperloglog
-from node.store.buffer import Buffer
-from node.store.database import KEEP_DEADLINE
-from node.store.hyperloglog import EMPTY, HEADER, Registers
-from node.wire.errors import CommandError, text
-from node.wire.numbers import INT64_MAX
+from slotwise.node.commands.data.hyperloglogs import family, find_header
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.engine.client import Client
+from slotwise.node.store import hyperloglog
+from slotwise.node.store.buffer import Buffer
+from slotwise.node.store.database import KEEP_DEADLINE
+from slotwise.node.store.hyperloglog import EMPTY, HEADER, Registers
+from slotwise.node.wire.errors import CommandError, text
+from slotwise.node.wire.numbers import INT64_MAX
 
 _SELF_TEST_ELEMENTS = 1000
 # Five times the standard error.

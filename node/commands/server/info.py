@@ -5,16 +5,16 @@ import resource
 import sys
 from collections import defaultdict, deque
 
-from node.commands.server.client_facts import is_blocked
-from node.commands.table import ALL_COMMANDS, Family
-from node.config.general import CLUSTER_ENABLED, MAXCLIENTS, PORT
-from node.engine.client import Client
-from node.engine.engine import TICK_SECONDS, Engine
-from node.engine.seams import STANDING_PARTS, InfoSections, Part
-from node.engine.stats import Stats
-from node.store.database import Database
-from node.tls.settings import TLS_PORT
-from node.wire.errors import encoded, text
+from slotwise.node.commands.server.client_facts import is_blocked
+from slotwise.node.commands.table import ALL_COMMANDS, Family
+from slotwise.node.config.general import CLUSTER_ENABLED, MAXCLIENTS, PORT
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import TICK_SECONDS, Engine
+from slotwise.node.engine.seams import STANDING_PARTS, InfoSections, Part
+from slotwise.node.engine.stats import Stats
+from slotwise.node.store.database import Database
+from slotwise.node.tls.settings import TLS_PORT
+from slotwise.node.wire.errors import encoded, text
 
 family = Family("server")
 

@@ -3,15 +3,15 @@
 from collections import deque
 from itertools import accumulate
 
-from node.commands import table
-from node.commands.server.help import declare_help
-from node.commands.table import Family
-from node.config.kinds import Integer, Kind, YesNo
-from node.config.settings import Setting
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import STANDING_PARTS, InfoSections, Part
-from node.wire.errors import CommandError, encoded, text
+from slotwise.node.commands import table
+from slotwise.node.commands.server.help import declare_help
+from slotwise.node.commands.table import Family
+from slotwise.node.config.kinds import Integer, Kind, YesNo
+from slotwise.node.config.settings import Setting
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import STANDING_PARTS, InfoSections, Part
+from slotwise.node.wire.errors import CommandError, encoded, text
 
 family = Family("server")
 family.container("latency", summary="See what has delayed the node.")

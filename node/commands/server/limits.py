@@ -3,14 +3,14 @@
 import logging
 from typing import NamedTuple
 
-from node.commands.server.client import OTHERS, as_switch, family
-from node.commands.server.client_facts import buffered_bytes
-from node.commands.server.memory import MAXMEMORY
-from node.config.kinds import Integer, Kind, Memory
-from node.config.settings import Setting
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import STANDING_PARTS, InfoSections, Part
+from slotwise.node.commands.server.client import OTHERS, as_switch, family
+from slotwise.node.commands.server.client_facts import buffered_bytes
+from slotwise.node.commands.server.memory import MAXMEMORY
+from slotwise.node.config.kinds import Integer, Kind, Memory
+from slotwise.node.config.settings import Setting
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import STANDING_PARTS, InfoSections, Part
 
 log = logging.getLogger(__name__)
 

@@ -1,9 +1,9 @@
 """LOLWUT."""
 
-from node.commands.arguments import as_int
-from node.commands.server.info import REDIS_VERSION
-from node.commands.table import Family
-from node.engine.client import Client
+from slotwise.node.commands.arguments import as_int
+from slotwise.node.commands.server.info import REDIS_VERSION
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
 
 family = Family("server")
 

@@ -4,21 +4,21 @@ import resource
 import sys
 from pathlib import Path
 
-from node.commands.arguments import as_int, syntax_error
-from node.commands.keyspec import Keys
-from node.commands.server.client_facts import buffered_bytes
-from node.commands.server.help import declare_help
-from node.commands.table import Family
-from node.config.kinds import Choice, Integer, Memory
-from node.config.settings import Setting
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.eviction import BASE_MEMORY, Evictor, MemoryGuard, used_memory
-from node.engine.seams import RESOURCES, STANDING_PARTS, InfoSections, Part
-from node.store.ledger import bytes_size
-from node.store.table import KEY_OVERHEAD
-from node.store.value import size_of
-from node.wire.errors import encoded
+from slotwise.node.commands.arguments import as_int, syntax_error
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.server.client_facts import buffered_bytes
+from slotwise.node.commands.server.help import declare_help
+from slotwise.node.commands.table import Family
+from slotwise.node.config.kinds import Choice, Integer, Memory
+from slotwise.node.config.settings import Setting
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.eviction import BASE_MEMORY, Evictor, MemoryGuard, used_memory
+from slotwise.node.engine.seams import RESOURCES, STANDING_PARTS, InfoSections, Part
+from slotwise.node.store.ledger import bytes_size
+from slotwise.node.store.table import KEY_OVERHEAD
+from slotwise.node.store.value import size_of
+from slotwise.node.wire.errors import encoded
 
 family = Family("server")
 family.container("memory", summary="See what memory is used for.")

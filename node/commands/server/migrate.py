@@ -1,14 +1,14 @@
 """MIGRATE: keys to another server, such as a Redis. Slots move within a cluster without it."""
 
-from node.commands.arguments import as_int, syntax_error
-from node.commands.keyspec import Keys, KeySpec
-from node.commands.table import Family
-from node.engine.client import Client
-from node.engine.seams import STANDING_PARTS
-from node.moves.outbound import Outbound
-from node.rdb.payload import dump_value
-from node.rdb.writer import COMPRESSION
-from node.wire.errors import CommandError, text
+from slotwise.node.commands.arguments import as_int, syntax_error
+from slotwise.node.commands.keyspec import Keys, KeySpec
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.seams import STANDING_PARTS
+from slotwise.node.moves.outbound import Outbound
+from slotwise.node.rdb.payload import dump_value
+from slotwise.node.rdb.writer import COMPRESSION
+from slotwise.node.wire.errors import CommandError, text
 
 _FIRST_OPTION = 6
 _OPTION_WIDTHS = {b"copy": 1, b"replace": 1, b"auth": 2, b"auth2": 3}

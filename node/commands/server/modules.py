@@ -1,8 +1,8 @@
 """MODULE LIST, by which tools find out what a server offers."""
 
-from node.commands.server.help import declare_help
-from node.commands.table import Family
-from node.engine.client import Client
+from slotwise.node.commands.server.help import declare_help
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
 
 family = Family("server")
 family.container("module", summary="Modules cannot be loaded.")

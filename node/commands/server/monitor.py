@@ -1,14 +1,14 @@
 """MONITOR."""
 
-from node.commands import table
-from node.commands.server.limits import ClientLimits
-from node.commands.server.redaction import redacted
-from node.commands.table import Command, Family
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import PAUSE, Guard, Observer, Part
-from node.wire.errors import CommandError, encoded
-from node.wire.inline import quote
+from slotwise.node.commands import table
+from slotwise.node.commands.server.limits import ClientLimits
+from slotwise.node.commands.server.redaction import redacted
+from slotwise.node.commands.table import Command, Family
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import PAUSE, Guard, Observer, Part
+from slotwise.node.wire.errors import CommandError, encoded
+from slotwise.node.wire.inline import quote
 
 family = Family("server")
 

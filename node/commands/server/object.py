@@ -1,13 +1,13 @@
 """OBJECT: how a value is stored, and how it has been used."""
 
-from node.commands.keyspec import Keys
-from node.commands.server.help import declare_help
-from node.commands.table import Family
-from node.config.settings import Config
-from node.engine.client import Client
-from node.store.value import Stored
-from node.wire.errors import CommandError
-from node.wire.numbers import parse_int
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.server.help import declare_help
+from slotwise.node.commands.table import Family
+from slotwise.node.config.settings import Config
+from slotwise.node.engine.client import Client
+from slotwise.node.store.value import Stored
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import parse_int
 
 family = Family("generic")
 family.container("object", summary="Inspect a key's value.")

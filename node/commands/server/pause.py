@@ -1,14 +1,14 @@
 """CLIENT PAUSE and UNPAUSE."""
 
-from node.commands.arguments import as_int
-from node.commands.server.client import OTHERS, family
-from node.commands.server.help import subcommand_error
-from node.commands.table import MAY_REPLICATE, WRITE, Command
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import PAUSE, Guard, InfoSections, Part, Postpone, Wait
-from node.wire.errors import CommandError
-from node.wire.numbers import INT64_MAX
+from slotwise.node.commands.arguments import as_int
+from slotwise.node.commands.server.client import OTHERS, family
+from slotwise.node.commands.server.help import subcommand_error
+from slotwise.node.commands.table import MAY_REPLICATE, WRITE, Command
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import PAUSE, Guard, InfoSections, Part, Postpone, Wait
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import INT64_MAX
 
 
 class _Paused(Wait):

@@ -1,16 +1,16 @@
 """BGREWRITEAOF, WAIT, WAITAOF and the log's part of INFO."""
 
-from node.commands.arguments import as_count, as_int, as_int_between
-from node.commands.table import Family
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import InfoSections, Job, Part, Wait
-from node.storage.disk import Disk, Worker
-from node.storage.segments import Sizes
-from node.storage.settings import APPENDONLY
-from node.storage.storage import Storage
-from node.wire.errors import CommandError
-from node.wire.numbers import INT64_MAX
+from slotwise.node.commands.arguments import as_count, as_int, as_int_between
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import InfoSections, Job, Part, Wait
+from slotwise.node.storage.disk import Disk, Worker
+from slotwise.node.storage.segments import Sizes
+from slotwise.node.storage.settings import APPENDONLY
+from slotwise.node.storage.storage import Storage
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import INT64_MAX
 
 generic = Family("generic")
 

@@ -9,25 +9,26 @@ import secrets
 
 import msgspec
 
-from cluster.config import SettingEntry
-from node.access.keyring import MOST_KEYS, Keyring, proxy_proof
-from node.access.users import Access
-from node.clustering.topology import Topology
-from node.commands import table
-from node.commands.arguments import syntax_error
-from node.commands.data.databases import as_database
-from node.commands.data.marks import NOT_A_PROXY, TRAITS, family, require_attached
-from node.commands.server.cluster import topology_of
-from node.commands.server.config import parse_values, set_values
-from node.commands.server.cross_shard import set_reach
-from node.commands.server.help import declare_help
-from node.config.updates import Update, Updates
-from node.engine.client import LOCAL, WHOLE, Client
-from node.engine.engine import Engine
-from node.engine.seams import Part
-from node.scripting.cache import ScriptCache
-from node.storage.barrier import LOADING
-from node.wire.errors import CommandError
+from slotwise.cluster.config import SettingEntry
+from slotwise.node.access.keyring import MOST_KEYS, Keyring
+from slotwise.node.access.secret import proxy_proof
+from slotwise.node.access.users import Access
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.commands import table
+from slotwise.node.commands.arguments import syntax_error
+from slotwise.node.commands.data.databases import as_database
+from slotwise.node.commands.data.marks import NOT_A_PROXY, TRAITS, family, require_attached
+from slotwise.node.commands.server.cluster import topology_of
+from slotwise.node.commands.server.config import parse_values, set_values
+from slotwise.node.commands.server.cross_shard import set_reach
+from slotwise.node.commands.server.help import declare_help
+from slotwise.node.config.updates import Update, Updates
+from slotwise.node.engine.client import LOCAL, WHOLE, Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import Part
+from slotwise.node.scripting.cache import ScriptCache
+from slotwise.node.storage.barrier import LOADING
+from slotwise.node.wire.errors import CommandError
 
 declare_help(family, "proxy")
 

@@ -1,8 +1,8 @@
 """Keeps passwords out of SLOWLOG and MONITOR."""
 
-from node.commands.table import Command
-from node.config.settings import find_setting
-from node.wire.errors import text
+from slotwise.node.commands.table import Command
+from slotwise.node.config.settings import find_setting
+from slotwise.node.wire.errors import text
 
 _MASK = b"(redacted)"
 # By command: how many arguments come before the secret ones.

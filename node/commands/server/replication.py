@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from node.commands.arguments import syntax_error
-from node.commands.server.cluster import family, topology_of
-from node.commands.table import Family
-from node.config.general import CLUSTER_ENABLED
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import STANDING_PARTS, InfoSections, Part
-from node.replication.settings import MIN_REPLICAS, TOO_FEW_REPLICAS
-from node.storage.barrier import Barrier, writes
-from node.wire.errors import CommandError
+from slotwise.node.commands.arguments import syntax_error
+from slotwise.node.commands.server.cluster import family, topology_of
+from slotwise.node.commands.table import Family
+from slotwise.node.config.general import CLUSTER_ENABLED
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import STANDING_PARTS, InfoSections, Part
+from slotwise.node.replication.settings import MIN_REPLICAS, TOO_FEW_REPLICAS
+from slotwise.node.storage.barrier import Barrier, writes
+from slotwise.node.wire.errors import CommandError
 
 if TYPE_CHECKING:
-    from node.replication.operator import Operator
+    from slotwise.node.replication.operator import Operator
 
 
 class Replicated(Part):

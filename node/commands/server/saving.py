@@ -3,18 +3,18 @@
 import errno
 import logging
 
-from node.commands import table
-from node.commands.arguments import syntax_error
-from node.commands.table import Command, Family
-from node.config.kinds import Kind, YesNo
-from node.config.settings import Setting
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import STANDING_PARTS, STATE, Guard, InfoSections, Part, Wait
-from node.rdb.writer import Snapshot
-from node.storage.disk import Disk, Worker
-from node.storage.snapshot_file import SnapshotFile, write_at_once
-from node.wire.errors import CommandError
+from slotwise.node.commands import table
+from slotwise.node.commands.arguments import syntax_error
+from slotwise.node.commands.table import Command, Family
+from slotwise.node.config.kinds import Kind, YesNo
+from slotwise.node.config.settings import Setting
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import STANDING_PARTS, STATE, Guard, InfoSections, Part, Wait
+from slotwise.node.rdb.writer import Snapshot
+from slotwise.node.storage.disk import Disk, Worker
+from slotwise.node.storage.snapshot_file import SnapshotFile, write_at_once
+from slotwise.node.wire.errors import CommandError
 
 log = logging.getLogger(__name__)
 

@@ -1,12 +1,12 @@
 """SCRIPT."""
 
-from node.commands.server.help import declare_help
-from node.commands.table import Family
-from node.engine.client import Client
-from node.engine.seams import STANDING_PARTS
-from node.scripting.cache import ScriptCache
-from node.scripting.scripting import Scripting
-from node.wire.errors import CommandError
+from slotwise.node.commands.server.help import declare_help
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.seams import STANDING_PARTS
+from slotwise.node.scripting.cache import ScriptCache
+from slotwise.node.scripting.scripting import Scripting
+from slotwise.node.wire.errors import CommandError
 
 family = Family("scripting")
 STANDING_PARTS.append(ScriptCache)

@@ -1,12 +1,12 @@
 """SHUTDOWN."""
 
-from node.commands.arguments import syntax_error
-from node.commands.server.saving import Saver
-from node.commands.table import Family
-from node.engine.client import Client
-from node.engine.seams import Wait
-from node.scripting.scripting import Scripting
-from node.wire.errors import CommandError
+from slotwise.node.commands.arguments import syntax_error
+from slotwise.node.commands.server.saving import Saver
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.seams import Wait
+from slotwise.node.scripting.scripting import Scripting
+from slotwise.node.wire.errors import CommandError
 
 family = Family("server")
 

@@ -3,17 +3,17 @@
 import math
 from collections import deque
 
-from node.commands.arguments import as_int_between
-from node.commands.server.help import declare_help, subcommand_error
-from node.commands.server.latency import LATENCY_THRESHOLD, Latency
-from node.commands.server.redaction import redacted
-from node.commands.table import FAST, SKIP_SLOWLOG, Command, Family
-from node.config.kinds import Integer
-from node.config.settings import Setting
-from node.engine.client import Client
-from node.engine.engine import Engine
-from node.engine.seams import STANDING_PARTS, Observer, Part
-from node.wire.numbers import INT64_MAX
+from slotwise.node.commands.arguments import as_int_between
+from slotwise.node.commands.server.help import declare_help, subcommand_error
+from slotwise.node.commands.server.latency import LATENCY_THRESHOLD, Latency
+from slotwise.node.commands.server.redaction import redacted
+from slotwise.node.commands.table import FAST, SKIP_SLOWLOG, Command, Family
+from slotwise.node.config.kinds import Integer
+from slotwise.node.config.settings import Setting
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.seams import STANDING_PARTS, Observer, Part
+from slotwise.node.wire.numbers import INT64_MAX
 
 family = Family("server")
 family.container("slowlog", summary="See which commands were slow.")

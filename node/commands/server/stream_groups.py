@@ -1,17 +1,17 @@
 """XGROUP."""
 
-from node.commands.arguments import as_int
-from node.commands.data.stream_claims import meet_consumer
-from node.commands.data.stream_forms import as_id, as_id_or_extreme
-from node.commands.data.streams import announce, family
-from node.commands.keyspec import Keys
-from node.commands.server.help import declare_help, subcommand_error
-from node.engine.client import Client
-from node.store import events
-from node.store.stream import Stream
-from node.store.stream_group import UNKNOWN, Group
-from node.wire.errors import CommandError, text
-from node.wire.numbers import format_int
+from slotwise.node.commands.arguments import as_int
+from slotwise.node.commands.data.stream_claims import meet_consumer
+from slotwise.node.commands.data.stream_forms import as_id, as_id_or_extreme
+from slotwise.node.commands.data.streams import announce, family
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.server.help import declare_help, subcommand_error
+from slotwise.node.engine.client import Client
+from slotwise.node.store import events
+from slotwise.node.store.stream import Stream
+from slotwise.node.store.stream_group import UNKNOWN, Group
+from slotwise.node.wire.errors import CommandError, text
+from slotwise.node.wire.numbers import format_int
 
 _INSERT = [Keys("RW insert", 2)]
 _DELETE = [Keys("RW delete", 2)]

@@ -1,16 +1,16 @@
 """XINFO."""
 
-from node.commands.arguments import as_int
-from node.commands.data.streams import family
-from node.commands.keyspec import Keys
-from node.commands.server.help import declare_help, subcommand_error
-from node.commands.server.stream_groups import required_group
-from node.engine.client import Client
-from node.store.stream import Stream
-from node.store.stream_block import MAX_ID, Entry, format_id
-from node.store.stream_group import UNKNOWN, Consumer, Group
-from node.wire.errors import CommandError
-from node.wire.numbers import INT64_MAX
+from slotwise.node.commands.arguments import as_int
+from slotwise.node.commands.data.streams import family
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.server.help import declare_help, subcommand_error
+from slotwise.node.commands.server.stream_groups import required_group
+from slotwise.node.engine.client import Client
+from slotwise.node.store.stream import Stream
+from slotwise.node.store.stream_block import MAX_ID, Entry, format_id
+from slotwise.node.store.stream_group import UNKNOWN, Consumer, Group
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.numbers import INT64_MAX
 
 _READ = [Keys("RO access", 2)]
 # Redis's fields for idempotent producers, which Slotwise lacks, as an unused stream has them.

@@ -1,15 +1,15 @@
 """Subscribing to channels, and PUBSUB."""
 
-import node.pubsub.notifications  # noqa: F401 (registers its setting)
-from node.commands.keyspec import Keys
-from node.commands.server.help import declare_help, subcommand_error
-from node.commands.server.limits import ClientLimits
-from node.commands.table import Family
-from node.engine.client import Client
-from node.engine.seams import STANDING_PARTS
-from node.pubsub.broker import CHANNEL, PATTERN, SHARD_CHANNEL, Broker
-from node.store.glob import glob_matches
-from node.wire.errors import CommandError
+import slotwise.node.pubsub.notifications  # noqa: F401 (registers its setting)
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.server.help import declare_help, subcommand_error
+from slotwise.node.commands.server.limits import ClientLimits
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.seams import STANDING_PARTS
+from slotwise.node.pubsub.broker import CHANNEL, PATTERN, SHARD_CHANNEL, Broker
+from slotwise.node.store.glob import glob_matches
+from slotwise.node.wire.errors import CommandError
 
 family = Family("pubsub")
 STANDING_PARTS.append(Broker)

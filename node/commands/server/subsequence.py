@@ -4,11 +4,11 @@ revisited"). The work is in operations on large integers, so compiling it would 
 from collections import deque
 from collections.abc import Iterator
 
-from node.commands.arguments import as_int, syntax_error
-from node.commands.keyspec import Keys
-from node.commands.table import Family
-from node.engine.client import Client
-from node.wire.errors import CommandError
+from slotwise.node.commands.arguments import as_int, syntax_error
+from slotwise.node.commands.keyspec import Keys
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.wire.errors import CommandError
 
 family = Family("string")
 

@@ -2,12 +2,12 @@
 
 from itertools import pairwise
 
-from node.commands.arguments import as_int, syntax_error
-from node.commands.server.client import OWN, as_switch, family
-from node.engine.client import Client
-from node.engine.seams import STANDING_PARTS
-from node.pubsub.tracking import Tracker, Tracking
-from node.wire.errors import CommandError, text
+from slotwise.node.commands.arguments import as_int, syntax_error
+from slotwise.node.commands.server.client import OWN, as_switch, family
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.seams import STANDING_PARTS
+from slotwise.node.pubsub.tracking import Tracker, Tracking
+from slotwise.node.wire.errors import CommandError, text
 
 STANDING_PARTS.append(Tracking)
 
