@@ -16,8 +16,8 @@ RUNS_ONCE = re.compile(r"^(?=char CPyDef_\w*__top_level__\(void\) \{|int CPyExec
 UNOPTIMISED = '__attribute__((cold, noinline, optimize("O0")))\n'
 # The modules that every command passes through share a file, so that they can inline each other.
 SPINE = re.compile(
-    r"___(slots|router|strings|table|wire___\w+|engine___(client|dispatch|engine|outbox|seams|stats)"
-    r"|store___(database|journal|key_hash|keyspace|ledger|prefetch|reaper|slot|usage|value))\.c"
+    r"___(slots|router|strings|table|wire___\w+|engine___(client|dispatch|engine|outbox|interfaces|stats)"
+    r"|store___(database|effects|key_hash|keyspace|accounting|prefetch|lazy_free|slot|usage|value))\.c"
 )
 # Every file gets its own copy of these parts of mypyc's runtime, for the same reason.
 SMALL_RUNTIME = ("list_ops.c", "byteswriter_extra_ops.c")

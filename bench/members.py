@@ -8,11 +8,11 @@ import gc
 import sys
 import time
 
-import slotwise.node.features  # noqa: F401 (fills the tables of commands and settings)
 from slotwise.node.commands.table import lookup
 from slotwise.node.config.settings import Config
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import Clock, Host
+from slotwise.node.engine.interfaces import Clock, Host
+from slotwise.node.server.build import build_node
 from slotwise.node.store.hash import Hash
 from slotwise.node.store.item_list import ItemList
 from slotwise.node.store.set import Set
@@ -56,7 +56,7 @@ COMMANDS = [
 
 
 def filled_engine(size: int) -> Engine:
-    engine = Engine(Config(), Clock(), Host())
+    engine = build_node(Config(), Clock(), Host()).engine
     names = [b"m%d" % number for number in range(size)]
     db = engine.space.databases[0]
     for name in names:
@@ -81,7 +81,7 @@ def microseconds_per_call(engine: Engine, template: str) -> float:
         engine.dispatcher.call(client, command, args)
     elapsed = time.process_time() - started
     assert b"\r\n-" not in b"\r\n" + client.reply.take(), f"{template} failed"
-    engine.space.journal.take()
+    engine.space.effect_buffer.take()
     return elapsed / CALLS * 1e6
 
 

@@ -19,7 +19,7 @@ from rich.console import Console
 from rich.table import Table
 
 from slotwise import LocalCluster
-from slotwise.chaos.connection import Connection, NoAnswer, NotSent, Request
+from slotwise.chaos.connection import ClientConnection, NoAnswer, NotSent, Request
 from slotwise.node.wire.errors import CommandError
 
 # Few enough that every collection reaches its full size early in the run.
@@ -83,7 +83,7 @@ class Load:
             tasks.start_soon(self._repeat, PASSING, 0.08 / 4, True)
 
     async def _repeat(self, lines: str, share: float, is_passing: bool) -> None:
-        connection = Connection(self._cluster, self._cluster.proxy)
+        connection = ClientConnection(self._cluster, self._cluster.proxy)
         choices = lines.strip().splitlines()
         while True:
             requests = _requests(random.choice(choices))
@@ -94,7 +94,7 @@ class Load:
             if is_passing:
                 connection.close()
 
-    async def _send(self, connection: Connection, requests: list[Request]) -> None:
+    async def _send(self, connection: ClientConnection, requests: list[Request]) -> None:
         try:
             replies = await connection.ask(*requests)
         except (NotSent, NoAnswer):
@@ -136,7 +136,7 @@ async def freeze(cluster: LocalCluster) -> None:
 
 async def hand_over(cluster: LocalCluster) -> None:
     [replica] = await trio.to_thread.run_sync(cluster.replicas, IN_SECOND_SHARD)
-    connection = Connection(cluster, replica)
+    connection = ClientConnection(cluster, replica)
     [reply] = await connection.ask([b"CLUSTER", b"FAILOVER"])
     connection.close()
     assert not isinstance(reply, CommandError), reply

@@ -9,27 +9,27 @@ from typing import Final
 from msgspec.structs import replace
 
 from slotwise.cluster import messages
+from slotwise.cluster.change_messages import VOTERS_FOR_FAILOVER, leader_news, own_news
 from slotwise.cluster.changes import TakeOver
 from slotwise.cluster.delta import difference, is_bystander
 from slotwise.cluster.detector import BEATS_PER_TIMEOUT, Detector
-from slotwise.cluster.enrolment import Enrolment
+from slotwise.cluster.environment import ControlPeerLink, Environment
 from slotwise.cluster.founding import Plan
+from slotwise.cluster.joining import Joining
 from slotwise.cluster.map import Address, ClusterMap, Member, SlotRanges
-from slotwise.cluster.messages import AnyChange, Entry, Envelope, Message
-from slotwise.cluster.narration import VOTERS_FOR_FAILOVER, leader_news, own_news
+from slotwise.cluster.messages import AnyChange, Envelope, LogEntry, Message
 from slotwise.cluster.peers import Peers, Place
 from slotwise.cluster.proposals import Proposals
 from slotwise.cluster.raft import Raft
-from slotwise.cluster.state import Ledger, SavedState
-from slotwise.cluster.upkeep import Upkeep
-from slotwise.cluster.world import Link, World
+from slotwise.cluster.reconciler import Reconciler
+from slotwise.cluster.state import DurableState, SavedState
 
 # Puts a seized map's numbers beyond any that the lost voter could have reached alone.
 _SEIZURE_LEAP: Final = 1_000_000
 
 
 class Control:
-    """Call `tick` once to start. Events come in through the methods; effects leave by `World`.
+    """Call `tick` once to start. Events come in by methods; effects leave by `Environment`.
 
     `me.boot` must be a fresh random number above zero. While `is_current` is false the map
     may be older than one that a previous run acted on, and the node must take no role from it.
@@ -41,27 +41,27 @@ class Control:
         state: SavedState,
         plan: Plan,
         timeout: float,
-        world: World,
+        environment: Environment,
         random: Random,
     ) -> None:
-        self._world = world
+        self._environment = environment
         self._random = random
         self._timeout = timeout
-        self._ledger = Ledger(state, world.save)
+        self._store = DurableState(state, environment.save)
         self._assemble(me, Plan() if state.was_reset and not state.was_member else plan)
 
     def _assemble(self, me: Member, plan: Plan) -> None:
-        world, random, timeout = self._world, self._random, self._timeout
+        environment, random, timeout = self._environment, self._random, self._timeout
         self.me = me
         self.map: ClusterMap | None = None
         self._detector = Detector(timeout)
-        self._peers = Peers(world, self._detector, timeout / 2)
-        self._raft = Raft(self._ledger, self._peers, world, random, timeout, self._publish)
-        self._enrolment = Enrolment(me, plan, timeout, self._ledger, self._peers, world)
-        self._founding = self._enrolment.founding
-        self._upkeep = Upkeep(me.id, self._detector, timeout)
+        self._peers = Peers(environment, self._detector, timeout / 2)
+        self._raft = Raft(self._store, self._peers, environment, random, timeout, self._publish)
+        self._joining = Joining(me, plan, timeout, self._store, self._peers, environment)
+        self._founding = self._joining.founding
+        self._reconciler = Reconciler(me.id, self._detector, timeout)
         self._proposals = Proposals(me.id, self._peers)
-        self._beat_at = world.now()
+        self._beat_at = environment.now()
         self._timer = inf
 
     @property
@@ -82,47 +82,47 @@ class Control:
     @property
     def is_bare(self) -> bool:
         """Whether it has neither a map nor seeds. Only `meet` or `claim` gives it a cluster."""
-        return self._enrolment.is_bare
+        return self._joining.is_bare
 
     @property
     def is_saved(self) -> bool:
-        return self._ledger.state is self._ledger.durable
+        return self._store.state is self._store.durable
 
     @property
     def claims(self) -> SlotRanges:
-        return self._ledger.state.claims if self.is_bare else ()
+        return self._store.state.claims if self.is_bare else ()
 
     def claim(self, slots: SlotRanges) -> None:
         """On a bare node. With all slots, it founds a cluster."""
         if slots != self.claims:
             with self._event() as now:
-                self._ledger.update(claims=slots)
+                self._store.update(claims=slots)
                 self._wake(now)
 
     def meet(self, address: Address) -> str:
-        """See `Enrolment.meet`."""
-        if address not in self._enrolment.meetings:
-            self._wake(self._world.now())
-        return self._enrolment.meet(address, self._world.now())
+        """See `Joining.meet`."""
+        if address not in self._joining.meetings:
+            self._wake(self._environment.now())
+        return self._joining.meet(address, self._environment.now())
 
     def start_afresh(self, me: Member) -> None:
         """Becomes a bare node with another id. Its links must have been closed."""
-        self._ledger.start_afresh(SavedState(me.id, was_reset=True))
+        self._store.start_afresh(SavedState(me.id, was_reset=True))
         self._assemble(me, Plan())
         self.tick()
 
     def declare_data(self) -> None:
         """Before the first `tick` of a blank node: it has keys, which founding must not lose."""
-        self._enrolment.has_data = True
+        self._joining.has_data = True
 
     def is_busy(self, node: str) -> bool:
         """Whether its silence means nothing just now. Whoever waits for a peer goes by this."""
-        return self._detector.is_busy(node, self._world.now())
+        return self._detector.is_busy(node, self._environment.now())
 
     def propose(self, change: AnyChange, settled: Callable[[ClusterMap], None]) -> None:
         """Keeps proposing. `settled` follows `map_changed` for the map that decides the change."""
         self._proposals.add(change, settled)
-        self._wake(self._world.now())
+        self._wake(self._environment.now())
 
     def seize(self, change: TakeOver) -> bool:
         """Takes over without the voter, in a one-shard cluster too small to have a majority left.
@@ -136,14 +136,14 @@ class Control:
             return False
         (shard,) = change.apply(cluster).shards
         shards = (replace(shard, term=shard.term + _SEIZURE_LEAP),)
-        epoch, term = cluster.epoch + _SEIZURE_LEAP, self._ledger.state.term + _SEIZURE_LEAP
+        epoch, term = cluster.epoch + _SEIZURE_LEAP, self._store.state.term + _SEIZURE_LEAP
         seized = replace(cluster, epoch=epoch, voters=(self.me.id,), shards=shards)
         with self._event() as now:
-            self._ledger.update(term=term, accepted=Entry(term, seized))
+            self._store.update(term=term, accepted=LogEntry(term, seized))
             self._wake(now)
         return True
 
-    def link_up(self, link: Link, node: str, dialled: Address | None) -> None:
+    def link_up(self, link: ControlPeerLink, node: str, dialled: Address | None) -> None:
         """`dialled` is None for a link that the peer opened. A node may reach itself."""
         with self._event() as now:
             if node == self.me.id:
@@ -152,7 +152,7 @@ class Control:
                 self._peers.add(link, node, dialled is not None)
                 self._detector.heard(node, now)
             if dialled:
-                self._enrolment.found_at(dialled, node)
+                self._joining.found_at(dialled, node)
                 self._peers.dial_ended(dialled, now)
             elif self.map is None and node not in self._founding.answers.values():
                 self._peers.retry_now()  # It may be a seed that has just started.
@@ -164,12 +164,12 @@ class Control:
             self._peers.dial_ended(address, now)
             self._wake(now)
 
-    def link_down(self, link: Link) -> None:
+    def link_down(self, link: ControlPeerLink) -> None:
         with self._event() as now:
             self._peers.lost(link, now)
             self._wake(now)
 
-    def receive(self, link: Link, envelope: Envelope) -> None:
+    def receive(self, link: ControlPeerLink, envelope: Envelope) -> None:
         sender = self._peers.node_of(link)
         if sender is None:
             return
@@ -187,44 +187,44 @@ class Control:
 
     def saved(self) -> None:
         with self._event() as now:
-            self._ledger.saved()
+            self._store.saved()
             self._wake(now)
 
     def tick(self) -> None:
         with self._event() as now:
             self._timer = inf
-            if self.map is None and self._ledger.durable.committed:
-                self._begin(self._ledger.durable.committed, now)
+            if self.map is None and self._store.durable.committed:
+                self._begin(self._store.durable.committed, now)
             self._check_leader(now)
             self._wake(self._raft.tick(now))
             self._watch(now)
             if now >= self._beat_at:
                 self._beat(now)
             if self.map:
-                self._enrolment.enrol(self.map, self._propose_own_record, now)
+                self._joining.enrol(self.map, self._propose_own_record, now)
                 self._proposals.pursue(self.map, self.leader)
                 self._lead(now)
             else:
-                self._enrolment.try_founding(self._random, now)
-            self._world.check_in(self._watchers(), self._peers.is_linked)
+                self._joining.try_founding(self._random, now)
+            self._environment.check_in(self._watchers(), self._peers.is_linked)
             seeds = [] if self.leader and self.is_current else self._founding.other_seeds()
             self._wake(self._peers.reach(self._needed_links(), seeds, now))
             self._wake(min(self._beat_at, self._detector.next_deadline(now)))
 
     @contextmanager
     def _event(self) -> Iterator[float]:
-        now = self._world.now()
+        now = self._environment.now()
         stall = now - self._timer
         if stall > self._timeout / (4 * BEATS_PER_TIMEOUT):
             self._detector.discount(stall, now)
             self._timer = now
         yield now
-        self._ledger.flush()
+        self._store.flush()
 
     def _wake(self, when: float) -> None:
         if when < self._timer:
             self._timer = when
-            self._world.set_timer(when)
+            self._environment.set_timer(when)
 
     def _shard_mates(self, cluster: ClusterMap) -> tuple[str, ...]:
         shard = cluster.shard_of_node(self.me.id)
@@ -239,18 +239,18 @@ class Control:
         members = (cluster.members[node] for node in nodes if node != self.me.id)
         return [member for member in members if member.boot]
 
-    def _heartbeat(self, wants_answer: bool, now: float) -> messages.Status:
+    def _heartbeat(self, wants_answer: bool, now: float) -> messages.Heartbeat:
         return replace(self._raft.status(wants_answer), busy=self._detector.vouched_for(now))
 
     def _dispatch(self, sender: str, envelope: Envelope, now: float) -> None:
         leader, message = self.leader, envelope.message
         if self.map is None:
-            self._enrolment.receive(sender, envelope)
+            self._joining.receive(sender, envelope)
         elif envelope.cluster_id:
             self._receive_from_own_cluster(sender, message, self.map, now)
         elif isinstance(message, messages.Fetch | messages.Meet):
             self._peers.send(sender, messages.Committed(self.map))
-        if isinstance(message, messages.Status):
+        if isinstance(message, messages.Heartbeat):
             if message.wants_answer:
                 self._peers.send(sender, self._heartbeat(False, now))
             if leader == self.leader and not self._is_marked_failed(sender):
@@ -265,7 +265,7 @@ class Control:
         self, sender: str, message: Message, cluster: ClusterMap, now: float
     ) -> None:
         match message:
-            case messages.Status():
+            case messages.Heartbeat():
                 self._detector.reported_busy(message.busy, now)
                 self._raft.on_status(sender, message)
                 if message.epoch > self._raft.status().epoch:
@@ -294,7 +294,7 @@ class Control:
         if latest and node in latest.voters and not self.leader:
             self._raft.hurry()
         if node == self._founding.founder:
-            self._enrolment.offer()
+            self._joining.offer()
 
     def _beat(self, now: float) -> None:
         self._beat_at = now + self._timeout / BEATS_PER_TIMEOUT
@@ -302,10 +302,10 @@ class Control:
             self._peers.broadcast(self._peers.linked, self._heartbeat(True, now))
         elif not self.leader:
             self._peers.broadcast(self._watched(), self._heartbeat(True, now))
-        self._enrolment.offer()
-        self._enrolment.repeat_meetings(now)
+        self._joining.offer()
+        self._joining.repeat_meetings(now)
         self._proposals.repeat()
-        self._ledger.stop_deferring()
+        self._store.stop_deferring()
         self._detector.keep_only([*self._peers.linked, *(self.map.members if self.map else ())])
 
     def _watched(self) -> list[str]:
@@ -316,7 +316,7 @@ class Control:
         elif self.leader:
             nodes = [self.leader]
         else:
-            seeds = self._founding.advisers(self.map is None, self._world.now())
+            seeds = self._founding.advisers(self.map is None, self._environment.now())
             nodes = [*(latest.voters if latest else ()), *seeds]
         return [node for node in dict.fromkeys(nodes) if node and node != self.me.id]
 
@@ -336,7 +336,7 @@ class Control:
             wanted += [(latest.members[node].bus, node) for node in nodes]
         if self.map is None:
             wanted += self._founding.links()
-        wanted += [(address, node) for address, (_, node) in self._enrolment.meetings.items()]
+        wanted += [(address, node) for address, (_, node) in self._joining.meetings.items()]
         return [(address, node) for address, node in wanted if node != self.me.id]
 
     def _check_leader(self, now: float) -> None:
@@ -361,7 +361,7 @@ class Control:
             self._raft.resign("this node is leaving")
             return
         proposed = self._proposals.apply_received(cluster)
-        self._raft.append(self._upkeep.revise(proposed, self._raft.is_in_office, now))
+        self._raft.append(self._reconciler.revise(proposed, self._raft.is_in_office, now))
 
     def _begin(self, cluster: ClusterMap, now: float) -> None:
         self._peers.cluster_id = cluster.cluster_id
@@ -371,10 +371,10 @@ class Control:
             self._peers.broadcast(self._peers.linked, self._raft.status())
 
     def _propose_own_record(self, change: AnyChange) -> None:
-        self._proposals.add(change, lambda _: self._wake(self._world.now()))
+        self._proposals.add(change, lambda _: self._wake(self._environment.now()))
 
     def _publish(self, cluster: ClusterMap) -> None:
-        now, old = self._world.now(), self.map
+        now, old = self._environment.now(), self.map
         self._wake(now)
         if old is None or cluster.epoch <= old.epoch:
             return
@@ -382,25 +382,25 @@ class Control:
         news = messages.Advanced(delta) if delta else messages.Committed(cluster)
         self._peers.broadcast(self._peers.linked, news)
         for line in leader_news(old, cluster, lambda node: self._detector.suspicion(node, now)):
-            self._world.log(line)
+            self._environment.log(line)
         self._adopt(cluster)
 
     def _adopt(self, cluster: ClusterMap) -> None:
         if self.map is None or cluster.epoch <= self.map.epoch:
             return
-        state = self._ledger.state
+        state = self._store.state
         if self._raft.leads and cluster.epoch > state.stamp[1]:
             self._raft.lose_leader("another leader has committed a newer map")
         was_member = state.was_member or self.me.id in cluster.members
         # A failover has all nodes saving at once, and some share a disk with those it waits for.
         can_wait = is_bystander(self.me.id, self.map, cluster)
-        keep = self._ledger.defer if can_wait else self._ledger.update
+        keep = self._store.defer if can_wait else self._store.update
         keep(committed=cluster, was_member=was_member)
         self._show(cluster)
 
     def _show(self, cluster: ClusterMap) -> None:
         old, self.map = self.map, cluster
         for line in own_news(self.me.id, self.me.boot, old, cluster):
-            self._world.log(line)
-        self._world.map_changed(cluster)
+            self._environment.log(line)
+        self._environment.map_changed(cluster)
         self._proposals.settle(cluster)

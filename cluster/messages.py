@@ -29,7 +29,7 @@ AnyChange = (
 Stamp = tuple[Count, Count]
 
 
-class Entry(Struct, frozen=True):
+class LogEntry(Struct, frozen=True):
     """A map as a leader proposed it. The latest entry stands for the whole Raft log."""
 
     term: Count
@@ -44,7 +44,7 @@ class Tagged(Struct, frozen=True, tag=True):
     pass
 
 
-class Status(Tagged, frozen=True):
+class Heartbeat(Tagged, frozen=True):
     """A heartbeat, the answer to one, and the acknowledgement of an entry."""
 
     term: Count
@@ -70,7 +70,7 @@ class Vote(Tagged, frozen=True):
 
 
 class Append(Tagged, frozen=True):
-    entry: Entry
+    entry: LogEntry
 
 
 class Propose(Tagged, frozen=True):
@@ -105,7 +105,7 @@ class Meet(Tagged, frozen=True):
 
 
 Message = (
-    Status | VoteRequest | Vote | Append | Propose | Fetch | Committed | Advanced | Offer | Meet
+    Heartbeat | VoteRequest | Vote | Append | Propose | Fetch | Committed | Advanced | Offer | Meet
 )
 
 

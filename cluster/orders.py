@@ -17,7 +17,7 @@ from slotwise.cluster.ranges import (
 from slotwise.cluster.slots import SLOT_COUNT
 
 
-class Refusal(Exception):
+class OrderRefused(Exception):
     """The message is one line for the operator."""
 
 
@@ -33,7 +33,7 @@ class Order(Change, frozen=True, kw_only=True):
         cluster = replace(cluster, revision=cluster.revision + 1)
         try:
             return cluster if self.is_done(cluster) else self.edit(cluster)
-        except Refusal:
+        except OrderRefused:
             return cluster
 
     def is_done(self, cluster: ClusterMap) -> bool:
@@ -56,7 +56,7 @@ class Assign(Order, frozen=True):
 
     def edit(self, cluster: ClusterMap) -> ClusterMap:
         if busy := bits_of(self.slots) & assigned_slots(cluster):
-            raise Refusal(f"Slot {lowest(busy)} is already busy")
+            raise OrderRefused(f"Slot {lowest(busy)} is already busy")
         cluster, shard = _led_shard(cluster, self.node)
         return with_owner(cluster, bits_of(self.slots), shard.id)
 
@@ -113,7 +113,7 @@ class Resize(Order, frozen=True):
         _require_staying(cluster, target)
         _require_still(cluster, wanted)
         if unassigned := wanted & ~assigned_slots(cluster):
-            raise Refusal(f"Slot {lowest(unassigned)} has no owner")
+            raise OrderRefused(f"Slot {lowest(unassigned)} has no owner")
         moves = list(cluster.moves)
         for source in cluster.shards:
             if slots := ranges_of(wanted & bits_of(source.slots)):
@@ -126,7 +126,7 @@ class Resize(Order, frozen=True):
         if shard is None:
             return cluster
         if future_slots(cluster, shard) or len(cluster.shards) == 1:
-            raise Refusal(f"Shard {shard.id[:8]} has slots that would have nowhere to go")
+            raise OrderRefused(f"Shard {shard.id[:8]} has slots that would have nowhere to go")
         return cluster.with_shard(replace(shard, retiring=True), "it is being removed")
 
 
@@ -170,17 +170,17 @@ AnyOrder = Assign | Unassign | Resize | Cancel | Replicate
 
 def _require_still(cluster: ClusterMap, slots: int) -> None:
     if moving := slots & moving_slots(cluster):
-        raise Refusal(f"Slot {lowest(moving)} is being moved")
+        raise OrderRefused(f"Slot {lowest(moving)} is being moved")
 
 
 def _require_member(cluster: ClusterMap, node: str) -> None:
     if node not in cluster.members or cluster.members[node].leaving:
-        raise Refusal(f"Unknown node {node}")
+        raise OrderRefused(f"Unknown node {node}")
 
 
 def _require_staying(cluster: ClusterMap, shard: Shard) -> None:
     if shard.retiring or cluster.members[shard.primary].leaving:
-        raise Refusal(f"Shard {shard.id[:8]} is being removed")
+        raise OrderRefused(f"Shard {shard.id[:8]} is being removed")
 
 
 def _led_shard(cluster: ClusterMap, node: str) -> tuple[ClusterMap, Shard]:
@@ -191,7 +191,7 @@ def _led_shard(cluster: ClusterMap, node: str) -> tuple[ClusterMap, Shard]:
         shard = new_shard(cluster, node)
         cluster = replace(cluster, shards=(*cluster.shards, shard))
     if shard.primary != node:
-        raise Refusal("Target node is not a master")
+        raise OrderRefused("Target node is not a master")
     _require_staying(cluster, shard)
     return cluster, shard
 
@@ -200,7 +200,7 @@ def _with_replica(cluster: ClusterMap, shard_id: str, node: str, may_dissolve: b
     _require_member(cluster, node)
     shard = cluster.shard(shard_id)
     if shard is None:
-        raise Refusal(f"Unknown shard {shard_id}")
+        raise OrderRefused(f"Unknown shard {shard_id}")
     if node in shard.nodes:
         return cluster
     _require_staying(cluster, shard)
@@ -216,12 +216,14 @@ def _released(cluster: ClusterMap, node: str, may_dissolve: bool) -> ClusterMap:
         return cluster
     if shard.primary == node:
         if not is_vacant(cluster, shard):
-            raise Refusal("To set a master the node must be empty and without assigned slots.")
+            raise OrderRefused("To set a master the node must be empty and without assigned slots.")
         if must_agree_to_leave(cluster, node) and not may_dissolve:
-            raise Refusal(f"Node {node[:8]} leads a shard: send CLUSTER REPLICATE to that node")
+            raise OrderRefused(
+                f"Node {node[:8]} leads a shard: send CLUSTER REPLICATE to that node"
+            )
         return without_shard(cluster, shard)
     if node in shard.in_sync and shard.slots and not cluster.is_up(shard):
-        raise Refusal(f"Shard {shard.id[:8]} is down, and needs this node's copy")
+        raise OrderRefused(f"Shard {shard.id[:8]} is down, and needs this node's copy")
     left = replace(
         shard, replicas=without(shard.replicas, node), in_sync=without(shard.in_sync, node)
     )

@@ -6,9 +6,9 @@ from math import inf
 from typing import Final
 
 from slotwise.cluster.detector import Detector
+from slotwise.cluster.environment import ControlPeerLink, Environment
 from slotwise.cluster.map import Address
 from slotwise.cluster.messages import Envelope, Message
-from slotwise.cluster.world import Link, World
 
 _FIRST_RETRY: Final = 0.02
 # More missing seeds than this share the retries of so many, or else starting a large cluster
@@ -33,14 +33,14 @@ class _Target:
 class Peers:
     """Either end may dial, so a pair of nodes has up to two links. The newer carries messages."""
 
-    def __init__(self, world: World, detector: Detector, longest_pause: float) -> None:
+    def __init__(self, environment: Environment, detector: Detector, longest_pause: float) -> None:
         self.cluster_id = ""
-        self._world = world
+        self._environment = environment
         self._detector = detector
         self._longest_pause = longest_pause
         # For each linked node, its links by whether this end dialled, oldest first.
-        self._links: dict[str, dict[bool, Link]] = {}
-        self._node_of: dict[Link, str] = {}
+        self._links: dict[str, dict[bool, ControlPeerLink]] = {}
+        self._node_of: dict[ControlPeerLink, str] = {}
         self._targets: dict[Address, _Target] = {}
         self._dialling: set[Address] = set()
 
@@ -51,7 +51,7 @@ class Peers:
     def is_linked(self, node: str) -> bool:
         return node in self._links
 
-    def node_of(self, link: Link) -> str | None:
+    def node_of(self, link: ControlPeerLink) -> str | None:
         return self._node_of.get(link)
 
     def send(self, node: str, message: Message) -> None:
@@ -78,7 +78,7 @@ class Peers:
                 continue
             if now >= target.retry_at:
                 self._dialling.add(address)
-                self._world.dial(address)
+                self._environment.dial(address)
             else:
                 next_try = min(next_try, target.retry_at)
         return next_try
@@ -98,14 +98,14 @@ class Peers:
                 if node not in self._links:
                     self._detector.redial_failed(node)
 
-    def add(self, link: Link, node: str, dialled: bool) -> None:
+    def add(self, link: ControlPeerLink, node: str, dialled: bool) -> None:
         links = self._links.setdefault(node, {})
         if older := links.pop(dialled, None):
             self._close(older)
         links[dialled] = link
         self._node_of[link] = node
 
-    def lost(self, link: Link, now: float) -> None:
+    def lost(self, link: ControlPeerLink, now: float) -> None:
         node = self._node_of.pop(link, None)
         if node is None:
             return
@@ -128,6 +128,6 @@ class Peers:
                 missing[address] = (*missing.get(address, ()), node)
         return missing
 
-    def _close(self, link: Link) -> None:
+    def _close(self, link: ControlPeerLink) -> None:
         del self._node_of[link]
         link.close()

@@ -13,11 +13,11 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from slotwise.cluster.environment import Environment
 from slotwise.cluster.map import ClusterMap
-from slotwise.cluster.messages import Append, Entry, Stamp, Status, Vote, VoteRequest
+from slotwise.cluster.messages import Append, Heartbeat, LogEntry, Stamp, Vote, VoteRequest
 from slotwise.cluster.peers import Peers
-from slotwise.cluster.state import Ledger
-from slotwise.cluster.world import World
+from slotwise.cluster.state import DurableState
 
 # Voters stand for election one after another, this far apart, so that votes seldom split.
 _TURN: Final = 0.01
@@ -35,18 +35,18 @@ class _Ballot:
 class Raft:
     def __init__(
         self,
-        ledger: Ledger,
+        store: DurableState,
         peers: Peers,
-        world: World,
+        environment: Environment,
         random: Random,
         timeout: float,
         on_commit: Callable[[ClusterMap], None],
     ) -> None:
         self.leader: str | None = None
-        self._me = ledger.state.node_id
-        self._ledger = ledger
+        self._me = store.state.node_id
+        self._store = store
         self._peers = peers
-        self._world = world
+        self._environment = environment
         self._random = random
         self._timeout = timeout
         self._on_commit = on_commit
@@ -69,18 +69,18 @@ class Raft:
     @property
     def is_in_office(self) -> bool:
         """Whether this leader has made its first entry."""
-        return self.leads and self._ledger.state.stamp[0] == self._ledger.state.term
+        return self.leads and self._store.state.stamp[0] == self._store.state.term
 
     @property
     def latest(self) -> ClusterMap | None:
         """The newest map known here, committed or not. Its voters are the ones that count."""
-        state = self._ledger.state
+        state = self._store.state
         return state.accepted.map if state.accepted and self._is_up_to_date() else state.committed
 
-    def status(self, wants_answer: bool = False) -> Status:
-        committed, durable = self._ledger.state.committed, self._ledger.durable
+    def status(self, wants_answer: bool = False) -> Heartbeat:
+        committed, durable = self._store.state.committed, self._store.durable
         epoch = committed.epoch if committed else 0
-        return Status(durable.term, self.leads, epoch, durable.stamp, wants_answer)
+        return Heartbeat(durable.term, self.leads, epoch, durable.stamp, wants_answer)
 
     def is_majority(self, nodes: Iterable[str]) -> bool:
         voters = self._voters()
@@ -98,20 +98,20 @@ class Raft:
 
     def lose_leader(self, cause: str) -> None:
         if self.leads:
-            self._world.log(f"No longer the map's leader: {cause}")
+            self._environment.log(f"No longer the map's leader: {cause}")
         self._follow(None)
         self._vacancy_cause = cause
 
     def resign(self, cause: str) -> None:
         self.lose_leader(cause)
-        self._campaign_at = self._world.now() + self._timeout
+        self._campaign_at = self._environment.now() + self._timeout
         self._peers.broadcast(self._peers.linked, self.status())
 
     def hurry(self) -> None:
         """A voter has come within reach, so an election may succeed now."""
         if not self._election:
             self._retry = _FIRST_RETRY
-            self._campaign_at = min(self._campaign_at, self._world.now() + self._my_turn())
+            self._campaign_at = min(self._campaign_at, self._environment.now() + self._my_turn())
 
     def append(self, cluster: ClusterMap) -> None:
         """Proposes the next map. Given `latest` itself, it only makes the term's first entry."""
@@ -121,9 +121,9 @@ class Raft:
         elif not self.is_in_office:
             self._replicate(cluster)
 
-    def on_status(self, sender: str, status: Status) -> None:
+    def on_status(self, sender: str, status: Heartbeat) -> None:
         self._see_term(status.term)
-        state = self._ledger.state
+        state = self._store.state
         if status.term < state.term and not self.leads:
             return
         if status.leads and status.term == state.term:
@@ -133,27 +133,27 @@ class Raft:
         elif self.is_in_office and sender in self._voters():
             self._see_progress(sender, status.durable)
 
-    def on_append(self, sender: str, entry: Entry) -> None:
+    def on_append(self, sender: str, entry: LogEntry) -> None:
         self._see_term(entry.term)
-        if entry.term == self._ledger.state.term:
+        if entry.term == self._store.state.term:
             self._follow(sender)
-            if entry.stamp <= self._ledger.state.stamp:
+            if entry.stamp <= self._store.state.stamp:
                 return
-            self._ledger.update(accepted=entry)
-        self._ledger.when_durable(lambda: self._peers.send(sender, self.status()))
+            self._store.update(accepted=entry)
+        self._store.when_durable(lambda: self._peers.send(sender, self.status()))
 
     def on_vote_request(self, sender: str, request: VoteRequest) -> None:
         if request.trial:
             self._peers.send(sender, Vote(request.term, True, self._would_vote(sender, request)))
             return
         self._see_term(request.term)
-        state = self._ledger.state
+        state = self._store.state
         is_free = request.term == state.term and state.voted_for in ("", sender)
         vote = Vote(request.term, False, is_free and request.stamp >= state.stamp)
         if vote.granted:
-            self._ledger.update(voted_for=sender)
+            self._store.update(voted_for=sender)
             self._wait(_ELECTION_PATIENCE)
-        self._ledger.when_durable(lambda: self._peers.send(sender, vote))
+        self._store.when_durable(lambda: self._peers.send(sender, vote))
 
     def on_vote(self, sender: str, vote: Vote) -> None:
         ballot = self._trial if vote.trial else self._election
@@ -161,7 +161,7 @@ class Raft:
             return
         if not vote.granted:
             if not vote.trial:  # The vote may have split.
-                soon = self._world.now() + self._retry * self._random.random()
+                soon = self._environment.now() + self._retry * self._random.random()
                 self._campaign_at = min(self._campaign_at, soon)
             return
         ballot.granted.add(sender)
@@ -176,7 +176,7 @@ class Raft:
         return latest.voters if latest else ()
 
     def _is_up_to_date(self) -> bool:
-        state = self._ledger.state
+        state = self._store.state
         return state.committed is not None and state.stamp[1] >= state.committed.epoch
 
     def _may_stand(self) -> bool:
@@ -188,7 +188,7 @@ class Raft:
 
     def _wait(self, patience: int) -> None:
         pause = min(self._retry * patience, self._timeout)
-        self._campaign_at = self._world.now() + pause * (1 + self._random.random() / 2)
+        self._campaign_at = self._environment.now() + pause * (1 + self._random.random() / 2)
 
     def _follow(self, leader: str | None) -> None:
         self.leader = leader
@@ -198,15 +198,15 @@ class Raft:
             self._retry = _FIRST_RETRY
 
     def _see_term(self, term: int) -> None:
-        if term > self._ledger.state.term:
-            self._ledger.update(term=term, voted_for="")
+        if term > self._store.state.term:
+            self._store.update(term=term, voted_for="")
             if self.leader:
                 self.lose_leader(f"term {term} began")
             self._follow(None)
             self._wait(_ELECTION_PATIENCE)
 
     def _would_vote(self, sender: str, request: VoteRequest) -> bool:
-        state = self._ledger.state
+        state = self._store.state
         if request.term <= state.term or self.leader:
             # The sender may not know this term, or that there is a leader.
             self._peers.send(sender, self.status())
@@ -222,7 +222,7 @@ class Raft:
     def _start_trial(self) -> None:
         self._wait(1)
         self._retry = min(self._retry * 2, self._timeout / 2)
-        self._trial = _Ballot(self._ledger.state.term + 1)
+        self._trial = _Ballot(self._store.state.term + 1)
         self._canvass(self._trial, trial=True)
 
     def _start_election(self) -> None:
@@ -230,39 +230,41 @@ class Raft:
         if not self._may_stand():
             return
         self._wait(_ELECTION_PATIENCE)
-        ballot = self._election = _Ballot(self._ledger.state.term + 1)
-        self._ledger.update(term=ballot.term, voted_for=self._me)
-        self._ledger.when_durable(lambda: self._canvass(ballot, trial=False))
+        ballot = self._election = _Ballot(self._store.state.term + 1)
+        self._store.update(term=ballot.term, voted_for=self._me)
+        self._store.when_durable(lambda: self._canvass(ballot, trial=False))
 
     def _canvass(self, ballot: _Ballot, trial: bool) -> None:
-        request = VoteRequest(ballot.term, self._ledger.state.stamp, trial)
+        request = VoteRequest(ballot.term, self._store.state.stamp, trial)
         self._peers.broadcast(self._voters(), request)
         self.on_vote(self._me, Vote(ballot.term, trial, granted=True))
 
     def _take_office(self) -> None:
-        state = self._ledger.state
+        state = self._store.state
         if not self._may_stand():
             return
         self._follow(self._me)
-        self._world.log(f"Elected the map's leader for term {state.term}: {self._vacancy_cause}")
+        self._environment.log(
+            f"Elected the map's leader for term {state.term}: {self._vacancy_cause}"
+        )
         self._peers.broadcast(self._peers.linked, self.status())
 
     def _replicate(self, cluster: ClusterMap) -> None:
-        entry = Entry(self._ledger.state.term, cluster)
+        entry = LogEntry(self._store.state.term, cluster)
         self._holders = set()
-        self._ledger.update(accepted=entry)
+        self._store.update(accepted=entry)
         self._peers.broadcast(cluster.voters, Append(entry))
-        self._ledger.when_durable(lambda: self._count_holder(self._me, entry.stamp))
+        self._store.when_durable(lambda: self._count_holder(self._me, entry.stamp))
 
     def _see_progress(self, voter: str, durable: Stamp) -> None:
-        entry = self._ledger.state.accepted
+        entry = self._store.state.accepted
         assert entry is not None
         if durable < entry.stamp:
             self._peers.send(voter, Append(entry))
         self._count_holder(voter, durable)
 
     def _count_holder(self, node: str, durable: Stamp) -> None:
-        entry = self._ledger.state.accepted
+        entry = self._store.state.accepted
         if self._holders is None or entry is None or durable != entry.stamp:
             return
         self._holders.add(node)

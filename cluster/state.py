@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slotwise.cluster.map import ClusterMap, Count, NodeId, SlotRanges
-from slotwise.cluster.messages import Entry, Stamp
+from slotwise.cluster.messages import LogEntry, Stamp
 
 NO_STAMP: Final[Stamp] = (0, 0)
 
@@ -19,7 +19,7 @@ class SavedState(Struct, frozen=True):
     node_id: NodeId
     term: Count = 0
     voted_for: str = ""
-    accepted: Entry | None = None
+    accepted: LogEntry | None = None
     committed: ClusterMap | None = None
     # Tells a node that was removed from one that has yet to join.
     was_member: bool = False
@@ -42,7 +42,7 @@ class SavedState(Struct, frozen=True):
         return msgspec.msgpack.decode(data, type=SavedState)
 
 
-class Ledger:
+class DurableState:
     """The current state, written one save at a time; updates made meanwhile share the next."""
 
     def __init__(self, state: SavedState, save: Callable[[SavedState], None]) -> None:

@@ -8,7 +8,7 @@ from mypy_extensions import i16, i64
 
 from slotwise.cluster.slots import key_slot
 from slotwise.node.wire.responses import ResponseSplitter
-from slotwise.proxy.request import Peer, Request
+from slotwise.proxy.request import NodeRun, Request
 
 MULTI: Final = [b"MULTI"]
 EXEC: Final = [b"EXEC"]
@@ -20,20 +20,22 @@ _COMMANDS_PER_TRANSACTION: Final = 8
 _MARK: Final = [b"PROXY", b"MARK"]
 
 
-def hopping_stretch(owed: list[Request], start: i64, owners: list[Peer | None]) -> list[Request]:
+def hopping_stretch(
+    pending: list[Request], start: i64, owners: list[NodeRun | None]
+) -> list[Request]:
     """The requests from `start` on that are worth running as one; often none."""
     end = start
     hops: i64 = 0
-    previous = owners[owed[start].slot]
-    while end < len(owed) and owed[end].is_groupable and owed[end].reply is None:
-        owner = owners[owed[end].slot]
+    previous = owners[pending[start].slot]
+    while end < len(pending) and pending[end].is_groupable and pending[end].reply is None:
+        owner = owners[pending[end].slot]
         if owner is None:
             break
-        if owner is not previous or owed[end].is_scattered:
+        if owner is not previous or pending[end].is_scattered:
             hops += 1
         previous = owner
         end += 1
-    return owed[start:end] if hops >= _FEWEST_HOPS else []
+    return pending[start:end] if hops >= _FEWEST_HOPS else []
 
 
 def as_transaction(members: list[Request]) -> Request:
@@ -74,7 +76,7 @@ def are_costly_singly(members: list[Request]) -> bool:
     return scattered > 1 and scattered * _COMMANDS_PER_TRANSACTION >= len(members)
 
 
-class _Share:
+class _ShardReads:
     """One shard's part in a ReadGroup."""
 
     def __init__(self, first: Request) -> None:
@@ -88,11 +90,11 @@ class _Share:
 class _SplitMget:
     """An MGET as one MGET on each of its shards."""
 
-    def __init__(self, whole: Request, owners: list[Peer | None]) -> None:
+    def __init__(self, whole: Request, owners: list[NodeRun | None]) -> None:
         self.whole = whole
         self.slots: list[int] = []
         self._part_of_key: list[Request] = []
-        parts: dict[Peer | None, Request] = {}
+        parts: dict[NodeRun | None, Request] = {}
         for key in whole.args[1:]:
             slot = key_slot(key)
             part = parts.get(owners[slot])
@@ -123,12 +125,12 @@ class ReadGroup:
     """Reads on all shards at once, then asks each whether what was read has changed since. If
     nothing has, every answer was true between the two rounds. It takes no lock."""
 
-    def __init__(self, members: list[Request], owners: list[Peer | None]) -> None:
+    def __init__(self, members: list[Request], owners: list[NodeRun | None]) -> None:
         self.first_round: list[Request] = []
         self._members = members
         self._owners = owners
         self._splits: list[_SplitMget] = []
-        self._shares: dict[Peer | None, _Share] = {}
+        self._shares: dict[NodeRun | None, _ShardReads] = {}
         self._is_checking = False
         for member in members:
             if member.is_splittable:
@@ -166,7 +168,7 @@ class ReadGroup:
         owner = self._owners[request.slot]
         share = self._shares.get(owner)
         if share is None:
-            share = self._shares[owner] = _Share(request)
+            share = self._shares[owner] = _ShardReads(request)
             self.first_round.append(share.question)
         share.cover(request.slot)
         self.first_round.append(request)

@@ -14,7 +14,7 @@ from slotwise.proxy.groups import (
     hopping_stretch,
     share_out,
 )
-from slotwise.proxy.request import Peer, Request
+from slotwise.proxy.request import NodeRun, Request
 from slotwise.proxy.upstream import UNREACHABLE, Upstream
 
 if TYPE_CHECKING:
@@ -38,9 +38,9 @@ class Pipeline:
     def __init__(self, pool: Pool, session: Session) -> None:
         self.pool = pool
         self._session = session
-        self._owed: list[Request] = []
-        # Those before `_paid` are answered; those before `_next` are answered or out.
-        self._paid: i64 = 0
+        self._pending: list[Request] = []
+        # Those before `_replied` are answered; those before `_next` are answered or out.
+        self._replied: i64 = 0
         self._next: i64 = 0
         self._out: i64 = 0
         self._window: i64 = _FIRST_WINDOW
@@ -53,24 +53,24 @@ class Pipeline:
         self._reads: ReadGroup | None = None
         self._reads_were_upset = False
         self._is_hopping = False
-        self._is_stirred = False
+        self._is_scheduled = False
         self._is_paused = False
         self._outage_began = 0.0
-        self._last_setback = 0.0
+        self._last_failure = 0.0
 
     def is_idle(self) -> bool:
-        return len(self._owed) == 0
+        return len(self._pending) == 0
 
     def is_full(self) -> bool:
-        return len(self._owed) >= self._window or self._request_bytes > _WINDOW_BYTES
+        return len(self._pending) >= self._window or self._request_bytes > _WINDOW_BYTES
 
     def has_lost_client(self) -> bool:
         return self._session.outlet.peer_has_left()
 
     def add(self, request: Request, size: i64) -> None:
-        self._owed.append(request)
+        self._pending.append(request)
         self._request_bytes += size
-        self._stir()
+        self._schedule()
 
     def pause(self) -> None:
         """Send nothing for a moment, or until there is a new map."""
@@ -80,19 +80,19 @@ class Pipeline:
 
     def unpause(self) -> None:
         self._is_paused = False
-        self._stir()
+        self._schedule()
 
     def advance(self) -> None:
-        self._is_stirred = False
-        owed = self._owed
+        self._is_scheduled = False
+        pending = self._pending
         if self._reads is not None and self._out == 0:
             self._check_reads(self._reads)
-        while self._next < len(owed) and not self._is_paused and self._reads is None:
-            request = owed[self._next]
+        while self._next < len(pending) and not self._is_paused and self._reads is None:
+            request = pending[self._next]
             if request.reply is None and not request.is_out and not self._send(request):
                 break
             self._next += 1
-        self._pay()
+        self._reply()
 
     def answered(self, request: Request, reply: bytes) -> None:
         self._out -= 1
@@ -104,9 +104,9 @@ class Pipeline:
             request.reply = reply
             if request.has_script:
                 self.pool.scripts.learn(request, reply)
-        self._pay()
-        if self._out == 0 and len(self._owed) > 0:
-            self._stir()
+        self._reply()
+        if self._out == 0 and len(self._pending) > 0:
+            self._schedule()
 
     def refused(self, request: Request, reply: bytes) -> None:
         """The node would not have the connection."""
@@ -148,8 +148,8 @@ class Pipeline:
     def _rewind(self) -> None:
         # Nothing more is sent until all that is out is back, so nothing overtakes.
         self._generation = -1
-        self._next = self._paid
-        self._stir()
+        self._next = self._replied
+        self._schedule()
 
     def _send(self, request: Request) -> bool:
         """Say whether the next request may be looked at."""
@@ -157,7 +157,7 @@ class Pipeline:
         if self._session.gone:
             request.reply = b""
             return True
-        if self._last_setback != 0.0 and self.has_lost_client():
+        if self._last_failure != 0.0 and self.has_lost_client():
             # A library that has given up sends the request again, so it must not run late.
             self._session.discard_input()
             request.reply = UNREACHABLE
@@ -169,8 +169,8 @@ class Pipeline:
             return self._hold(request)
         if self._out == 0:
             self._generation = pool.generation
-            if pool.keeps_order and self._next + 2 < len(self._owed):
-                members = hopping_stretch(self._owed, self._next, pool.owners)
+            if pool.keeps_order and self._next + 2 < len(self._pending):
+                members = hopping_stretch(self._pending, self._next, pool.owners)
                 if len(members) > 0 and are_plain_reads(members) and self._start_reads(members):
                     return False
                 if len(members) > 0 and not self._joins_crowd(members):
@@ -219,7 +219,7 @@ class Pipeline:
             assert peer is not None
             self._dispatch(request, self.pool.connection(request.route, peer, False))
 
-    def _send_behind(self, request: Request, peer: Peer) -> bool:
+    def _send_behind(self, request: Request, peer: NodeRun) -> bool:
         """Send the request while earlier ones are out, if it cannot overtake where it matters."""
         lane, pool = self._lane, self.pool
         if lane is None or lane.is_closed or self._generation != pool.generation:
@@ -262,45 +262,45 @@ class Pipeline:
     def _has_waited_enough(self) -> bool:
         now, wait = self.pool.now, self._session.wait
         is_blocked = wait is not None and wait.counts_as_blocked
-        has_waited_well = is_blocked and now - self._last_setback > _OUTAGE_GAP_SECONDS
-        if self._last_setback == 0.0 or has_waited_well:
+        has_waited_well = is_blocked and now - self._last_failure > _OUTAGE_GAP_SECONDS
+        if self._last_failure == 0.0 or has_waited_well:
             self._outage_began = now
-        self._last_setback = now
+        self._last_failure = now
         return now - self._outage_began >= self.pool.hold_seconds
 
-    def _stir(self) -> None:
-        if not self._is_stirred:
-            self._is_stirred = True
-            self.pool.stirred.append(self)
+    def _schedule(self) -> None:
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            self.pool.scheduled.append(self)
 
-    def _pay(self) -> None:
-        owed, session = self._owed, self._session
+    def _reply(self) -> None:
+        pending, session = self._pending, self._session
         if self._reads is not None:
             return
-        while self._paid < len(owed):
-            request = owed[self._paid]
+        while self._replied < len(pending):
+            request = pending[self._replied]
             reply = request.reply
             if reply is None:
                 if not session.is_lingering and session.reply.size() > 0:
                     self.pool.flush_soon(session)
                 return
-            self._paid += 1
+            self._replied += 1
             if request.is_shown:
                 self._reply_bytes += len(reply)
                 session.show(reply)
-        if len(owed) > 0:
+        if len(pending) > 0:
             self._start_afresh()
-            session.all_paid()
+            session.all_replied()
 
     def _start_afresh(self) -> None:
         if self._reply_bytes > _WINDOW_BYTES:
-            fitting = self._paid * _WINDOW_BYTES // self._reply_bytes
+            fitting = self._replied * _WINDOW_BYTES // self._reply_bytes
             self._window = max(_NARROWEST_WINDOW, fitting)
-        elif self._paid >= self._window:
+        elif self._replied >= self._window:
             self._window = min(_WIDEST_WINDOW, self._window * 2)
         if self._is_hopping:
             self._is_hopping = False
             self.pool.hopping -= 1
-        self._owed = []
-        self._paid = self._next = self._request_bytes = self._reply_bytes = 0
-        self._last_setback = 0.0
+        self._pending = []
+        self._replied = self._next = self._request_bytes = self._reply_bytes = 0
+        self._last_failure = 0.0

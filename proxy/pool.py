@@ -9,11 +9,11 @@ from mypy_extensions import i64
 
 from slotwise.cluster.map import ClusterMap
 from slotwise.cluster.slots import SLOT_COUNT
-from slotwise.node.engine.seams import Clock
+from slotwise.node.engine.interfaces import Clock
 from slotwise.node.wire.ends import Outlet, Receiver
-from slotwise.proxy.request import ANY_SHARD, NAMED_PLACE, Peer, Request
-from slotwise.proxy.scripts import Scripts
-from slotwise.proxy.upstream import OPEN_LOGIN, Door, Route, Upstream
+from slotwise.proxy.request import ANY_SHARD, NAMED_PLACE, NodeRun, Request
+from slotwise.proxy.scripts import KnownScripts
+from slotwise.proxy.upstream import OPEN_LOGIN, LoginRoute, Route, Upstream
 
 if TYPE_CHECKING:
     from slotwise.proxy.pipeline import Pipeline
@@ -41,20 +41,20 @@ class Pool:
         # Raised with each new map.
         self.generation: i64 = 0
         # For each slot, its primary while that is up.
-        self.owners: list[Peer | None] = [None] * SLOT_COUNT
+        self.owners: list[NodeRun | None] = [None] * SLOT_COUNT
         # Those that are up: nodes by their ids, and primaries by `shard_place`.
-        self.places: dict[str, Peer] = {}
+        self.places: dict[str, NodeRun] = {}
         # Those that are up and have slots.
-        self.primaries: list[Peer] = []
-        self.door = Door(OPEN_LOGIN, False, 0)
-        self.scripts = Scripts()
+        self.primaries: list[NodeRun] = []
+        self.login_route = LoginRoute(OPEN_LOGIN, False, 0)
+        self.scripts = KnownScripts()
         # The connections that await a script, oldest first: since when, and for which slot.
         self.scripting: dict[Upstream, tuple[float, int]] = {}
         self._routes: dict[tuple[tuple[bytes, ...], bool, int], Route] = {}
         # How many clients have a pipeline open that writes and hops between shards.
         self.hopping: i64 = 0
         self.unflushed: list[Upstream] = []
-        self.stirred: list[Pipeline] = []
+        self.scheduled: list[Pipeline] = []
         self._clock = clock
         self._listener = listener
         self._upstreams: set[Upstream] = set()
@@ -69,7 +69,7 @@ class Pool:
         self.generation += 1
         self.places = self._find_peers(cluster)
         self.primaries = []
-        owners: list[Peer | None] = [None] * SLOT_COUNT
+        owners: list[NodeRun | None] = [None] * SLOT_COUNT
         for shard in cluster.shards:
             if peer := self.places.get(shard.primary):
                 self.places[shard_place(shard.id)] = peer
@@ -94,7 +94,7 @@ class Pool:
             route = self._routes[key] = Route(login, resp3, db)
         return route
 
-    def peer_for(self, request: Request) -> Peer | None:
+    def peer_for(self, request: Request) -> NodeRun | None:
         if request.slot >= 0:
             return self.owners[request.slot]
         if request.slot == ANY_SHARD:
@@ -113,7 +113,7 @@ class Pool:
             return True
         return request.place in [shard_place(shard.id) for shard in self.map.shards]
 
-    def connection(self, route: Route, peer: Peer, is_private: bool) -> Upstream:
+    def connection(self, route: Route, peer: NodeRun, is_private: bool) -> Upstream:
         if is_private:
             idle = route.idle.get(peer)
             return idle.pop() if idle else self._open(route, peer, True)
@@ -139,7 +139,7 @@ class Pool:
             if len(route.idle[peer]) == 0:
                 del route.idle[peer]
 
-    def ask_last(self, peer: Peer) -> None:
+    def ask_last(self, peer: NodeRun) -> None:
         """Prefer other primaries for requests that any will do for."""
         if peer in self.primaries:
             self.primaries = [other for other in self.primaries if other is not peer] + [peer]
@@ -166,9 +166,9 @@ class Pool:
             paused, self._paused = self._paused, []
             for pipeline in paused:
                 pipeline.unpause()
-        while len(self.stirred) > 0 or len(self.unflushed) > 0:
-            stirred, self.stirred = self.stirred, []
-            for pipeline in stirred:
+        while len(self.scheduled) > 0 or len(self.unflushed) > 0:
+            scheduled, self.scheduled = self.scheduled, []
+            for pipeline in scheduled:
                 pipeline.advance()
             unflushed, self.unflushed = self.unflushed, []
             for upstream in unflushed:
@@ -186,17 +186,17 @@ class Pool:
             if session.is_lingering:
                 session.flush()
 
-    def _find_peers(self, cluster: ClusterMap) -> dict[str, Peer]:
-        peers: dict[str, Peer] = {}
+    def _find_peers(self, cluster: ClusterMap) -> dict[str, NodeRun]:
+        peers: dict[str, NodeRun] = {}
         for member in cluster.members.values():
             if member.boot != 0 and not member.failed:
                 peer, address = self.places.get(member.id), member.address(self._listener)
                 if peer is None or peer.boot != member.boot:
-                    peer = Peer(member.id, member.boot, address.host, address.port)
+                    peer = NodeRun(member.id, member.boot, address.host, address.port)
                 peers[member.id] = peer
         return peers
 
-    def _open(self, route: Route, peer: Peer, is_private: bool) -> Upstream:
+    def _open(self, route: Route, peer: NodeRun, is_private: bool) -> Upstream:
         upstream = Upstream(self, route, peer, is_private)
         self._upstreams.add(upstream)
         self.dial(peer.host, peer.port, upstream, upstream.opened)

@@ -2,34 +2,51 @@
 
 from collections.abc import Callable
 
+from slotwise.cluster.map import ClusterMap
 from slotwise.node.access.secret import OPEN_KEY, proxy_proof
-from slotwise.node.complaints import Complaints
+from slotwise.node.system.log_throttle import ThrottledLog
 from slotwise.node.wire.ends import Duplex, Outlet, Receiver
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.reply import encode_request
 from slotwise.node.wire.responses import ResponseSplitter, decode
 
+# Connects to a host and port, and later gives the connection, or None if that has failed.
+Connect = Callable[[str, int, Callable[[Duplex | None], None]], None]
+
 
 class Prover:
-    def __init__(self, configured: bytes) -> None:
+    def __init__(self, configured: bytes, connect: Connect) -> None:
+        self.throttled_log = ThrottledLog()
         self._configured = configured
+        self._connect = connect
         # The secret in the map, so that a proxy without one outlives the first password.
-        self.made_up = b""
+        self._made_up = b""
         # The proxy's cluster, once it has one. A node of another is not given its requests.
-        self.cluster_id = ""
-        self.complaints = Complaints()
+        self._cluster_id = ""
 
-    def prove(self, link: Duplex, receiver: Receiver, opened: Callable[[Outlet], None]) -> None:
-        """Then hands the link over. If the node refuses, `receiver` is told that it has closed."""
-        link.receiver = _Exchange(self, link, receiver, opened)
-        link.send(encode_request([b"PROXY", b"CHALLENGE", self.cluster_id.encode()]))
+    def follow(self, cluster: ClusterMap) -> None:
+        self._cluster_id, self._made_up = cluster.cluster_id, cluster.config.secret
+
+    def dial(
+        self, host: str, port: int, receiver: Receiver, opened: Callable[[Outlet], None]
+    ) -> None:
+        """A `pool.Dial`. If the node refuses, `receiver` is told that the link has closed."""
+
+        def connected(link: Duplex | None) -> None:
+            if link is None:
+                receiver.closed()
+            else:
+                link.receiver = _ProofExchange(self, link, receiver, opened)
+                link.send(encode_request([b"PROXY", b"CHALLENGE", self._cluster_id.encode()]))
+
+        self._connect(host, port, connected)
 
     def proofs(self, challenge: bytes) -> list[bytes]:
-        keys = [self._configured] if self._configured else [self.made_up, OPEN_KEY]
+        keys = [self._configured] if self._configured else [self._made_up, OPEN_KEY]
         return [proxy_proof(key, challenge) for key in keys]
 
 
-class _Exchange(Receiver):
+class _ProofExchange(Receiver):
     def __init__(
         self, prover: Prover, link: Duplex, receiver: Receiver, opened: Callable[[Outlet], None]
     ) -> None:
@@ -48,7 +65,7 @@ class _Exchange(Receiver):
         if not isinstance(answer, bytes):
             reason = answer.message if isinstance(answer, CommandError) else "it is no node"
             if not reason.startswith("LOADING"):
-                self._prover.complaints.log(f"{self._link.peer} refuses this proxy: {reason!a}")
+                self._prover.throttled_log.log(f"{self._link.peer} refuses this proxy: {reason!a}")
             self._link.abort()
         elif self._is_challenged:
             self._link.receiver = self._receiver

@@ -24,7 +24,7 @@ _NO_MEMBERS: Final[list[Request]] = []
 
 
 @mypyc_attr(acyclic=True)
-class Peer:
+class NodeRun:
     """One run of one node, for as long as it is not marked failed."""
 
     def __init__(self, node_id: str, boot: int, host: str, port: int) -> None:
@@ -49,7 +49,7 @@ class Request:
         # Commands that go first, such as MULTI and what it queues. Their replies are dropped.
         self.preamble = NOTHING
         # Before even those: the scripts that its connection has yet to learn.
-        self.lessons = NOTHING
+        self.script_loads = NOTHING
         self.unread: i64 = 0
         # Whether running it twice could differ from running it once.
         self.writes = False
@@ -85,8 +85,8 @@ class Request:
     def write_to(self, buffer: Reply) -> None:
         self.unread = len(self.preamble)
         if self.has_script:
-            self.unread += len(self.lessons)
-            for args in self.lessons:
+            self.unread += len(self.script_loads)
+            for args in self.script_loads:
                 buffer.bulks(args)
         for args in self.preamble:
             buffer.bulks(args)

@@ -20,7 +20,7 @@ _NOT_COMPILED: Final = b"-ERR Error compiling script"
 _BY_DIGEST: Final = (b"evalsha", b"evalsha_ro")
 
 
-class Scripts:
+class KnownScripts:
     """The sources that have passed lately. Losing one costs a client a NOSCRIPT, as in Redis."""
 
     def __init__(self) -> None:
@@ -47,15 +47,15 @@ class Scripts:
         """Have the request carry the source of any script that is new to this connection."""
         if len(upstream.scripts) > _MOST_SCRIPTS:
             upstream.scripts.clear()
-        lessons: list[list[bytes]] = []
+        script_loads: list[list[bytes]] = []
         for args in request.preamble + [request.args]:
             if args[0].lower() in _BY_DIGEST:
                 digest = args[1].lower()
                 source = self.sources.get(digest)
                 if source is not None and digest + self._era not in upstream.scripts:
                     upstream.scripts.add(digest + self._era)
-                    lessons.append([b"PROXY", b"SCRIPT", source])
-        request.lessons = lessons
+                    script_loads.append([b"PROXY", b"SCRIPT", source])
+        request.script_loads = script_loads
 
     def _keep(self, source: bytes) -> None:
         digest = self._digests[source] = hashlib.sha1(source).hexdigest().encode()

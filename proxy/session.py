@@ -9,7 +9,7 @@ from mypy_extensions import i64, mypyc_attr
 from slotwise.cluster.map import DEFAULT_LISTENER
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import Wait
+from slotwise.node.engine.interfaces import Wait
 from slotwise.node.wire.ends import Outlet
 from slotwise.node.wire.errors import text
 from slotwise.node.wire.reply import DEFAULT_REPLY_LIMIT
@@ -23,21 +23,25 @@ _NO_ARGS: Final[list[bytes]] = []
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class UntilPaid(Wait):
+class UntilReplied(Wait):
     """Keeps a client's further requests waiting until it is owed nothing."""
+
+    def __init__(self) -> None:
+        super().__init__(False)
+        self.holds_back = False
 
     def proceed(self, session: Session) -> None:
         session.engine.resume(session)
 
 
-UNTIL_PAID: Final = UntilPaid(False)
+UNTIL_REPLIED: Final = UntilReplied()
 
 
 class Session(Client):
     def __init__(self, engine: Engine, number: int, outlet: Outlet, pool: Pool) -> None:
         super().__init__(engine, number, outlet)
         self.pool = pool
-        self.route: Route = pool.door
+        self.route: Route = pool.login_route
         self.route.clients += 1
         self.is_cluster_aware = False
         # The nodes' listener whose addresses it is given.
@@ -48,7 +52,7 @@ class Session(Client):
         self.watching: Upstream | None = None
         # It refers back to the session, so it is let go when the client has gone.
         self._pipeline: Pipeline | None = None
-        self._closes_when_paid = False
+        self._closes_when_replied = False
 
     def pipeline(self) -> Pipeline:
         pipeline = self._pipeline
@@ -73,7 +77,7 @@ class Session(Client):
         pipeline = request.sender
         pipeline.add(request, size)
         if pipeline.is_full():
-            self.engine.park(self, UNTIL_PAID)
+            self.engine.park(self, UNTIL_REPLIED)
 
     def answer(self, reply: bytes) -> None:
         """Reply to the current request, after those before it."""
@@ -100,12 +104,12 @@ class Session(Client):
         self.is_lingering = False
         self.engine.outbox.add(self)
 
-    def all_paid(self) -> None:
+    def all_replied(self) -> None:
         self.flush()
         wait = self.wait
-        if self._closes_when_paid:
+        if self._closes_when_replied:
             super().close_after_reply()
-        elif isinstance(wait, UntilPaid):
+        elif isinstance(wait, UntilReplied):
             wait.proceed(self)
 
     def discard_input(self) -> None:
@@ -117,9 +121,9 @@ class Session(Client):
         if self.pipeline().is_idle():
             super().close_after_reply()
         elif not self.gone:
-            self._closes_when_paid = True
+            self._closes_when_replied = True
             if self.wait is None:
-                self.engine.park(self, UNTIL_PAID)
+                self.engine.park(self, UNTIL_REPLIED)
 
     def closed(self) -> None:
         if not self.gone:

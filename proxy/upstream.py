@@ -10,7 +10,7 @@ from mypy_extensions import i64
 from slotwise.node.wire.ends import Outlet, Receiver
 from slotwise.node.wire.reply import Reply, encode_request
 from slotwise.node.wire.responses import ResponseSplitter
-from slotwise.proxy.request import Peer, Request
+from slotwise.proxy.request import NodeRun, Request
 
 if TYPE_CHECKING:
     from slotwise.proxy.pipeline import Pipeline
@@ -41,8 +41,8 @@ class Route:
         self.resp3 = resp3
         self.db = db
         self.clients: i64 = 0
-        self.shared: dict[Peer, Upstream] = {}
-        self.idle: dict[Peer, list[Upstream]] = {}
+        self.shared: dict[NodeRun, Upstream] = {}
+        self.idle: dict[NodeRun, list[Upstream]] = {}
 
     def handshake(self, is_private: bool) -> list[list[bytes]]:
         """It does not depend on who the connection was before."""
@@ -50,7 +50,7 @@ class Route:
         return [READY, attach + self.login + [b"3" if self.resp3 else b"2"]]
 
 
-class Door(Route):
+class LoginRoute(Route):
     """For trying out logins: its connections belong to nobody."""
 
     def handshake(self, is_private: bool) -> list[list[bytes]]:
@@ -60,7 +60,7 @@ class Door(Route):
 class Upstream(Receiver):
     """A node that turns a request away marks its answer with "!", and runs nothing after it."""
 
-    def __init__(self, pool: Pool, route: Route, peer: Peer, is_private: bool) -> None:
+    def __init__(self, pool: Pool, route: Route, peer: NodeRun, is_private: bool) -> None:
         self.route = route
         self.peer = peer
         self.is_private = is_private

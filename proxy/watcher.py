@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from slotwise.cluster.map import Address, ClusterMap
-from slotwise.node.complaints import Complaints
+from slotwise.node.system.log_throttle import ThrottledLog
+from slotwise.node.system.scheduler import Scheduler
 from slotwise.node.wire.ends import Outlet, Receiver
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.reply import encode_request
@@ -11,11 +12,13 @@ from slotwise.node.wire.responses import ResponseSplitter, decode
 from slotwise.proxy.pool import Dial
 
 _MOST_SOURCES = 5
+_REVIEW_SECONDS = 0.05
 
 
 class MapWatcher:
     def __init__(
         self,
+        scheduler: Scheduler,
         dial: Dial,
         seeds: list[Address],
         listener: str,
@@ -27,9 +30,12 @@ class MapWatcher:
         self._listener = listener
         self._changed = changed
         self._map: ClusterMap | None = None
-        self._complaints = Complaints()
+        self._log = ThrottledLog()
+        self._scheduler = scheduler
+        scheduler.soon(self._review)
 
-    def tick(self) -> None:
+    def _review(self) -> None:
+        self._scheduler.after(_REVIEW_SECONDS, self._review)
         wanted = self._wanted()
         for address in self.sources.keys() - wanted:
             self.sources.pop(address).close()
@@ -54,7 +60,7 @@ class MapWatcher:
         return True
 
     def complain(self, address: Address, error: str) -> None:
-        self._complaints.log(f"Cannot read the map from {address}: {error}")
+        self._log.log(f"Cannot read the map from {address}: {error}")
 
     def _wanted(self) -> set[Address]:
         cluster = self._map

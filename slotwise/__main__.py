@@ -4,7 +4,7 @@ import importlib
 import sys
 
 # These take any setting as an option, and start without the command-line libraries.
-SERVERS = {"node": "slotwise.node.server", "proxy": "slotwise.proxy.server"}
+SERVERS = {"node": "slotwise.node.server.main", "proxy": "slotwise.proxy.server"}
 
 
 def run_server(role: str, arguments: list[str]) -> None:

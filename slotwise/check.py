@@ -5,13 +5,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from slotwise.examination import Examination, Remedy, examine
 from slotwise.node.clustering.settings import STATE_FILE
-from slotwise.node.commands.server.saving import DBFILENAME
-from slotwise.node.process import StartError
 from slotwise.node.storage.directory import copy_file
-from slotwise.node.storage.disk import RealDisk, replace_file
-from slotwise.node.storage.examination import Examination, Remedy, examine
 from slotwise.node.storage.layout import MANIFEST
+from slotwise.node.storage.saver import DBFILENAME
+from slotwise.node.system.disk import RealDisk, replace_file
+from slotwise.node.system.errors import StartError
 
 _PATTERNS = (MANIFEST, "log-*.aof", "snapshot-*.rdb", DBFILENAME.default)
 _SET_ASIDE = "set-aside.resp"

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-import slotwise.node.features  # noqa: F401  (fills the tables)
+import slotwise.node.handlers.catalogue
 import slotwise.proxy.settings  # noqa: F401
 from slotwise.node.commands.table import ALL_COMMANDS, Command
 from slotwise.node.config.foreign import Fixed

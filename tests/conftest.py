@@ -2,7 +2,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
-from slotwise.node.engine.seams import Clock  # noqa: E402
+from slotwise.node.engine.interfaces import Clock  # noqa: E402
 from tests.support.local import LocalNode  # noqa: E402
 from tests.support.processes import start_node, start_redis  # noqa: E402
 from tests.support.twin import Twin  # noqa: E402

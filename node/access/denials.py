@@ -4,13 +4,13 @@ from collections import Counter, deque
 from dataclasses import dataclass
 from itertools import islice
 
-from slotwise.node.access.permissions import Refusal
+from slotwise.node.access.permissions import MissingRight
 from slotwise.node.access.settings import ACLLOG_MAX_LEN
-from slotwise.node.commands.server.client_facts import describe
+from slotwise.node.clients.facts import describe
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import InfoSections, Part
+from slotwise.node.engine.interfaces import InfoSections, Service
 from slotwise.node.wire.errors import text
 
 # A refusal like one of the latest few, and soon after it, is counted with it.
@@ -41,7 +41,7 @@ class Denial:
     client: str = ""
 
 
-class Denials(Part):
+class Denials(Service):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         # Latest first.
@@ -61,7 +61,12 @@ class Denials(Part):
             self.entries.pop()
 
     def explain(
-        self, client: Client, command: Command, args: list[bytes], refusal: Refusal, context: str
+        self,
+        client: Client,
+        command: Command,
+        args: list[bytes],
+        refusal: MissingRight,
+        context: str,
     ) -> str:
         """Record a refusal, and return the error for it."""
         reason = refusal.reason
@@ -92,7 +97,7 @@ class Denials(Part):
         return Denial(facts, self._next_number - 1, now)
 
 
-def detail(user: str, command: Command, args: list[bytes], refusal: Refusal) -> str:
+def detail(user: str, command: Command, args: list[bytes], refusal: MissingRight) -> str:
     if refusal.reason == "command":
         return f"User {user} has no permissions to run the '{command.name}' command"
     subject = text(args[refusal.position])

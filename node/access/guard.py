@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Final
 
-from slotwise.node.access.permissions import Refusal, User
+from slotwise.node.access.permissions import MissingRight, User
 from slotwise.node.commands.table import NO_AUTH, Command, unknown_command
 from slotwise.node.engine.client import Client
-from slotwise.node.engine.seams import Guard
+from slotwise.node.engine.interfaces import Guard
 from slotwise.node.wire.errors import CommandError
 
 NOT_AUTHENTICATED: Final = "NOAUTH Authentication required."
@@ -15,7 +15,7 @@ _NOBODY: Final = User("")
 
 class AccessGuard(Guard):
     def __init__(
-        self, explain: Callable[[Client, Command, list[bytes], Refusal, str], str]
+        self, explain: Callable[[Client, Command, list[bytes], MissingRight, str], str]
     ) -> None:
         """`explain` records a refusal in its context, and returns the error for it."""
         self.users: dict[str, User] = {}
@@ -38,7 +38,7 @@ class AccessGuard(Guard):
     def permits(self, client: Client, command: Command, args: list[bytes]) -> bool:
         return self._refusal(client.caller or client, command, args) is None
 
-    def _refusal(self, client: Client, command: Command, args: list[bytes]) -> Refusal | None:
+    def _refusal(self, client: Client, command: Command, args: list[bytes]) -> MissingRight | None:
         # The node's own clients have no number, and act on what was checked elsewhere.
         if client.id == 0:
             return None

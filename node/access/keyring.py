@@ -13,23 +13,21 @@ from slotwise.node.access.permissions import User
 from slotwise.node.access.secret import OPEN_KEY, configured_secret
 from slotwise.node.access.users import Access
 from slotwise.node.commands import table
-from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import Part
+from slotwise.node.config.settings import Config
 
 MOST_KEYS: Final = 16
 
 _GRANT: Final = [b"acl", b"setuser", b"anyone"]
 
 
-class Keyring(Part):
-    def __init__(self, engine: Engine) -> None:
+class Keyring:
+    def __init__(self, config: Config, access: Access) -> None:
         """Raises ConfigError."""
-        super().__init__(engine)
-        self.configured = configured_secret(engine.config)
+        self.configured = configured_secret(config)
         self.made_up = b""
         # Set while the users are those that a restarted node had saved, which may be withdrawn.
         self.is_stale = False
-        self._access = engine.part(Access)
+        self._access = access
 
     def for_nodes(self, is_dialling: bool) -> list[bytes]:
         if self.configured:

@@ -21,7 +21,7 @@ _SET_CONDITIONS: Final = (b"ifeq", b"ifne")
 REASONS: Final = ["command", "key", "channel", "pattern"]
 
 
-class Refusal:
+class MissingRight:
     def __init__(self, reason: str, position: i64) -> None:
         self.reason = reason
         # Of the argument that is at fault.
@@ -46,9 +46,9 @@ class Selector:
         self.all_channels = False
         self.channels: list[bytes] = []
 
-    def refusal(self, command: Command, args: list[bytes]) -> Refusal | None:
+    def refusal(self, command: Command, args: list[bytes]) -> MissingRight | None:
         if not self._allows_command(command, args):
-            return Refusal("command", 0)
+            return MissingRight("command", 0)
         if not self.all_keys:
             refusal = self._refused_key(command, args)
             if refusal is not None:
@@ -58,7 +58,7 @@ class Selector:
         stop = len(args) if command.name in _SUBSCRIBING else 2 * (command.name in _PUBLISHING)
         for position in range(1, stop):
             if not self.allows_channel(args[position], command.name == "psubscribe"):
-                return Refusal("channel", position)
+                return MissingRight("channel", position)
         return None
 
     def allows_channel(self, name: bytes, is_pattern: bool) -> bool:
@@ -73,13 +73,13 @@ class Selector:
         allowed = self.first_arguments.get(command.name)
         return allowed is not None and len(args) > 1 and args[1].lower() in allowed
 
-    def _refused_key(self, command: Command, args: list[bytes]) -> Refusal | None:
+    def _refused_key(self, command: Command, args: list[bytes]) -> MissingRight | None:
         for spec in command.key_specs:
             if "not_key" not in spec.flags:
                 needed = _needed(key_flags(command, spec, args))
                 for position in spec.positions(args):
                     if not self._allows_key(args[position], needed):
-                        return Refusal("key", position)
+                        return MissingRight("key", position)
         if command.name in _SORTING and not self.keys.get(b"*", 0) & READ:
             return _sort_pattern(args)
         return None
@@ -105,8 +105,8 @@ class User:
         self.selectors = [Selector()]
         self.is_unrestricted = False
 
-    def refusal(self, command: Command, args: list[bytes]) -> Refusal | None:
-        furthest: Refusal | None = None
+    def refusal(self, command: Command, args: list[bytes]) -> MissingRight | None:
+        furthest: MissingRight | None = None
         for selector in self.selectors:
             refusal = selector.refusal(command, args)
             if refusal is None:
@@ -137,12 +137,12 @@ def _needed(flags: list[str]) -> int:
     return (READ if "access" in flags else 0) | (WRITE if writes else 0)
 
 
-def _sort_pattern(args: list[bytes]) -> Refusal | None:
+def _sort_pattern(args: list[bytes]) -> MissingRight | None:
     """BY and GET read keys that the request does not name."""
     position = 2
     while position + 1 < len(args):
         option, value = args[position].lower(), args[position + 1]
         if (option == b"by" and b"*" in value) or (option == b"get" and value != b"#"):
-            return Refusal("pattern", position)
+            return MissingRight("pattern", position)
         position += _SORT_OPTION_LENGTHS.get(option, 1)
     return None

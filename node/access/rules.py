@@ -6,8 +6,7 @@ from collections.abc import Iterator
 
 from slotwise.node.access.permissions import READ, WRITE, Selector, User
 from slotwise.node.commands import table
-from slotwise.node.commands.server.command import CATEGORIES
-from slotwise.node.commands.table import ALL_COMMANDS, Command
+from slotwise.node.commands.table import ALL_COMMANDS, CATEGORIES, Command
 from slotwise.node.wire.errors import encoded, text
 
 _HASH = re.compile("[0-9a-f]{64}")

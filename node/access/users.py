@@ -25,17 +25,21 @@ from slotwise.node.access.settings import (
     disabled_commands,
     plain_default_user,
 )
-from slotwise.node.commands.server.client_facts import disconnect, is_local
-from slotwise.node.commands.server.limits import ClientLimits
+from slotwise.node.clients.facts import disconnect, is_local
+from slotwise.node.clients.limits import ClientLimits
 from slotwise.node.config.edits import Edit, Edits
 from slotwise.node.config.settings import Config
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import ACCESS, STANDING_PARTS, Part
+from slotwise.node.engine.interfaces import ACCESS, Service
 from slotwise.node.pubsub.broker import PATTERN, Broker
 from slotwise.node.storage.barrier import LOADING
-from slotwise.node.storage.disk import Disk
-from slotwise.node.wire.errors import CommandError, encoded, text
+from slotwise.node.system.disk import Disk
+from slotwise.node.wire.errors import (
+    CommandError,
+    encoded,
+    text,
+)
 
 log = logging.getLogger(__name__)
 
@@ -56,10 +60,20 @@ class _Login(NamedTuple):
     is_provisional: bool = False
 
 
-class Access(Part):
-    def __init__(self, engine: Engine) -> None:
+class Access(Service):
+    def __init__(
+        self,
+        engine: Engine,
+        denials: Denials,
+        limits: ClientLimits,
+        broker: Broker,
+        disk: Disk | None,
+    ) -> None:
+        """Notices edits to the configuration since the last start. Raises ConfigError."""
         super().__init__(engine)
-        self._denials = engine.part(Denials)
+        self._broker = broker
+        self._limits = limits
+        self._denials = denials
         self._guard = AccessGuard(self._denials.explain)
         self._guard.disabled = disabled_commands(engine.config)
         # As the next start will find it, whatever CONFIG SET has made of it.
@@ -68,21 +82,16 @@ class Access(Part):
         # By name: when a command last changed the user, and the result; None if it was deleted.
         self._changes: dict[str, tuple[int, User | None]] = {}
         self._cluster = ClusterConfig()
-        self._edits = Edits()
+        edits = self._edits = Edits(disk, EDITS_FILE)
+        # What a node is first started with is no edit: it gives way to the cluster's users.
+        now = 0 if edits.is_first else engine.space.now
+        edits.record(edits.compare(_definitions(self.configured), now))
         self._logins: dict[Client, _Login] = {}
         self._is_unsettled = False
         self.users = self._guard.users
         self._install(dict(self.configured))
         if engine.config[REQUIREPASS] and not self.is_requirepass_current():
             log.warning("requirepass is unused: the default user's rules give it other passwords")
-
-    def attach(self, disk: Disk) -> None:
-        """Notice edits to the configuration since the last start. Call before loading data.
-        Raises ConfigError."""
-        edits = self._edits = Edits(disk, EDITS_FILE)
-        # What a node is first started with is no edit: it gives way to the cluster's users.
-        now = 0 if edits.is_first else self.engine.space.now
-        edits.record(edits.compare(_definitions(self.configured), now))
 
     def is_requirepass_current(self) -> bool:
         password, default = encoded(self.engine.config[REQUIREPASS]), self.users[DEFAULT_USER]
@@ -98,7 +107,7 @@ class Access(Part):
     def check_settled(self) -> None:
         """Before a login is refused: the log that is loading, or the map, may yet allow it."""
         if self._may_be_stale():
-            raise CommandError(LOADING)
+            raise LOADING.again()
 
     def act_as(self, client: Client, name: bytes, digest: bytes) -> None:
         """For a proxy, whose client has logged in at some node. Its password's hash counts only
@@ -129,7 +138,7 @@ class Access(Part):
             when = max(space.now, self._edits[name].when + 1)
             self._changes[name] = when, user
             if space.is_primary:
-                space.journal.add(0, _effect(name, when, user))
+                space.effect_buffer.add(0, _effect(name, when, user))
         if (client := self.engine.dispatcher.current) is not None:
             client.saw_data = True
         self._install(users)
@@ -295,7 +304,7 @@ class Access(Part):
             # A proxy's connection has no login of its own.
             if not is_late or client.proxied or (user.enabled and _takes(user, digest)):
                 continue
-            if digest or self.engine.part(ClientLimits).listens(client):
+            if digest or self._limits.listens(client):
                 disconnect(client)
             else:
                 _set_authenticated(client, False)
@@ -303,12 +312,9 @@ class Access(Part):
     def _may_stay_subscribed(self, client: Client, user: User) -> bool:
         return not client.subscriptions or all(
             any(selector.allows_channel(name, kind == PATTERN) for selector in user.selectors)
-            for kind, topics in enumerate(self.engine.part(Broker).topics)
+            for kind, topics in enumerate(self._broker.topics)
             for name in topics.names_of(client)
         )
-
-
-STANDING_PARTS.append(Access)
 
 
 def _definitions(users: dict[str, User]) -> dict[str, str]:

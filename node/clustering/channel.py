@@ -7,8 +7,8 @@ from typing import Any, Final, Generic, Protocol, TypeVar
 import msgspec
 
 from slotwise.cluster.map import Address, Member
-from slotwise.node.bus.connection import Connection
-from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.network.bus.connection import Connection
+from slotwise.node.system.scheduler import Scheduler
 
 M = TypeVar("M")
 
@@ -19,7 +19,7 @@ _MESSAGE_OVERHEAD: Final = 512
 _encode: Final = msgspec.msgpack.Encoder().encode
 
 
-class Companion(Protocol):
+class CompanionControl(Protocol):
     """The process that vouches for this node while its engine is busy, or a simulation of it."""
 
     def take(self, connection: Connection, vouch: bytes, interval: float) -> None:
@@ -36,7 +36,7 @@ class Network(Protocol):
     node_id: str
 
     @property
-    def companion(self) -> Companion: ...
+    def companion(self) -> CompanionControl: ...
 
     def serve(self, channel: str, opened: Callable[[Connection], None]) -> None: ...
 
@@ -53,11 +53,11 @@ def _ignore(*_: object) -> None:
     pass
 
 
-class Link(Generic[M]):
+class PeerLink(Generic[M]):
     """The peer gets a prefix of what is sent. Whoever is handed a link sets its callbacks, which
     run between commands and never after `close`. A power cut or a partition is only silence."""
 
-    def __init__(self, connection: Connection, decode: Callable[[bytes], M], agenda: Agenda):
+    def __init__(self, connection: Connection, decode: Callable[[bytes], M], scheduler: Scheduler):
         self.node = connection.node
         self.is_open = True
         self.on_message: Callable[[M], None] = _ignore
@@ -65,11 +65,11 @@ class Link(Generic[M]):
         self.on_closed: Callable[[], None] = _ignore
         self.connection = connection
         self._decode = decode
-        self._agenda = agenda
+        self._scheduler = scheduler
         self._waiting_bytes = 0
         connection.on_frame = self._receive
-        connection.on_drained = partial(agenda.soon, lambda: self.on_drained())
-        connection.on_closed = partial(agenda.soon, self._report_loss)
+        connection.on_drained = partial(scheduler.soon, lambda: self.on_drained())
+        connection.on_closed = partial(scheduler.soon, self._report_loss)
 
     @property
     def backlog(self) -> int:
@@ -92,7 +92,7 @@ class Link(Generic[M]):
         # One huge value must not leave the next message without room.
         size = min(len(payload), _MOST_WAITING_BYTES // 4) + _MESSAGE_OVERHEAD
         self._waiting_bytes += size
-        self._agenda.soon(partial(self._deliver, self._decode(payload), size))
+        self._scheduler.soon(partial(self._deliver, self._decode(payload), size))
 
     def _deliver(self, message: M, size: int) -> None:
         self._waiting_bytes -= size
@@ -107,21 +107,21 @@ class Link(Generic[M]):
 class Channel(Generic[M]):
     """One feature's links. `kinds` is the type of its messages, usually a union of Structs."""
 
-    def __init__(self, network: Network, agenda: Agenda, name: str, kinds: Any) -> None:
+    def __init__(self, network: Network, scheduler: Scheduler, name: str, kinds: Any) -> None:
         self._network = network
-        self._agenda = agenda
+        self._scheduler = scheduler
         self._name = name
         self._decode: Callable[[bytes], M] = msgspec.msgpack.Decoder(kinds).decode
 
-    def serve(self, accepted: Callable[[Link[M]], None]) -> None:
+    def serve(self, accepted: Callable[[PeerLink[M]], None]) -> None:
         self._network.serve(self._name, partial(self._open, accepted))
 
     def dial(
-        self, member: Member, opened: Callable[[Link[M]], None], failed: Callable[[], None]
+        self, member: Member, opened: Callable[[PeerLink[M]], None], failed: Callable[[], None]
     ) -> None:
         """Calls one of the two within about a node timeout."""
 
-        def check(link: Link[M]) -> None:
+        def check(link: PeerLink[M]) -> None:
             if link.node == member.id:
                 opened(link)
             else:
@@ -131,11 +131,11 @@ class Channel(Generic[M]):
         self.dial_address(member.bus, check, failed)
 
     def dial_address(
-        self, address: Address, opened: Callable[[Link[M]], None], failed: Callable[[], None]
+        self, address: Address, opened: Callable[[PeerLink[M]], None], failed: Callable[[], None]
     ) -> None:
         """Reaches whichever node answers there."""
-        give_up = partial(self._agenda.soon, failed)
+        give_up = partial(self._scheduler.soon, failed)
         self._network.dial(address, self._name, partial(self._open, opened), give_up)
 
-    def _open(self, opened: Callable[[Link[M]], None], connection: Connection) -> None:
-        self._agenda.soon(partial(opened, Link(connection, self._decode, self._agenda)))
+    def _open(self, opened: Callable[[PeerLink[M]], None], connection: Connection) -> None:
+        self._scheduler.soon(partial(opened, PeerLink(connection, self._decode, self._scheduler)))

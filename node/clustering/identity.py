@@ -10,14 +10,16 @@ import trio
 from slotwise.cluster.founding import Plan
 from slotwise.cluster.map import DEFAULT_LISTENER, Address, Member
 from slotwise.node.access.keyring import Keyring
+from slotwise.node.access.secret import configured_secret
 from slotwise.node.clustering import settings
+from slotwise.node.clustering.client_ports import secure_name
 from slotwise.node.config.general import BIND, PORT, WILDCARD_LOOPBACKS
 from slotwise.node.config.settings import Config, ConfigError
-from slotwise.node.entrances import secure_name
-from slotwise.node.tls.settings import TLS_CLUSTER, TLS_PORT, is_tls_only
+from slotwise.node.network.tls.settings import TLS_CLUSTER, TLS_PORT, is_tls_only
 
 log = logging.getLogger(__name__)
 
+_SET_A_SECRET = "set cluster-secret-file, SLOTWISE_CLUSTER_SECRET or cluster-secret"
 _RESOLVE_RETRY_SECONDS = 0.2
 
 
@@ -41,14 +43,16 @@ def bus_port_of(config: Config) -> int:
     return port
 
 
-def check_secret(config: Config, keyring: Keyring) -> None:
-    if keyring.configured:
-        return
-    remedy = "set cluster-secret-file, SLOTWISE_CLUSTER_SECRET or cluster-secret"
-    if not all(map(_is_loopback, _bound_hosts(config))):
-        raise ConfigError(f"a bus beyond loopback needs a secret: {remedy}")
+def require_secret_beyond_loopback(config: Config) -> None:
+    if not configured_secret(config) and not all(map(_is_loopback, _bound_hosts(config))):
+        raise ConfigError(f"a bus beyond loopback needs a secret: {_SET_A_SECRET}")
+
+
+def require_keys(keyring: Keyring) -> None:
     if not keyring.for_nodes(True):
-        raise ConfigError(f"the bus needs a secret, as no user may run ACL SETUSER: {remedy}")
+        raise ConfigError(
+            f"the bus needs a secret, as no user may run ACL SETUSER: {_SET_A_SECRET}"
+        )
 
 
 async def describe_self(config: Config, node_id: str) -> Member:

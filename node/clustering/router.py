@@ -9,17 +9,16 @@ from slotwise.cluster.slots import SLOT_COUNT, key_slot
 from slotwise.node.commands import table
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import WHOLE, Client
-from slotwise.node.engine.seams import Guard
-from slotwise.node.storage.barrier import SHARD_WIDE_CHANGES
-from slotwise.node.wire.errors import CommandError
+from slotwise.node.engine.interfaces import Guard
+from slotwise.node.wire.errors import Code, CommandError, Refusal
 
 NO_SLOT: Final = -1
 MANY_SLOTS: Final = -2
 
-CROSSSLOT: Final = "CROSSSLOT Keys in request don't hash to the same slot"
-_UNSERVED: Final = "CLUSTERDOWN Hash slot not served"
-_DOWN: Final = "CLUSTERDOWN The cluster is down"
-_READONLY: Final = "READONLY You can't write against a read only replica."
+CROSSSLOT: Final = Refusal(Code.CROSSSLOT, "Keys in request don't hash to the same slot")
+_UNSERVED: Final = Refusal(Code.CLUSTERDOWN, "Hash slot not served")
+_DOWN: Final = Refusal(Code.CLUSTERDOWN, "The cluster is down")
+_READONLY: Final = Refusal(Code.READONLY, "You can't write against a read only replica.")
 
 
 class Router(Guard):
@@ -70,19 +69,16 @@ class Router(Guard):
             return
         if client.reach and self._may_reach(client, command, args):
             return
-        if client.proxied and not self._is_primary and command.name in SHARD_WIDE_CHANGES:
-            raise CommandError(_DOWN)
-        slot = slot_of(command, args, NO_SLOT)
-        flags = command.flags
-        transaction = client.transaction
-        if transaction is not None and command.name == "exec":
-            flags = transaction.flags
-            for queued, queued_args in transaction.requests:
-                slot = slot_of(queued, queued_args, slot)
+        if client.proxied and not self._is_primary and command.flags & table.LOGGED:
+            raise _DOWN.again()
+        slot = NO_SLOT
+        for each, its_args in client.requests_of(command, args):
+            slot = slot_of(each, its_args, slot)
         if slot == MANY_SLOTS and client.reach:
             slot = self.first_foreign(command.keys(args))
-        if refusal := self.refusal(client, slot, flags, command.group == "pubsub"):
-            raise CommandError(refusal)
+        refusal = self.refusal(client, slot, command.flags, command.group == "pubsub")
+        if refusal is not None:
+            raise refusal.again()
 
     def _may_reach(self, client: Client, command: Command, args: list[bytes]) -> bool:
         """Whether to leave the request to the supervisor, wherever its keys are."""
@@ -98,7 +94,7 @@ class Router(Guard):
             return  # EXEC was checked as a whole; the supervisor checks a proxy's script.
         slot = slot_of(command, args, NO_SLOT)
         refusal = self.refusal(caller, slot, command.flags, command.group == "pubsub")
-        if not refusal:
+        if refusal is None:
             return
         if slot == MANY_SLOTS:
             raise CommandError(
@@ -106,33 +102,35 @@ class Router(Guard):
                 "that don't hash to the same slot"
             )
         if command.flags & table.WRITE and self._my_shard != NO_SHARD and not self._is_primary:
-            raise CommandError(_READONLY)
+            raise _READONLY.again()
         raise CommandError("ERR Script attempted to access a non local key in a cluster node")
 
-    def refusal(self, client: Client, slot: i64, flags: i64, is_channel: bool) -> str:
-        """The error for a request with these flags in this slot; empty if it is served here."""
+    def refusal(self, client: Client, slot: i64, flags: i64, is_channel: bool) -> Refusal | None:
+        """The error for a request with these flags in this slot; None if it is served here."""
         cluster = self._map
         if slot == MANY_SLOTS:
             return CROSSSLOT
         if slot == NO_SLOT:
             if self._is_primary or self.is_bare:
-                return ""
+                return None
             if not flags & table.WRITE:
                 # A proxy asks only primaries for data, so its map must be out of date.
-                return _DOWN if client.proxied and flags & table.READONLY else ""
+                return _DOWN if client.proxied and flags & table.READONLY else None
             return _DOWN if self._my_shard == NO_SHARD else _READONLY
         if self._owned[slot] == 1:
-            return ""
+            return None
         index: i64 = NO_SHARD if cluster is None else cluster.slot_table[slot]
         if cluster is None or index == NO_SHARD:
             return _UNSERVED
         may_read = client.reads_from_replica and self.has_copy and not flags & table.WRITE
         if index == self._my_shard and (may_read or is_channel):
-            return ""
+            return None
         shard = cluster.shards[index]
         if not cluster.is_up(shard):
             return _DOWN
-        return f"MOVED {slot} {cluster.members[shard.primary].address(self.listener_of(client))}"
+        return Refusal(
+            Code.MOVED, f"{slot} {cluster.members[shard.primary].address(self.listener_of(client))}"
+        )
 
 
 def slot_of(command: Command, args: list[bytes], slot: i64) -> i64:

@@ -9,9 +9,9 @@ from typing import Final
 from slotwise.cluster.founding import random_id
 from slotwise.cluster.state import SavedState
 from slotwise.node.clustering.settings import STATE_FILE
-from slotwise.node.process import StartError
 from slotwise.node.storage import layout
-from slotwise.node.storage.disk import Disk, Done, Worker, read_file, replace_file
+from slotwise.node.system.disk import Disk, Done, Worker, read_file, replace_file
+from slotwise.node.system.errors import StartError
 
 log: Final = logging.getLogger(__name__)
 

@@ -3,23 +3,23 @@
 from collections.abc import Callable
 from typing import Final
 
-from slotwise.cluster.map import ClusterMap, Member, Shard, SlotRanges
+from slotwise.cluster.map import ClusterMap, Member, Shard
 from slotwise.cluster.slots import key_slot
+from slotwise.node.clustering.client_ports import client_ports
 from slotwise.node.clustering.router import Router
 from slotwise.node.config.general import CLUSTER_ENABLED
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import ROUTING, STANDING_PARTS, Part
-from slotwise.node.engine.watches import Watches
-from slotwise.node.entrances import entrances
+from slotwise.node.engine.interfaces import ROUTING, Service
 from slotwise.node.pubsub.broker import SHARD_CHANNEL, Broker
 
 _WATCHER_OUTPUT_LIMIT: Final = 32 * 1024**2
 
 
-class Topology(Part):
-    def __init__(self, engine: Engine) -> None:
+class Topology(Service):
+    def __init__(self, engine: Engine, broker: Broker) -> None:
         super().__init__(engine)
+        self._broker = broker
         self.is_enabled = engine.config[CLUSTER_ENABLED]
         # None until the node has read its id.
         self.me: Member | None = None
@@ -30,15 +30,8 @@ class Topology(Part):
         # Called with each new `map`, never inside a command, once the router follows it.
         self.listeners: list[Callable[[ClusterMap | None], None]] = []
         # Called before them with every map, whether or not it knows this run.
-        self.config_listener: Callable[[ClusterMap | None], None] = lambda _: None
-        self.describe_links: Callable[[], list[dict[str, object]]] = list
-        # The id of the map's leader; None while no majority of the voters is within reach.
-        self.leader: Callable[[], str | None] = lambda: None
-        # The ends of the logs that this node knows of, by node.
-        self.offsets: Callable[[], dict[str, int]] = dict
-        self.router = Router({each.port: each.listener for each in entrances(engine.config)})
-        # The slots that a node outside any cluster has been given.
-        self.claims: Callable[[], SlotRanges] = tuple
+        self.early_listeners: list[Callable[[ClusterMap | None], None]] = []
+        self.router = Router({each.port: each.listener for each in client_ports(engine.config)})
         # For each, whether it is a proxy, which is told the users and settings too.
         self._watchers: dict[Client, bool] = {}
         if self.is_enabled:
@@ -54,7 +47,8 @@ class Topology(Part):
 
     def stand_aside(self, cluster: ClusterMap | None) -> None:
         """Serve no key. A removed node still redirects the clients that have not heard."""
-        self.config_listener(cluster)
+        for listener in self.early_listeners:
+            listener(cluster)
         self.follow(None)
         self.last_known = cluster
         is_outside = cluster is not None and self.my_id not in cluster.members
@@ -64,16 +58,17 @@ class Topology(Part):
         if cluster is self.map:
             return
         if cluster is not None:
-            self.config_listener(cluster)
+            for listener in self.early_listeners:
+                listener(cluster)
         tenure, slots = self._tenure(), self._slots()
         self.map = cluster
         self.router.follow(cluster, self.my_id)
         for listener in self.listeners:
             listener(cluster)
         if self._tenure() != tenure:
-            self.engine.part(Watches).break_all()
+            self.engine.watches.break_all()
         if self._tenure() != tenure or self._slots() != slots:
-            self.engine.part(Watches).break_unless(self.router.owns)
+            self.engine.watches.break_unless(self.router.owns)
             self.engine.blocking.recheck()
             self._close_departed_channels()
         self._send_map(list(self._watchers))
@@ -98,7 +93,7 @@ class Topology(Part):
         return shard and shard.slots
 
     def _close_departed_channels(self) -> None:
-        broker, cluster, shard = self.engine.part(Broker), self.map, self.my_shard
+        broker, cluster, shard = self._broker, self.map, self.my_shard
         for name in list(broker.topics[SHARD_CHANNEL].listeners):
             if (
                 cluster is None
@@ -117,6 +112,3 @@ class Topology(Part):
             # Not `push`: a map shows no data, and must not wait for a commit that it may unblock.
             client.reply.bulk_or_null(forms[self._watchers[client]])
             self.engine.outbox.add(client)
-
-
-STANDING_PARTS.append(Topology)

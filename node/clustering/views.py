@@ -3,7 +3,7 @@
 from slotwise.cluster.map import ClusterMap, Member, Shard
 from slotwise.cluster.ranges import words_of
 from slotwise.cluster.slots import SLOT_COUNT
-from slotwise.node.entrances import secure_name
+from slotwise.node.clustering.client_ports import secure_name
 
 
 def slots_view(cluster: ClusterMap, listener: str) -> list[list[object]]:

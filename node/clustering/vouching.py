@@ -13,8 +13,8 @@ from typing import Final
 import msgspec
 
 from slotwise.cluster.map import Member
-from slotwise.node.clustering.agenda import Agenda
-from slotwise.node.clustering.channel import Channel, Link, Network
+from slotwise.node.clustering.channel import Channel, Network, PeerLink
+from slotwise.node.system.scheduler import Scheduler
 
 _VOUCH: Final = msgspec.msgpack.encode(None)
 
@@ -24,15 +24,19 @@ _Run = tuple[str, int]
 
 class Vouching:
     def __init__(
-        self, network: Network, agenda: Agenda, interval: float, vouched: Callable[[str], None]
+        self,
+        network: Network,
+        scheduler: Scheduler,
+        interval: float,
+        vouched: Callable[[str], None],
     ) -> None:
         self._companion = network.companion
-        self._channel = Channel[None](network, agenda, "vouch", None)
+        self._channel = Channel[None](network, scheduler, "vouch", None)
         self._interval = interval
         self._vouched = vouched
         # None while it is being dialled.
-        self._outgoing: dict[_Run, Link[None] | None] = {}
-        self._incoming: dict[str, Link[None]] = {}
+        self._outgoing: dict[_Run, PeerLink[None] | None] = {}
+        self._incoming: dict[str, PeerLink[None]] = {}
         self._channel.serve(self._accept)
 
     def check_in(self, watchers: list[Member], is_linked: Callable[[str], bool]) -> None:
@@ -48,7 +52,7 @@ class Vouching:
                 self._channel.dial(member, partial(self._open, run), partial(self._lose, run))
         self._companion.check_in()
 
-    def _open(self, run: _Run, link: Link[None]) -> None:
+    def _open(self, run: _Run, link: PeerLink[None]) -> None:
         self._outgoing[run] = link
         link.on_closed = partial(self._lose, run)
         self._companion.take(link.connection, _VOUCH, self._interval)
@@ -56,7 +60,7 @@ class Vouching:
     def _lose(self, run: _Run) -> None:
         del self._outgoing[run]
 
-    def _accept(self, link: Link[None]) -> None:
+    def _accept(self, link: PeerLink[None]) -> None:
         node = link.node
         # After a power cut, nothing else would end the older link.
         if older := self._incoming.get(node):

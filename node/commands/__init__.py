@@ -1,1 +1,1 @@
-"""The command table, and one module per family of commands."""
+"""The command table, and the reading of arguments."""

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING, Final
 from mypy_extensions import i64
 
 from slotwise.node.commands.keyspec import Keys, KeySpec
+from slotwise.node.commands.routing import Span, ViaProxy
 from slotwise.node.wire.errors import CommandError, text
 
 if TYPE_CHECKING:
     from slotwise.node.engine.client import Client
 
 Handler = Callable[["Client", list[bytes]], None]
+Refine = Callable[["Client", "Command", list[bytes]], "Command"]
 
 WRITE: Final = 1 << 0
 READONLY: Final = 1 << 1
@@ -35,11 +37,14 @@ NO_MULTI: Final = 1 << 16
 ALLOW_BUSY: Final = 1 << 17
 # The rest are not shown by COMMAND. In order: may write though not flagged so, as EVAL may;
 # runs at once inside MULTI; is allowed on a subscribed RESP2 connection; writes, yet looks its
-# keys up in order to read them.
+# keys up in order to read them; is logged, though Redis does not call it a write; changes users
+# that are kept in the log.
 MAY_REPLICATE: Final = 1 << 18
 UNQUEUED: Final = 1 << 19
 WHILE_SUBSCRIBED: Final = 1 << 20
 _READS: Final = 1 << 21
+LOGGED: Final = 1 << 22
+LOGS_USERS: Final = 1 << 23
 
 # In the order of their bits.
 PUBLIC_FLAGS: Final = [
@@ -62,7 +67,7 @@ PUBLIC_FLAGS: Final = [
     "no_multi",
     "allow_busy",
 ]
-_FLAGS: Final = [*PUBLIC_FLAGS, "may_replicate", "unqueued", "while_subscribed", "reads"]
+_FLAGS: Final = [*PUBLIC_FLAGS, "may_replicate", "unqueued", "while_subscribed", "reads", "logged"]
 
 _GROUP_CATEGORIES: Final = {
     "generic": "keyspace",
@@ -117,7 +122,9 @@ class Command:
         if len(keys) == 1 and isinstance(spec := keys[0], Keys) and spec.first == spec.last:
             self.sole_key = spec.first
         # For a command whose flags depend on the request, as EVAL's do on its script's.
-        self.refine: Callable[[Client, Command, list[bytes]], Command] | None = None
+        self.refine: Refine | None = None
+        self.span = Span.GATHER
+        self.via_proxy = ViaProxy.ROUTE
         self._variants: dict[int, Command] = {}
 
     def as_requested(self, client: Client, args: list[bytes]) -> Command:
@@ -132,6 +139,7 @@ class Command:
                 self.name, self.group, self.handler, self.arity, "", self.key_specs, "", ""
             )
             variant.flags, variant.index, variant.categories = flags, self.index, self.categories
+            variant.span, variant.via_proxy = self.span, self.via_proxy
         return variant
 
     def key_positions(self, args: list[bytes]) -> list[int]:
@@ -143,6 +151,9 @@ class Command:
     def keys(self, args: list[bytes]) -> list[bytes]:
         """All that decides the command's slot, shard channels (flagged not_key) included."""
         return [args[position] for position in self.key_positions(args)]
+
+    def is_script(self) -> bool:
+        return self.span is Span.SCRIPT
 
     def takes(self, count: i64) -> bool:
         return count == self.arity or (self.arity < 0 and count >= -self.arity)
@@ -162,17 +173,24 @@ class Family:
         keys: Sequence[KeySpec] = (),
         *,
         summary: str,
+        span: Span = Span.GATHER,
+        via_proxy: ViaProxy = ViaProxy.ROUTE,
+        refine: Refine | None = None,
     ) -> Callable[[Handler], Handler]:
         """`usage` is the name, "container|name" for a subcommand, and then its arguments:
         keywords in capitals, [optional], <one | another>, and `...` after what may repeat.
 
         `traits` are Redis's flags, any ACL @category that they do not imply, and its tips, of
         which request_policy and response_policy are the proxy's fan-out rule.
+
+        `refine` gives the variant of the command that guards judge a request by.
         """
         name, _, syntax = usage.partition(" ")
 
         def register(handler: Handler) -> Handler:
-            _add(Command(name, self._group, handler, arity, traits, keys, syntax, summary))
+            command = Command(name, self._group, handler, arity, traits, keys, syntax, summary)
+            command.span, command.via_proxy, command.refine = span, via_proxy, refine
+            _add(command)
             return handler
 
         return register
@@ -254,3 +272,10 @@ def unknown_command(args: list[bytes]) -> CommandError:
 
 def _clip(raw: bytes, limit: int) -> str:
     return text(raw[:limit].partition(b"\0")[0])
+
+
+# In Redis's order.
+CATEGORIES = (  # noqa: SIM905
+    "keyspace read write set sortedset list hash string bitmap hyperloglog geo stream pubsub admin"
+    " fast slow blocking dangerous connection transaction scripting"
+).split()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from slotwise.node.config.settings import ConfigError
-from slotwise.node.storage.disk import Disk, read_file, replace_file
+from slotwise.node.system.disk import Disk, read_file, replace_file
 from slotwise.node.wire.errors import encoded
 
 

@@ -1,6 +1,15 @@
 """Settings of the process and its connections."""
 
-from slotwise.node.config.kinds import Choice, Directory, Integer, Memory, Octal, Text, Words, YesNo
+from slotwise.node.config.kinds import (
+    Choice,
+    DirectoryPath,
+    Integer,
+    Memory,
+    Octal,
+    Text,
+    Words,
+    YesNo,
+)
 from slotwise.node.config.settings import Setting
 
 # What `bind` calls every interface, and the address at which this machine then reaches it.
@@ -23,7 +32,7 @@ UNIXSOCKETPERM = Setting(
     mutable=False,
 )
 PIDFILE = Setting("pidfile", Text(), "", "A file that holds the process ID.", mutable=False)
-DIR = Setting("dir", Directory(), ".", "Where data is kept.", mutable=False)
+DIR = Setting("dir", DirectoryPath(), ".", "Where data is kept.", mutable=False)
 DATABASES = Setting("databases", Integer(1, 1024), "16", "How many databases.", mutable=False)
 CLUSTER_ENABLED = Setting(
     "cluster-enabled", YesNo(), "no", "Whether the node is part of a cluster.", mutable=False

@@ -70,7 +70,7 @@ class Lines(Kind[list[list[str]]]):
         return [" ".join(map(as_word, words)) for words in value]
 
 
-class Directory(Kind[Path]):
+class DirectoryPath(Kind[Path]):
     def join(self, words: list[str]) -> str:
         return _only(words)
 

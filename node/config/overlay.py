@@ -16,7 +16,7 @@ from slotwise.node.wire.errors import encoded, text
 
 log = logging.getLogger(__name__)
 
-FILE_NAME: Final = "configured-settings.json"
+EDITS_FILE: Final = "configured-settings.json"
 
 
 class Overlay:

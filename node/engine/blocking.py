@@ -10,7 +10,7 @@ from mypy_extensions import i64
 
 from slotwise.node.commands import table
 from slotwise.node.engine.client import Client
-from slotwise.node.engine.seams import Postpone, Wait
+from slotwise.node.engine.interfaces import Postpone, Wait
 from slotwise.node.store.database import Database
 from slotwise.node.store.events import KeyListener
 from slotwise.node.store.table import KeyTable
@@ -171,7 +171,7 @@ class Blocking(KeyListener):
         try:
             self._engine.dispatcher.admit(client, command, wait.args)
         except CommandError as error:
-            self._engine.dispatcher.reject(client, command, error.message)
+            self._engine.dispatcher.reject(client, command, error)
             self._engine.resume(client)
             return False
         except Postpone:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Final
 from mypy_extensions import i64
 
 from slotwise.node.commands.table import Command
-from slotwise.node.engine.seams import Wait
+from slotwise.node.engine.interfaces import Wait
 from slotwise.node.store.database import Database
 from slotwise.node.wire.ends import Outlet, Receiver
 from slotwise.node.wire.reply import Reply
@@ -84,6 +84,7 @@ class Client(Receiver):
         # Set for such a script, and for one flagged allow-oom: `maxmemory` refuses it nothing.
         self.may_exceed_memory = False
         self.wait: Wait | None = None
+        self.parked_at: i64 = 0
         self.postponed: list[bytes] | None = None
         self.running = False
         # Whether the running command has stated its own effects.
@@ -106,7 +107,13 @@ class Client(Receiver):
     def log(self, args: list[bytes]) -> None:
         """Log `args` in place of the running command, which would not replay the same."""
         self.logged = True
-        self.engine.space.journal.add(self.db.index, args)
+        self.engine.space.effect_buffer.add(self.db.index, args)
+
+    def requests_of(self, command: Command, args: list[bytes]) -> list[tuple[Command, list[bytes]]]:
+        """What this request would run: itself, or for EXEC what is queued."""
+        if self.transaction is not None and command.name == "exec":
+            return self.transaction.requests
+        return [(command, args)]
 
     def new_message(self) -> Reply:
         """An empty buffer in the client's protocol, to prepare something for `push`."""
@@ -172,3 +179,8 @@ class Client(Receiver):
         if not self.gone:
             self.gone = self.closing = True
             self.engine.drop(self)
+
+
+def buffered_bytes(client: Client) -> int:
+    queued = 0 if client.transaction is None else client.transaction.size
+    return client.parser.buffered() + queued + client.unsent()

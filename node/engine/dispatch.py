@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Final
 from slotwise.node.commands import table
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import Client
-from slotwise.node.engine.seams import Guard, Observer, Postpone, Supervisor
+from slotwise.node.engine.interfaces import Guard, Observer, Postpone, Supervisor
 from slotwise.node.engine.stats import Stats
-from slotwise.node.engine.watches import Watches
-from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.errors import CommandError, is_about_routing, may_retry
 
 if TYPE_CHECKING:
     from slotwise.node.engine.engine import Engine
@@ -20,8 +19,6 @@ log: Final = logging.getLogger(__name__)
 
 _NEVER: Final = 1e300
 _HTTP_WORDS: Final = (b"post", b"host:")
-_NOT_HERE_OR_NOW: Final = ("MOVED", "CLUSTERDOWN", "TRYAGAIN", "SPANS", "LOADING", "READONLY")
-_BARE_FOR_EXEC: Final = ("MOVED", "CROSSSLOT", "CLUSTERDOWN", "TRYAGAIN", "SPANS")
 
 
 class Dispatcher:
@@ -76,7 +73,7 @@ class Dispatcher:
                 log.warning("Closing client %s: it speaks HTTP", client.outlet.peer)
                 client.kill()
             else:
-                self.reject(client, command, error.message)
+                self.reject(client, command, error)
             return
         except Postpone:
             client.postponed = args
@@ -180,7 +177,7 @@ class Dispatcher:
             self.reply_error(client, f"ERR internal error in '{command.name}'; see the log")
             client.close_after_reply()
         if space.changes != changes and flags & table.WRITE and not client.logged:
-            space.journal.add(client.db.index, args)
+            space.effect_buffer.add(client.db.index, args)
         space.writing = False
         self._mark = self._clock.wall()
         seconds = self._mark - started
@@ -194,9 +191,10 @@ class Dispatcher:
         for observer in self._observers:
             observer.ran(client, command, args, seconds)
 
-    def reject(self, client: Client, command: Command | None, message: str) -> None:
+    def reject(self, client: Client, command: Command | None, error: CommandError) -> None:
         """Refuse a request. That dooms an open transaction, and ends it if the request is EXEC."""
-        if client.proxied and _turns_away(command, message):
+        message = error.message
+        if client.proxied and _turns_away(command, error):
             client.turn_away(message)
             return
         if client.transaction is not None:
@@ -207,8 +205,8 @@ class Dispatcher:
                 client.token = b""
             if command.name == "exec":
                 client.transaction = None
-                self._engine.part(Watches).client_reset(client)
-                if not message.startswith(_BARE_FOR_EXEC):
+                self._engine.watches.client_reset(client)
+                if not is_about_routing(error):
                     reason = message.removeprefix("ERR ")
                     message = f"EXECABORT Transaction discarded because of: {reason}"
         self.reply_error(client, message)
@@ -218,6 +216,6 @@ class Dispatcher:
         client.reply.error(message)
 
 
-def _turns_away(command: Command | None, message: str) -> bool:
+def _turns_away(command: Command | None, error: CommandError) -> bool:
     # Without its MULTI, a transaction's commands would run one by one.
-    return message.startswith(_NOT_HERE_OR_NOW) or (command is not None and command.name == "multi")
+    return may_retry(error) or (command is not None and command.name == "multi")

@@ -1,7 +1,8 @@
 """Gives each client its turn at the data set."""
 
 import logging
-from typing import Final, TypeVar, cast
+from functools import partial
+from typing import Final
 
 from librt.random import Random
 from mypy_extensions import i64
@@ -15,17 +16,22 @@ from slotwise.node.config.general import (
     QUERY_BUFFER_LIMIT,
 )
 from slotwise.node.config.settings import Config
+from slotwise.node.engine.background_expiry import BackgroundExpiry
 from slotwise.node.engine.blocking import Blocking
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.dispatch import Dispatcher
+from slotwise.node.engine.interfaces import Clock, Host, Service, Wait
 from slotwise.node.engine.outbox import Outbox
-from slotwise.node.engine.seams import STANDING_PARTS, Clock, Host, Job, Part, Wait
-from slotwise.node.engine.upkeep import Upkeep
-from slotwise.node.store.deadlines import Deadlines
-from slotwise.node.store.journal import Effect
+from slotwise.node.engine.watches import Watches
+from slotwise.node.store.effects import Effect
 from slotwise.node.store.keyspace import Keyspace
+from slotwise.node.system.scheduler import Action, Scheduler
 from slotwise.node.wire.ends import Outlet
-from slotwise.node.wire.errors import CommandError, ProtocolError, text
+from slotwise.node.wire.errors import (
+    CommandError,
+    ProtocolError,
+    text,
+)
 
 log: Final = logging.getLogger(__name__)
 
@@ -42,8 +48,8 @@ _EARLY_BATCH_BYTES: Final = 192 * 1024
 # While they still work on an earlier batch, the next may grow to this.
 _LARGEST_BATCH: Final = 1024
 _PREFETCHED_EFFECTS: Final = 32
-
-SomePart = TypeVar("SomePart", bound=Part)
+# A client that has only closed its sending side is still served after a shorter wait.
+_LATE_MILLISECONDS: Final = 100
 
 
 class Engine:
@@ -54,8 +60,8 @@ class Engine:
         random = Random() if seed is None else Random(seed)
         self.space = Keyspace(config[DATABASES], random, config[CLUSTER_ENABLED])
         self.clients: dict[int, Client] = {}
-        self.outbox = Outbox(self.space.journal, host)
-        self.parts: dict[type[Part], Part] = {}
+        self.outbox = Outbox(self.space.effect_buffer, host)
+        self.context: object = None
         self.bulk_limit: i64 = 0
         self.bytes_received: i64 = 0
         # Set while a long script lets other clients be answered; see `answer_while_busy`.
@@ -64,30 +70,27 @@ class Engine:
         self._flushed_at: i64 = 0
         self._last_client_id = 0
         self._run_queue: list[Client] = []
-        self._timeouts: Deadlines[int] = Deadlines()
-        self._jobs: list[Job] = []
-        self._upkeep = Upkeep(self.space)
-        self._next_tick = 0.0
+        self._timeouts: dict[Client, Action] = {}
+        self.scheduler = Scheduler(clock.steady, host.wake)
+        self._background_expiry = BackgroundExpiry(self.space, self.scheduler)
         self.dispatcher = Dispatcher(self)
         self.dispatcher.read_clock()
         self.blocking = Blocking(self)
+        self.watches = Watches(self)
+        self.services: list[Service] = [self.watches]
         self._replayer = self.internal_client()
         config.watch(BULK_LIMIT, self._set_bulk_limit)
         config.watch(QUERY_BUFFER_LIMIT, self._set_query_limit)
-        for kind in self.standing_parts():
-            self.part(kind)
 
-    def standing_parts(self) -> list[type[Part]]:
-        return STANDING_PARTS
+    def attach(self, services: list[Service], context: object) -> None:
+        """Once, before the first turn. Services are called in this order. Handlers are given
+        `context`, in which they find them."""
+        self.services += services
+        self.context = context
+        self.scheduler.soon(self._tick)
 
     def new_client(self, number: int, outlet: Outlet) -> Client:
         return Client(self, number, outlet)
-
-    def part(self, kind: type[SomePart]) -> SomePart:
-        found = self.parts.get(kind)
-        if found is None:
-            found = self.parts[kind] = kind(self)
-        return cast(SomePart, found)
 
     def connect(self, outlet: Outlet) -> Client:
         """A new connection. The caller passes its input on to the result."""
@@ -101,8 +104,8 @@ class Engine:
             return client
         self.dispatcher.stats.connections += 1
         self.clients[client.id] = client
-        for part in list(self.parts.values()):
-            part.client_opened(client)
+        for service in self.services:
+            service.client_opened(client)
         return client
 
     def internal_client(self) -> Client:
@@ -118,8 +121,8 @@ class Engine:
 
     def reset(self, client: Client) -> None:
         client.transaction = None
-        for part in list(self.parts.values()):
-            part.client_reset(client)
+        for service in self.services:
+            service.client_reset(client)
 
     def serve(self, client: Client) -> None:
         """Run a turn's worth of the client's waiting requests."""
@@ -136,7 +139,7 @@ class Engine:
 
     def flush_if_full(self) -> None:
         """Only between commands."""
-        count: i64 = len(self.space.journal.effects)
+        count: i64 = len(self.space.effect_buffer.effects)
         is_large = count > 0 and self.bytes_received - self._flushed_at >= _EARLY_BATCH_BYTES
         if self.busy or not (count >= _EARLY_BATCH or is_large):
             return
@@ -146,9 +149,9 @@ class Engine:
     def is_gathering(self) -> bool:
         """Whether the turn loses nothing by staying open. One large batch costs the disk and the
         replicas far less than many small ones."""
-        if len(self.space.journal.effects) == 0 or self.busy or len(self._run_queue) > 0:
+        if len(self.space.effect_buffer.effects) == 0 or self.busy or len(self._run_queue) > 0:
             return False
-        return self.outbox.gate.is_occupied()
+        return not self.scheduler.has_events() and self.outbox.gate.is_occupied()
 
     def schedule(self, client: Client) -> None:
         """Serve the client again before this turn ends, or in the next."""
@@ -160,18 +163,21 @@ class Engine:
     def park(self, client: Client, wait: Wait, deadline: i64 = 0) -> None:
         """Run none of the client's requests until `resume`, or the deadline in Unix ms."""
         self._unpark(client)
-        client.wait = wait
-        self._timeouts.set(client.id, deadline)
+        client.wait, client.parked_at = wait, self.space.now
+        if deadline:
+            timer = self._timeouts[client] = partial(self.time_out, client)
+            # Into the deadline's millisecond, as `space.now` is rounded down.
+            self.scheduler.after((float(deadline - self.space.now) + 0.5) / 1000.0, timer)
 
     def resume(self, client: Client) -> None:
         """End the client's wait. Write the reply that it waited for, if any, first."""
-        self._unpark(client)
+        self._end_wait(client)
         self.outbox.add(client)
         self.schedule(client)
 
     def serve_now(self, client: Client) -> None:
         """Like `resume`, but before anything else can happen. Only between commands."""
-        self._unpark(client)
+        self._end_wait(client)
         self._run_requests(client)
 
     def time_out(self, client: Client) -> None:
@@ -182,16 +188,11 @@ class Engine:
                 self.dispatcher.stats.of(client.last_command).calls += 1
             self.resume(client)
 
-    def start(self, job: Job) -> None:
-        if job not in self._jobs:
-            self._jobs.append(job)
-            self.host.wake()
-
     def apply(self, effects: list[Effect]) -> None:
         """Replay a batch from the log. Raises CommandError if a command in it fails."""
         space, client = self.space, self._replayer
         client.db = space.databases[0]
-        pending = space.journal.set_aside()
+        pending = space.effect_buffer.set_aside()
         replaying, space.replaying = space.replaying, True
         self.dispatcher.read_clock()
         try:
@@ -209,7 +210,7 @@ class Engine:
                     raise CommandError(f"ERR replaying {text(effect[0])}: {text(reply[1:-2])}")
         finally:
             space.replaying = replaying
-            space.journal.put_back(pending)
+            space.effect_buffer.put_back(pending)
 
     def answer_while_busy(self) -> None:
         """From inside a long script: read requests, so that a guard can answer BUSY."""
@@ -222,6 +223,11 @@ class Engine:
 
     def finish_turn(self) -> float:
         """After each batch of input. Returns the seconds until it must be called again."""
+        scheduler, now = self.scheduler, self.clock.steady()
+        # A long script lets sockets be read, but nothing may change under it.
+        if scheduler.is_due(now) and not self.busy:
+            self.dispatcher.read_clock()
+            scheduler.run_due(now)
         if len(self._run_queue) > 0:
             clients, self._run_queue = self._run_queue, []
             for client in clients:
@@ -230,35 +236,22 @@ class Engine:
         if self.busy:
             self.outbox.flush_harmless()
             return 0.0
-        steady = self.clock.steady()
-        if steady >= self._next_tick or self._timeouts.soonest or len(self._jobs) > 0:
-            self._do_timed_work(steady)
+        if scheduler.has_tasks():
+            self.dispatcher.read_clock()
+            scheduler.run_tasks()
         self.blocking.serve_ready()
         self._flush()
-        if len(self._jobs) > 0 or len(self._run_queue) > 0:
-            return 0.0
-        delay = self._next_tick - steady
-        if self._timeouts.soonest:
-            delay = min(delay, float(self._timeouts.soonest + 1 - self.space.now) / 1000.0)
-        return delay
+        return 0.0 if len(self._run_queue) > 0 else scheduler.delay(now)
 
     def _flush(self) -> None:
         self._flushed_at = self.bytes_received
         self.outbox.flush(False)
 
-    def _do_timed_work(self, steady: float) -> None:
-        self.dispatcher.read_clock()
-        while self._timeouts.is_due(self.space.now - 1):
-            self.time_out(self.clients[self._timeouts.first()])
-        if steady >= self._next_tick:
-            self._next_tick = steady + TICK_SECONDS
-            for part in list(self.parts.values()):
-                part.tick()
-            if self._upkeep.plan():
-                self.start(self._upkeep)
-        for job in self._jobs.copy():
-            if not job.step():
-                self._jobs.remove(job)
+    def _tick(self) -> None:
+        self.scheduler.after(TICK_SECONDS, self._tick)
+        for service in self.services:
+            service.tick()
+        self._background_expiry.tick()
 
     def _run_requests(self, client: Client) -> None:
         dispatcher = self.dispatcher
@@ -313,11 +306,21 @@ class Engine:
                 client.muted -= 1
         client.send_deferred_pushes()
 
+    def _end_wait(self, client: Client) -> None:
+        """A library that has given up sends its request again, so that must not run late."""
+        wait = client.wait
+        is_held = wait is not None and wait.holds_back and client.postponed is not None
+        is_late = is_held and self.space.now - client.parked_at > _LATE_MILLISECONDS
+        self._unpark(client)
+        if is_late and client.outlet.peer_has_left():
+            client.close_after_reply()
+
     def _unpark(self, client: Client) -> None:
         wait = client.wait
         if wait is not None:
             client.wait = None
-            self._timeouts.set(client.id, 0)
+            if client in self._timeouts:
+                self.scheduler.cancel(self._timeouts.pop(client))
             wait.forget(client)
 
     def _set_bulk_limit(self, limit: int) -> None:

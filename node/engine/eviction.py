@@ -9,11 +9,12 @@ from slotwise.cluster.slots import SLOT_COUNT
 from slotwise.node.commands.table import DENYOOM, UNQUEUED, Command
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import Guard, Job
+from slotwise.node.engine.interfaces import Guard
 from slotwise.node.store import events
 from slotwise.node.store.database import Database
 from slotwise.node.store.keyspace import Keyspace
 from slotwise.node.store.slot import Slot
+from slotwise.node.system.scheduler import Steps, Until
 from slotwise.node.wire.errors import CommandError
 
 OUT_OF_MEMORY: Final = "OOM command not allowed when used memory > 'maxmemory'."
@@ -93,7 +94,7 @@ class _Sampler:
         return position
 
 
-class Evictor(Job):
+class Evictor:
     def __init__(self, engine: Engine) -> None:
         self.limit: i64 = 0
         self.samples: i64 = 1
@@ -105,6 +106,7 @@ class Evictor(Job):
         self._sampler = _Sampler(engine.space)
         # What was in use after the last round.
         self._level: i64 = 0
+        self._task = engine.scheduler.spawn(self._run())
 
     def set_policy(self, policy: str) -> None:
         scope, _, self._order = policy.partition("-")
@@ -117,7 +119,7 @@ class Evictor(Job):
 
     def make_room(self) -> bool:
         """Before a request; False if memory is short and nothing can be evicted. It frees what
-        was added since the last call and a little more, and leaves any rest to a job."""
+        was added since the last call and a little more, and leaves any rest to a task."""
         used = used_memory(self._space)
         if used <= self.limit or not self._space.removes_expired:
             self._level = used
@@ -131,11 +133,15 @@ class Evictor(Job):
             used = used_memory(self._space)
         self._level = used
         if used > self.limit and self._can_evict():
-            self._engine.start(self)
+            self._task.wake()
             return True
         return used <= self.limit
 
-    def step(self) -> bool:
+    def _run(self) -> Steps[None]:
+        while True:
+            yield Until.NEXT_TURN if self._evict_some() else Until.WOKEN
+
+    def _evict_some(self) -> bool:
         has_evicted = False
         for _ in range(_EVICTIONS_PER_STEP):
             self._level = used_memory(self._space)
@@ -187,13 +193,9 @@ class MemoryGuard(Guard):
         self._exhausted = not self._evictor.make_room()
         if not self._exhausted:
             return
-        flags, transaction = command.flags, client.transaction
-        if transaction is not None and command.name == "exec":
-            flags |= transaction.flags
-        elif transaction is not None and not flags & UNQUEUED:
-            # The queue takes memory too.
-            flags |= DENYOOM
-        if flags & DENYOOM:
+        # The queue of a transaction takes memory too.
+        is_queued = client.transaction is not None and not command.flags & UNQUEUED
+        if is_queued or command.flags & DENYOOM:
             raise CommandError(OUT_OF_MEMORY)
 
     def check_nested(self, client: Client, command: Command, args: list[bytes]) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from mypy_extensions import i64
 
 from slotwise.node.engine.client import Client
-from slotwise.node.engine.seams import CommitGate, Host
-from slotwise.node.store.journal import Journal
+from slotwise.node.engine.interfaces import CommitGate, Host
+from slotwise.node.store.effects import EffectBuffer
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.responses import ResponseSplitter
 
@@ -23,12 +23,12 @@ class _Held:
 
 
 class Outbox:
-    def __init__(self, journal: Journal, host: Host) -> None:
+    def __init__(self, effect_buffer: EffectBuffer, host: Host) -> None:
         self.gate = CommitGate()
         self.released: i64 = 0
         self.bytes_sent: i64 = 0
         self.overflows: i64 = 0
-        self._journal = journal
+        self._journal = effect_buffer
         self._host = host
         self._ticket: i64 = 0
         # How many of the journal's effects are in no hurry.

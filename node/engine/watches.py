@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from slotwise.node.engine.client import Client
-from slotwise.node.engine.seams import InfoSections, Part
+from slotwise.node.engine.interfaces import InfoSections, Service
 from slotwise.node.store.database import Database
 from slotwise.node.store.events import KeyListener
 from slotwise.node.store.table import KeyTable
@@ -43,7 +43,7 @@ class _Index(KeyListener):
             watch.broken = watch.broken or exists or watch.existed[place]
 
 
-class Watches(Part):
+class Watches(Service):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         # For each client that also watches keys of other shards, the call that ends that.

@@ -6,8 +6,9 @@ from http import HTTPStatus
 
 from slotwise.node.config.general import BIND
 from slotwise.node.engine.engine import Engine
-from slotwise.node.lobby import Lobby
 from slotwise.node.metrics.settings import METRICS_PORT
+from slotwise.node.network.pending import PendingConnections
+from slotwise.node.system.scheduler import Scheduler
 from slotwise.node.wire.ends import Duplex, Receiver
 from slotwise.node.wire.errors import encoded
 from slotwise.node.wire.listener import listen
@@ -22,16 +23,16 @@ _REQUEST_LINE = re.compile(rb"([A-Z]+) (/[^ ?]*)\S* HTTP/1\.[01]\r\n")
 
 class Endpoint:
     def __init__(
-        self, now: Callable[[], float], metrics: Callable[[], str], hindrance: Callable[[], str]
+        self, scheduler: Scheduler, metrics: Callable[[], str], hindrance: Callable[[], str]
     ) -> None:
         """`hindrance` says why the process is not ready, or nothing if it is."""
-        self.lobby = Lobby(MOST_CONNECTIONS, CONNECTION_SECONDS, now)
+        self.pending = PendingConnections(MOST_CONNECTIONS, CONNECTION_SECONDS, scheduler)
         self._metrics = metrics
         self._hindrance = hindrance
 
     def welcome(self, link: Duplex) -> None:
         link.receiver = _Exchange(self, link)
-        self.lobby.enter(link)
+        self.pending.add(link)
 
     def respond(self, request: bytes) -> bytes:
         line = _REQUEST_LINE.match(request)
@@ -54,9 +55,8 @@ class Endpoint:
 def open_endpoint(
     reactor: Reactor, engine: Engine, metrics: Callable[[], str], hindrance: Callable[[], str]
 ) -> None:
-    endpoint = Endpoint(engine.clock.steady, metrics, hindrance)
+    endpoint = Endpoint(reactor.scheduler, metrics, hindrance)
     listen(reactor, engine.config[BIND], engine.config[METRICS_PORT], endpoint.welcome)
-    reactor.turn_enders.append(endpoint.lobby.expire)
 
 
 class _Exchange(Receiver):
@@ -79,7 +79,7 @@ class _Exchange(Receiver):
         return self._is_answered
 
     def closed(self) -> None:
-        self._endpoint.lobby.leave(self._link)
+        self._endpoint.pending.discard(self._link)
 
     def _answer(self, response: bytes) -> None:
         self._is_answered = True

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from slotwise.cluster.map import ClusterMap
-from slotwise.node.engine.seams import InfoSections
+from slotwise.node.engine.interfaces import InfoSections
 from slotwise.node.metrics.records import parse_record
 
 _PREFIX = "slotwise_"

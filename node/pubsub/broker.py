@@ -7,7 +7,7 @@ from mypy_extensions import mypyc_attr
 
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import InfoSections, Part
+from slotwise.node.engine.interfaces import InfoSections, Service
 from slotwise.node.store.glob import glob_matches
 from slotwise.node.wire.reply import encode_request
 
@@ -65,11 +65,11 @@ class Topics:
             del self.listeners[name]
 
 
-class Broker(Part):
+class Broker(Service):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self.topics = [Topics(CHANNEL), Topics(PATTERN), Topics(SHARD_CHANNEL)]
-        self.relay: Relay | None = None
+        self.relays: list[Relay] = []
 
     def subscribe(self, client: Client, kind: int, name: bytes) -> bytes:
         """Returns the confirmation, as `unsubscribe` does."""
@@ -88,8 +88,8 @@ class Broker(Part):
 
     def publish(self, kind: int, channel: bytes, message: bytes) -> int:
         """To the whole cluster. Returns the number of receivers on this node."""
-        if self.relay is not None:
-            self.engine.outbox.after_commit(partial(self.relay.publish, kind, channel, message))
+        for relay in self.relays:
+            self.engine.outbox.after_commit(partial(relay.publish, kind, channel, message))
         return self.deliver(kind, channel, message)
 
     def receivers(self, kind: int, channel: bytes) -> int:
@@ -120,6 +120,10 @@ class Broker(Part):
             for topics in self.topics:
                 for name in topics.names_of(client):
                     topics.remove(client, name)
+
+    def describe_client(self, client: Client, fields: dict[str, object]) -> None:
+        for name, topics in zip(("sub", "psub", "ssub"), self.topics, strict=True):
+            fields[name] = topics.count_of(client)
 
     def report(self, sections: InfoSections) -> None:
         subscribers = {client for topics in self.topics for client in topics.by_client}

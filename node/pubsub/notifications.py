@@ -7,7 +7,7 @@ from mypy_extensions import i64
 from slotwise.node.config.kinds import Kind
 from slotwise.node.config.settings import Setting
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import STANDING_PARTS, Part
+from slotwise.node.engine.interfaces import Service
 from slotwise.node.pubsub.broker import CHANNEL, Broker
 from slotwise.node.store import events
 from slotwise.node.store.database import Database
@@ -68,17 +68,15 @@ class _Publisher(KeyListener):
                 self._broker.deliver(CHANNEL, channel, key, is_event=True)
 
 
-class Notifications(Part):
-    def __init__(self, engine: Engine) -> None:
+class Notifications(Service):
+    def __init__(self, engine: Engine, broker: Broker) -> None:
         super().__init__(engine)
+        self._broker = broker
         self._publisher = KeyListener()
         engine.config.watch(NOTIFY, self._configure)
 
     def _configure(self, letters: str) -> None:
         self.engine.space.stop_listening(self._publisher)
         if "K" in letters or "E" in letters:
-            self._publisher = _Publisher(self.engine.part(Broker), letters)
+            self._publisher = _Publisher(self._broker, letters)
             self.engine.space.listen(self._publisher)
-
-
-STANDING_PARTS.append(Notifications)

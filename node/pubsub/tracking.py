@@ -9,10 +9,11 @@ from slotwise.node.config.kinds import Integer
 from slotwise.node.config.settings import Setting
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import InfoSections, Job, Observer, Part
+from slotwise.node.engine.interfaces import InfoSections, Observer, Service
 from slotwise.node.store.database import Database
 from slotwise.node.store.events import KeyListener
 from slotwise.node.store.table import KeyTable
+from slotwise.node.system.scheduler import Steps, Until
 
 MAX_KEYS = Setting(
     "tracking-table-max-keys",
@@ -39,7 +40,7 @@ class Tracker:
     redirect_broken: bool = False
 
 
-class Tracking(Part):
+class Tracking(Service):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self.trackers: dict[int, Tracker] = {}
@@ -47,7 +48,8 @@ class Tracking(Part):
         self._readers: dict[bytes, set[int]] = {}
         # What the end of this turn tells each client: keys, or None for everything.
         self._due: dict[int, dict[bytes, None] | None] = {}
-        self._reads, self._changes, self._delivery = _Reads(self), _Changes(self), _Delivery(self)
+        self._reads, self._changes = _Reads(self), _Changes(self)
+        self._delivery = engine.scheduler.spawn(self._deliver())
 
     def enable(self, client: Client, tracker: Tracker) -> None:
         self.trackers[client.id] = tracker
@@ -87,18 +89,20 @@ class Tracking(Part):
                 keys = self._due.setdefault(number, {})
                 if keys is not None:
                     keys[key] = None
-                self.engine.start(self._delivery)
+                self._delivery.wake()
 
     def invalidate_everything(self) -> None:
         self._readers.clear()
         self._due = dict.fromkeys(self.trackers)
-        self.engine.start(self._delivery)
+        self._delivery.wake()
 
-    def deliver_due(self) -> None:
-        due, self._due = self._due, {}
-        for number, keys in due.items():
-            if number in self.trackers:
-                self._send(number, None if keys is None else list(keys))
+    def _deliver(self) -> Steps[None]:
+        while True:
+            due, self._due = self._due, {}
+            for number, keys in due.items():
+                if number in self.trackers:
+                    self._send(number, None if keys is None else list(keys))
+            yield Until.WOKEN
 
     def tick(self) -> None:
         limit = self.engine.config[MAX_KEYS]
@@ -160,12 +164,3 @@ class _Changes(KeyListener):
 
     def table_replaced(self, db: Database, old: KeyTable) -> None:
         self._tracking.invalidate_everything()
-
-
-class _Delivery(Job):
-    def __init__(self, tracking: Tracking) -> None:
-        self._tracking = tracking
-
-    def step(self) -> bool:
-        self._tracking.deliver_due()
-        return False

@@ -9,8 +9,8 @@ from mypy_extensions import i64
 from slotwise.node.rdb import format, listpack
 from slotwise.node.rdb.decode_stream import read_stream
 from slotwise.node.rdb.format import RdbError
+from slotwise.node.rdb.input import Input, Reading
 from slotwise.node.rdb.packed import unpack_intset, unpack_ziplist, unpack_zipmap
-from slotwise.node.rdb.source import Reading, Source
 from slotwise.node.store.collection import Collection
 from slotwise.node.store.hash import PACKED_FIELDS, Hash
 from slotwise.node.store.item_list import ItemList
@@ -59,7 +59,7 @@ MEMBER_EXPIRY: Final = (
 _MODULE_ALPHABET: Final = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
 
 
-def read_value(source: Source, kind: int) -> tuple[Value, Reading]:
+def read_value(source: Input, kind: int) -> tuple[Value, Reading]:
     """For any type but a string: an empty value, and the reader that fills it."""
     if source.version == format.VALKEY_VERSION and kind > format.HASH_EXPIRING_DRAFT:
         raise RdbError(f"Valkey's value type {kind} is not supported")
@@ -88,7 +88,7 @@ def module_name(module_id: int) -> str:
     return "".join([_MODULE_ALPHABET[(module_id >> shift) & 63] for shift in range(58, 4, -6)])
 
 
-def _refuse(source: Source, kind: int) -> Reading:
+def _refuse(source: Input, kind: int) -> Reading:
     if kind in (format.MODULE, format.MODULE_DRAFT):
         yield from source.wait(b"n")
         raise RdbError(f"the module type {module_name(source.number())} is not supported")
@@ -97,7 +97,7 @@ def _refuse(source: Source, kind: int) -> Reading:
     raise RdbError(f"value type {kind} is unknown")
 
 
-def _unpack(source: Source, kind: int, group: int = 1) -> list[bytes]:
+def _unpack(source: Input, kind: int, group: int = 1) -> list[bytes]:
     blob = source.string()
     unpacker = _UNPACKERS.get(kind)
     items = listpack.unpack(blob) if unpacker is None else unpacker(blob)
@@ -107,7 +107,7 @@ def _unpack(source: Source, kind: int, group: int = 1) -> list[bytes]:
     return items
 
 
-def _read_list(source: Source, kind: int, items: ItemList) -> Reading:
+def _read_list(source: Input, kind: int, items: ItemList) -> Reading:
     while not source.ready(b"s" if kind == format.LIST_ZIPLIST else b"n"):
         yield
     for _ in range(1 if kind == format.LIST_ZIPLIST else source.length()):
@@ -125,7 +125,7 @@ def _read_list(source: Source, kind: int, items: ItemList) -> Reading:
             raise RdbError("a list has a node of an unknown kind")
 
 
-def _read_set(source: Source, kind: int, members: Set) -> Reading:
+def _read_set(source: Input, kind: int, members: Set) -> Reading:
     while not source.ready(b"n" if kind == format.SET else b"s"):
         yield
     if kind == format.SET:
@@ -139,7 +139,7 @@ def _read_set(source: Source, kind: int, members: Set) -> Reading:
     yield from _read_member_expiry(source, members)
 
 
-def _read_sorted_set(source: Source, kind: int, ranked: SortedSet) -> Reading:
+def _read_sorted_set(source: Input, kind: int, ranked: SortedSet) -> Reading:
     is_plain = kind in (format.ZSET, format.ZSET_TEXT)
     while not source.ready(b"n" if is_plain else b"s"):
         yield
@@ -169,7 +169,7 @@ def _rank(ranked: SortedSet, member: bytes, score: float) -> None:
     ranked.add(member, score)
 
 
-def _read_member_expiry(source: Source, members: Collection) -> Reading:
+def _read_member_expiry(source: Input, members: Collection) -> Reading:
     while True:
         while not source.ready(b"1"):
             yield
@@ -180,13 +180,13 @@ def _read_member_expiry(source: Source, members: Collection) -> Reading:
         if not source.starts_with(MEMBER_EXPIRY):
             return
         source.raw(len(MEMBER_EXPIRY))
-        field = Source(source.string())
+        field = Input(source.string())
         field.room = 0
         source.spend(field.unread() // 8)
         field.exhaust(_read_deadlines(field, members))
 
 
-def _read_deadlines(field: Source, members: Collection) -> Reading:
+def _read_deadlines(field: Input, members: Collection) -> Reading:
     while field.unread():
         while not field.ready(b"s8"):
             yield
@@ -196,7 +196,7 @@ def _read_deadlines(field: Source, members: Collection) -> Reading:
         members.set_deadline(member, max(1, field.time()))
 
 
-def _read_hash(source: Source, kind: int, fields: Hash) -> Reading:
+def _read_hash(source: Input, kind: int, fields: Hash) -> Reading:
     while not source.ready(b"8n" if kind == format.HASH_EXPIRING else b"n"):
         yield
     # Valkey puts a field's deadline after it. Redis puts it before, counted from the soonest.
@@ -224,7 +224,7 @@ def _read_hash(source: Source, kind: int, fields: Hash) -> Reading:
             _expire(fields, field, when)
 
 
-def _read_packed_hash(source: Source, kind: int, fields: Hash) -> Reading:
+def _read_packed_hash(source: Input, kind: int, fields: Hash) -> Reading:
     while not source.ready(b"8s" if kind == format.HASH_LISTPACK_EXPIRING else b"s"):
         yield
     if kind == format.HASH_LISTPACK_EXPIRING:

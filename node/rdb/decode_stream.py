@@ -4,7 +4,7 @@ from typing import Final
 
 from slotwise.node.rdb import format, listpack
 from slotwise.node.rdb.format import RdbError
-from slotwise.node.rdb.source import Reading, Source
+from slotwise.node.rdb.input import Input, Reading
 from slotwise.node.store.stream import Stream
 from slotwise.node.store.stream_block import MAX_PART
 from slotwise.node.store.stream_group import UNKNOWN, Consumer, Delivery, Group
@@ -36,7 +36,7 @@ class _Items:
         return number
 
 
-def read_stream(source: Source, kind: int, stream: Stream) -> Reading:
+def read_stream(source: Input, kind: int, stream: Stream) -> Reading:
     yield from source.wait(b"n")
     for _ in range(source.length()):
         yield from source.wait(b"ss")
@@ -49,7 +49,7 @@ def read_stream(source: Source, kind: int, stream: Stream) -> Reading:
         yield from _skip_producers(source)
 
 
-def _read_block(source: Source, stream: Stream) -> None:
+def _read_block(source: Input, stream: Stream) -> None:
     base = source.string()
     _require(len(base) == 16)
     milliseconds, sequence = int.from_bytes(base[:8], "big"), int.from_bytes(base[8:], "big")
@@ -75,7 +75,7 @@ def _read_block(source: Source, stream: Stream) -> None:
     _require(int(stream.count) == expected)
 
 
-def _read_counters(source: Source, kind: int, stream: Stream) -> None:
+def _read_counters(source: Input, kind: int, stream: Stream) -> None:
     added = source.number()
     last_id = _read_id(source)
     _require(added == int(stream.count) and last_id >= stream.last_id)
@@ -89,7 +89,7 @@ def _read_counters(source: Source, kind: int, stream: Stream) -> None:
     stream.set_counters(last_id, added, max_deleted_id)
 
 
-def _read_group(source: Source, kind: int, stream: Stream) -> Reading:
+def _read_group(source: Input, kind: int, stream: Stream) -> Reading:
     yield from source.wait(b"snnn" if kind == format.STREAM_1 else b"snnnn")
     name = source.string()
     _require(name not in stream.groups)
@@ -122,7 +122,7 @@ def _read_group(source: Source, kind: int, stream: Stream) -> Reading:
 
 
 def _read_owned(
-    source: Source,
+    source: Input,
     stream: Stream,
     group: Group,
     consumer: Consumer,
@@ -136,7 +136,7 @@ def _read_owned(
         stream.deliver(group, Delivery(int.from_bytes(raw_id, "big"), consumer, time, count))
 
 
-def _skip_producers(source: Source) -> Reading:
+def _skip_producers(source: Input) -> Reading:
     """The ids by which XADD IDMP recognises a repeat, between its two limits and two counts."""
     yield from source.wait(b"nnn")
     source.number()
@@ -154,7 +154,7 @@ def _skip_producers(source: Source) -> Reading:
     source.number()
 
 
-def _read_id(source: Source) -> int:
+def _read_id(source: Input) -> int:
     return source.number() << 64 | source.number()
 
 

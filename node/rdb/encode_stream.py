@@ -9,7 +9,7 @@ from slotwise.node.rdb import format
 from slotwise.node.rdb.listpack import Packer
 from slotwise.node.rdb.output import Output
 from slotwise.node.store.stream import Stream
-from slotwise.node.store.stream_block import MAX_PART, Block, has_names
+from slotwise.node.store.stream_block import MAX_PART, StreamBlock, has_names
 from slotwise.node.store.stream_group import Group
 
 _SIGN: Final = 2**63
@@ -43,7 +43,7 @@ def write_stream(out: Output, stream: Stream) -> Iterator[bool]:
 
 
 def _write(
-    out: Output, blocks: list[Block], counters: list[int], groups: list[_FrozenGroup]
+    out: Output, blocks: list[StreamBlock], counters: list[int], groups: list[_FrozenGroup]
 ) -> Iterator[bool]:
     out.number(len(blocks))
     for block in blocks:
@@ -81,7 +81,7 @@ def _write_group(out: Output, group: _FrozenGroup) -> Iterator[bool]:
                 yield True
 
 
-def _pack(block: Block) -> bytes:
+def _pack(block: StreamBlock) -> bytes:
     packer = Packer()
     packer.integer(block.count)
     packer.integer(0)  # None is marked as deleted.

@@ -8,7 +8,7 @@ from mypy_extensions import i64, mypyc_attr
 from slotwise.node.rdb import format
 from slotwise.node.rdb.decode import module_name, read_value
 from slotwise.node.rdb.format import RdbError, quoted
-from slotwise.node.rdb.source import Reading, Source
+from slotwise.node.rdb.input import Input, Reading
 from slotwise.node.store.value import Stored, Value
 
 _HEADER: Final = re.compile(rb"REDIS(\d{4})|VALKEY(\d{3})")
@@ -39,7 +39,7 @@ class Parser:
     def __init__(self, sink: Sink) -> None:
         self.done = False
         self._problem = ""
-        self._source = Source()
+        self._source = Input()
         self._records = _Records(sink)
         self._reading = self._records.read_file(self._source)
         self.aux = self._records.aux
@@ -102,7 +102,7 @@ class _Records:
         self.is_intact = False
         self._sink = sink
 
-    def read_file(self, source: Source) -> Reading:
+    def read_file(self, source: Input) -> Reading:
         yield from source.wait(b"9")
         source.version = version_of(source.raw(9))
         yield from self._read_records(source, self._sink)
@@ -114,7 +114,7 @@ class _Records:
                 raise RdbError("the checksum is wrong")
         self.is_intact = True
 
-    def _read_records(self, source: Source, sink: Sink) -> Reading:
+    def _read_records(self, source: Input, sink: Sink) -> Reading:
         database: i64 = 0
         deadline: i64 = 0
         while True:
@@ -158,7 +158,7 @@ class _Records:
             self._sink.key(database, key, value, deadline)
             self.keys += 1
 
-    def _read_other(self, source: Source, code: int) -> Reading:
+    def _read_other(self, source: Input, code: int) -> Reading:
         if code in HINTS:
             yield from _skip(source, HINTS[code])
         elif code == format.AUX:
@@ -178,7 +178,7 @@ class _Records:
 
     def _take_aux(self, name: bytes, value: bytes) -> None:
         if name == format.STATE_FIELD:
-            field = Source(value)
+            field = Input(value)
             self.state.append([])
             field.exhaust(_read_command(field, self.state[-1]))
         else:
@@ -197,13 +197,13 @@ def version_of(header: bytes) -> int:
     return int(by_redis or by_valkey)
 
 
-def _read_command(field: Source, args: list[bytes]) -> Reading:
+def _read_command(field: Input, args: list[bytes]) -> Reading:
     while field.unread() or len(args) == 0:
         yield from field.wait(b"s")
         args.append(field.string())
 
 
-def _skip(source: Source, layout: bytes) -> Reading:
+def _skip(source: Input, layout: bytes) -> Reading:
     yield from source.wait(layout)
     for code in layout.decode():
         if code == "n":
@@ -214,7 +214,7 @@ def _skip(source: Source, layout: bytes) -> Reading:
             source.raw(int(code))
 
 
-def _skip_module_data(source: Source) -> Reading:
+def _skip_module_data(source: Input) -> Reading:
     """Modules that ship with Redis 8 write such a record even if they were never used."""
     yield from source.wait(b"n")
     source.omissions.add(f"the settings of the module {module_name(source.number())}")

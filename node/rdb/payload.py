@@ -6,8 +6,8 @@ from slotwise.node.rdb import format
 from slotwise.node.rdb.decode import read_value
 from slotwise.node.rdb.encode import type_of, version_for, write_value
 from slotwise.node.rdb.format import RdbError
+from slotwise.node.rdb.input import Input, Reading
 from slotwise.node.rdb.output import Output
-from slotwise.node.rdb.source import Reading, Source
 from slotwise.node.store.value import Stored
 from slotwise.node.wire.errors import CommandError
 
@@ -58,7 +58,7 @@ def dump_functions(codes: list[bytes]) -> bytes:
 
 def restore_functions(payload: bytes) -> list[bytes]:
     """The libraries' code. Raises CommandError."""
-    source = Source(payload[:-_FOOTER_SIZE], _opened(payload).version)
+    source = Input(payload[:-_FOOTER_SIZE], _opened(payload).version)
     codes: list[bytes] = []
     try:
         source.exhaust(_read_functions(source, codes))
@@ -67,7 +67,7 @@ def restore_functions(payload: bytes) -> list[bytes]:
     return codes
 
 
-def _read_functions(source: Source, codes: list[bytes]) -> Reading:
+def _read_functions(source: Input, codes: list[bytes]) -> Reading:
     while source.unread():
         code = source.byte()
         if code == format.FUNCTION_DRAFT:
@@ -84,10 +84,10 @@ def sealed(out: Output, version: int) -> bytes:
     return body + format.checksum(body).to_bytes(8, "little")
 
 
-def _opened(payload: bytes) -> Source:
+def _opened(payload: bytes) -> Input:
     version = int.from_bytes(payload[-_FOOTER_SIZE:-8], "little")
     if len(payload) < _FOOTER_SIZE or not format.is_known(version):
         raise CommandError(_BAD_FOOTER)
     if format.checksum(memoryview(payload)[:-8]) != int.from_bytes(payload[-8:], "little"):
         raise CommandError(_BAD_FOOTER)
-    return Source(payload, version)
+    return Input(payload, version)

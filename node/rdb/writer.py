@@ -44,9 +44,9 @@ class Snapshot(Walk):
         slots: Iterable[int] | None = None,
         state: list[list[bytes]] | None = None,
     ) -> None:
-        """`state` stands in for the saved state of the engine's parts."""
-        for part in list(engine.parts.values()):
-            part.before_snapshot()
+        """`state` stands in for the saved state of the engine's services."""
+        for service in engine.services:
+            service.before_snapshot()
         self.done = False
         self.keys: i64 = 0
         # In all slots, whichever are chosen.
@@ -110,7 +110,7 @@ def is_own_file(head: bytes) -> bool:
 
 
 def saved_state(engine: Engine) -> list[list[bytes]]:
-    return [args for part in list(engine.parts.values()) for args in part.saved_state()]
+    return [args for service in engine.services for args in service.saved_state()]
 
 
 def loads_function(args: list[bytes]) -> bool:

@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from slotwise.cluster.map import ClusterMap, Shard
-from slotwise.node.replication.messages import Hello, position_in
+from slotwise.node.replication.messages import ReplicaHello, position_in
 from slotwise.node.storage.history import History
 
 
@@ -29,7 +29,11 @@ class Verdict(NamedTuple):
 
 
 def compare_logs(
-    cluster: ClusterMap, shard: Shard, own: History, hellos: Mapping[str, Hello], is_patient: bool
+    cluster: ClusterMap,
+    shard: Shard,
+    own: History,
+    hellos: Mapping[str, ReplicaHello],
+    is_patient: bool,
 ) -> Verdict:
     """`is_patient` also waits for running replicas that are out of sync. They can be ahead only
     if every in-sync copy has lost writes."""

@@ -5,10 +5,10 @@ from math import inf
 from typing import Final
 
 from slotwise.cluster.control import Control
-from slotwise.node.clustering.agenda import Agenda
 from slotwise.node.clustering.channel import Channel, Network
 from slotwise.node.clustering.settings import NODE_TIMEOUT
-from slotwise.node.replication.door import Door
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.replication.barriers import RoleBarriers
 from slotwise.node.replication.gate import ReplicatedGate
 from slotwise.node.replication.messages import Message
 from slotwise.node.storage.storage import Storage
@@ -31,20 +31,21 @@ class Pace:
     disk_rate: int = 32 * 2**20
 
 
-class Context:
+class ShardContext:
     def __init__(
-        self, storage: Storage, control: Control, agenda: Agenda, network: Network, pace: Pace
+        self, storage: Storage, control: Control, topology: Topology, network: Network, pace: Pace
     ) -> None:
         self.storage = storage
         self.writer = storage.writer
         self.engine = engine = storage.writer.engine
         self.control = control
-        self.agenda = agenda
+        self.topology = topology
+        self.scheduler = scheduler = engine.scheduler
         self.pace = pace
         self.timeout = engine.config[NODE_TIMEOUT] / 1000
-        self.channel = Channel[Message](network, agenda, "replication", Message)
-        self.gate = ReplicatedGate(storage, agenda)
-        self.door = Door(engine, agenda, self.timeout)
+        self.channel = Channel[Message](network, scheduler, "replication", Message)
+        self.gate = ReplicatedGate(storage, scheduler)
+        self.barriers = RoleBarriers(engine, scheduler, self.timeout)
         # Whether this run has shown that the log lost nothing before it. See `comparison`.
         self.is_verified = False
         # An operator wants this node to lead the next term, whatever its log lacks.
@@ -59,4 +60,4 @@ class Context:
         return int(size / self.pace.disk_rate / self.timeout * BEATS_PER_TIMEOUT)
 
     def promise(self) -> None:
-        self.promised_until = self.agenda.now() + PROMISE_SECONDS
+        self.promised_until = self.scheduler.now() + PROMISE_SECONDS

@@ -3,28 +3,28 @@
 from collections.abc import Callable
 from math import inf
 
-from slotwise.node.clustering.channel import Link
-from slotwise.node.complaints import Complaints
-from slotwise.node.replication.context import LEASE_SECONDS, Context
+from slotwise.node.clustering.channel import PeerLink
+from slotwise.node.replication.context import LEASE_SECONDS, ShardContext
 from slotwise.node.replication.messages import (
     Ack,
     Copy,
     Entries,
-    Hello,
     Message,
-    Piece,
     PieceWritten,
+    ReplicaHello,
     Resume,
+    SnapshotPiece,
 )
-from slotwise.node.storage.disk import File
+from slotwise.node.system.disk import File
+from slotwise.node.system.log_throttle import ThrottledLog
 
-_complaints = Complaints()
+_log = ThrottledLog()
 
 
 class Feed:
     """It reads the log from disk for a replica that lags, so a slow one costs no memory."""
 
-    def __init__(self, context: Context, node: str, lost: Callable[[], None]) -> None:
+    def __init__(self, context: ShardContext, node: str, lost: Callable[[], None]) -> None:
         self.node = node
         # What the replica has acknowledged in this term. It holds when the link breaks.
         self.logged = 0
@@ -34,9 +34,9 @@ class Feed:
         self.needed = 0
         # Beats since it last answered without falling behind.
         self.silence = 0
-        self.link: Link[Message] | None = None
+        self.link: PeerLink[Message] | None = None
         # Until it is answered.
-        self.hello: Hello | None = None
+        self.hello: ReplicaHello | None = None
         self.is_streaming = False
         self._context = context
         self._writer = context.writer
@@ -62,7 +62,7 @@ class Feed:
     def is_copying(self) -> bool:
         return self.link is not None and self.hello is None and not self.is_streaming
 
-    def attach(self, link: Link[Message], hello: Hello) -> None:
+    def attach(self, link: PeerLink[Message], hello: ReplicaHello) -> None:
         self.detach()
         self.link, self.hello = link, hello
         link.on_closed = self._lose
@@ -137,7 +137,7 @@ class Feed:
             manifest, self._snapshot = self._context.storage.open_snapshot()
         except OSError as error:
             # The replica dials again.
-            _complaints.log(f"Cannot open the snapshot for a replica: {error.strerror}")
+            _log.log(f"Cannot open the snapshot for a replica: {error.strerror}")
             self.detach()
             return
         self.hello, self.needed = None, manifest.offset
@@ -149,7 +149,7 @@ class Feed:
         assert self.link is not None
         context = self._context
         self._sent += len(data)
-        self._stamped_at, self._told = context.agenda.now(), context.gate.commit
+        self._stamped_at, self._told = context.scheduler.now(), context.gate.commit
         self.link.send(Entries(data, self._stamped_at, self._told, self._writer.waits_for_disk))
 
     def _send_log(self) -> None:
@@ -166,7 +166,7 @@ class Feed:
             if not (data := self._snapshot.read(self._sent, pace.piece)):
                 return
             self._sent += len(data)
-            self.link.send(Piece(data))
+            self.link.send(SnapshotPiece(data))
 
     def _lose(self) -> None:
         self.detach()

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
-from slotwise.node.clustering.agenda import Agenda
 from slotwise.node.replication.role import Role
 from slotwise.node.storage.gate import LogGate
 from slotwise.node.storage.settings import DURABILITY
 from slotwise.node.storage.storage import Storage
-from slotwise.node.store.journal import Effect
+from slotwise.node.store.effects import Effect
+from slotwise.node.system.scheduler import Scheduler
 
 
 class _Turn(NamedTuple):
@@ -24,7 +24,7 @@ class ReplicatedGate(LogGate):
     """It outlives roles, since a reply that a replica holds is good under any later primary
     that commits its offset."""
 
-    def __init__(self, storage: Storage, agenda: Agenda) -> None:
+    def __init__(self, storage: Storage, scheduler: Scheduler) -> None:
         super().__init__(storage.writer)
         self.role = Role()
         # Every in-sync copy has the log up to here.
@@ -40,7 +40,7 @@ class ReplicatedGate(LogGate):
         self._is_spare = False
         self._storage = storage
         self._outbox = storage.writer.engine.outbox
-        self._agenda = agenda
+        self._scheduler = scheduler
         self._is_review_due = False
         storage.writer.engine.config.watch(DURABILITY, self._set_durability)
         storage.writer.use_gate(self)
@@ -53,7 +53,7 @@ class ReplicatedGate(LogGate):
         if effects and not writer.waits_for_disk:
             self.progressed()
         # The clock is read after the requests, so a pause before them cannot stretch the lease.
-        offset, now = writer.applied, self._agenda.now()
+        offset, now = writer.applied, self._scheduler.now()
         if self._is_spare:
             offset = 0
         if self.held or not self._may_show(offset, now):
@@ -95,7 +95,7 @@ class ReplicatedGate(LogGate):
     def progressed(self) -> None:
         if not self._is_review_due:
             self._is_review_due = True
-            self._agenda.soon(self._review)
+            self._scheduler.soon(self._review)
 
     def loaded(self) -> None:
         """If the log has become shorter, the replies that showed more were abandoned."""
@@ -128,5 +128,5 @@ class ReplicatedGate(LogGate):
     def _set_durability(self, mode: str) -> None:
         self.is_async = mode == "async"
         if self.held and not self.is_async:
-            self.role.turn_ended(self._agenda.now())
+            self.role.turn_ended(self._scheduler.now())
         self.progressed()

@@ -6,7 +6,7 @@ from typing import Final
 
 from slotwise.cluster.changes import HandOver
 from slotwise.cluster.map import ClusterMap
-from slotwise.node.replication.context import Context
+from slotwise.node.replication.context import ShardContext
 from slotwise.node.replication.primary import Primary
 
 log: Final = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ class Handover:
 
     def __init__(
         self,
-        context: Context,
+        context: ShardContext,
         primary: Primary,
         heir: str,
         cause: str,
@@ -35,25 +35,25 @@ class Handover:
         self._is_quiet = is_quiet
         self._given_up = given_up
         self._is_proposing = False
-        self._deadline = context.agenda.now() + _PATIENCE_TIMEOUTS * context.timeout
-        context.agenda.after(0.0, self._step)
+        self._deadline = context.scheduler.now() + _PATIENCE_TIMEOUTS * context.timeout
+        context.scheduler.after(0.0, self._step)
 
     def cancel(self) -> None:
-        self._context.agenda.cancel(self._step)
+        self._context.scheduler.cancel(self._step)
 
     def _step(self) -> None:
         context, shard = self._context, self._primary.shard
         feed = self._primary.feeds.get(self._heir)
         is_heir_well = feed is not None and feed.is_streaming and self._heir in shard.in_sync
         # The heir hangs up when it learns of the switch, which it may do first.
-        if context.agenda.now() > self._deadline or not (is_heir_well or self._is_proposing):
+        if context.scheduler.now() > self._deadline or not (is_heir_well or self._is_proposing):
             log.warning("Giving up the handover to %s", self._heir[:8])
             self._given_up()
             return
         if not self._is_proposing and self._is_drained():
             self._is_proposing = True
             context.control.propose(HandOver.of(shard, self._heir, self._cause), self._settled)
-        context.agenda.after(_POLL_SECONDS, self._step)
+        context.scheduler.after(_POLL_SECONDS, self._step)
 
     def _is_drained(self) -> bool:
         context = self._context

@@ -27,11 +27,11 @@ def position_in(shard: Shard, history: History, offset: int) -> tuple[int, int]:
     return (mark, offset) if is_of_shard(mark, shard) else (0, 0)
 
 
-class _Message(Struct, frozen=True, array_like=True, gc=False):
+class _ReplicationMessage(Struct, frozen=True, array_like=True, gc=False):
     pass
 
 
-class Hello(_Message, frozen=True, tag=0):
+class ReplicaHello(_ReplicationMessage, frozen=True, tag=0):
     shard: NodeId
     term: Count
     history: Annotated[list[tuple[Mark, Count]], Meta(min_length=1)]
@@ -44,13 +44,13 @@ class Hello(_Message, frozen=True, tag=0):
     is_verified: bool
 
 
-class Resume(_Message, frozen=True, tag=1):
+class Resume(_ReplicationMessage, frozen=True, tag=1):
     """The logs agree up to here. A replica that has more cuts it off and dials again."""
 
     offset: Count
 
 
-class Copy(_Message, frozen=True, tag=2):
+class Copy(_ReplicationMessage, frozen=True, tag=2):
     """A snapshot of `size` bytes follows in pieces. The replica installs it and dials again."""
 
     offset: Count
@@ -60,15 +60,15 @@ class Copy(_Message, frozen=True, tag=2):
     common: Count
 
 
-class Piece(_Message, frozen=True, tag=3):
+class SnapshotPiece(_ReplicationMessage, frozen=True, tag=3):
     data: bytes
 
 
-class PieceWritten(_Message, frozen=True, tag=4):
+class PieceWritten(_ReplicationMessage, frozen=True, tag=4):
     total: Count
 
 
-class Entries(_Message, frozen=True, tag=5):
+class Entries(_ReplicationMessage, frozen=True, tag=5):
     """The next bytes of the log. Without any it is a heartbeat, or asks for a lease."""
 
     data: bytes
@@ -79,7 +79,7 @@ class Entries(_Message, frozen=True, tag=5):
     is_urgent: bool
 
 
-class Ack(_Message, frozen=True, tag=6):
+class Ack(_ReplicationMessage, frozen=True, tag=6):
     # The primary may send one window beyond this offset.
     taken: Count
     logged: Count
@@ -90,8 +90,8 @@ class Ack(_Message, frozen=True, tag=6):
     wanted: Count
 
 
-class AskForShard(_Message, frozen=True, tag=7):
+class AskForShard(_ReplicationMessage, frozen=True, tag=7):
     """An operator wants this replica to be handed the shard."""
 
 
-Message = Hello | Resume | Copy | Piece | PieceWritten | Entries | Ack | AskForShard
+Message = ReplicaHello | Resume | Copy | SnapshotPiece | PieceWritten | Entries | Ack | AskForShard

@@ -24,16 +24,16 @@ from msgspec.structs import replace
 
 from slotwise.cluster.changes import AddInSync, DropInSync, Promote
 from slotwise.cluster.map import ClusterMap, Shard
-from slotwise.node.clustering.channel import Link
+from slotwise.node.clustering.channel import PeerLink
 from slotwise.node.replication.comparison import compare_logs
-from slotwise.node.replication.context import BEATS_PER_TIMEOUT, Context
+from slotwise.node.replication.context import BEATS_PER_TIMEOUT, ShardContext
 from slotwise.node.replication.feed import Feed
 from slotwise.node.replication.messages import (
     Ack,
     AskForShard,
-    Hello,
     Message,
     PieceWritten,
+    ReplicaHello,
     mark_of,
     position_in,
 )
@@ -56,7 +56,7 @@ _Proposal = AddInSync | DropInSync | Promote
 class Primary(Role):
     def __init__(
         self,
-        context: Context,
+        context: ShardContext,
         cluster: ClusterMap,
         shard: Shard,
         changed: Callable[[], None],
@@ -96,7 +96,7 @@ class Primary(Role):
                 self.feeds[node] = Feed(self._context, node, self._steer)
         self._steer()
 
-    def welcome(self, link: Link[Message], hello: Hello) -> None:
+    def welcome(self, link: PeerLink[Message], hello: ReplicaHello) -> None:
         feed = self.feeds[link.node]
         feed.attach(link, hello)
         link.on_message = partial(self._receive, feed)
@@ -105,7 +105,7 @@ class Primary(Role):
     def stop_comparing(self) -> None:
         """An operator accepts the loss of whatever this log lacks."""
         self._context.is_verified = True
-        self._context.agenda.soon(self.review)
+        self._context.scheduler.soon(self.review)
 
     def review(self) -> None:
         if self.is_leading and self._writer.log is not None:
@@ -127,7 +127,7 @@ class Primary(Role):
 
     def end(self) -> None:
         self._is_over = True
-        self._context.agenda.cancel(self.review)
+        self._context.scheduler.cancel(self.review)
         for feed in self.feeds.values():
             feed.detach()
         self.feeds, self._awaited, self._joining = {}, [], None
@@ -225,8 +225,8 @@ class Primary(Role):
 
     def _begin_term(self) -> None:
         context = self._context
-        if context.agenda.now() < context.promised_until:
-            context.agenda.at(context.promised_until, self.review)
+        if context.scheduler.now() < context.promised_until:
+            context.scheduler.at(context.promised_until, self.review)
         elif self._writer.error is None:
             # A full disk is reported by the writer, and `review` follows its recovery.
             with contextlib.suppress(CommandError):
@@ -241,7 +241,7 @@ class Primary(Role):
         feeds = self.feeds.values()
         self._awaited = [feed for feed in feeds if feed.node in in_sync or feed is self._joining]
         if self._gate.held:
-            self.turn_ended(self._context.agenda.now())
+            self.turn_ended(self._context.scheduler.now())
 
     def _is_fit_to_join(self, feed: Feed) -> bool:
         is_outside = feed.node in self.feeds and feed.node not in self.shard.in_sync
@@ -260,7 +260,7 @@ class Primary(Role):
             if feed.hello is not None:
                 self._answer(feed, feed.hello, open_log)
 
-    def _answer(self, feed: Feed, hello: Hello, open_log: Log) -> None:
+    def _answer(self, feed: Feed, hello: ReplicaHello, open_log: Log) -> None:
         common = max(common_end(open_log.history, hello.history), hello.copied)
         can_resume = max(open_log.start, hello.floor) <= common <= open_log.end
         is_awaited = feed in self._awaited

@@ -18,26 +18,26 @@ from math import inf
 from typing import Final
 
 from slotwise.cluster.map import ClusterMap, Shard
-from slotwise.node.clustering.channel import Link
-from slotwise.node.process import StartError
-from slotwise.node.replication.context import BEATS_PER_TIMEOUT, Context
+from slotwise.node.clustering.channel import PeerLink
+from slotwise.node.replication.backup import Backup
+from slotwise.node.replication.context import BEATS_PER_TIMEOUT, ShardContext
 from slotwise.node.replication.messages import (
     Ack,
     AskForShard,
     Copy,
     Entries,
-    Hello,
     Message,
-    Piece,
     PieceWritten,
+    ReplicaHello,
     Resume,
+    SnapshotPiece,
     is_of_shard,
     mark_of,
 )
-from slotwise.node.replication.rescue import Rescue
 from slotwise.node.replication.role import Role
 from slotwise.node.storage.frames import BadFrame, FrameParser
 from slotwise.node.storage.incoming import IncomingSnapshot
+from slotwise.node.system.errors import StartError
 from slotwise.node.wire.errors import CommandError
 
 log: Final = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ _FAILOVER_SECONDS: Final = 0.2
 
 
 class Replica(Role):
-    def __init__(self, context: Context, cluster: ClusterMap, shard: Shard) -> None:
+    def __init__(self, context: ShardContext, cluster: ClusterMap, shard: Shard) -> None:
         self.shard = shard
         self.primary = cluster.members[shard.primary]
         # What the primary last said was committed.
@@ -57,8 +57,8 @@ class Replica(Role):
         self._context = context
         self._writer = context.writer
         self._gate = context.gate
-        self._rescue = Rescue(context, shard)
-        self._link: Link[Message] | None = None
+        self._backup = Backup(context, shard)
+        self._link: PeerLink[Message] | None = None
         # Set while the link carries the log.
         self._parser: FrameParser | None = None
         self._incoming: IncomingSnapshot | None = None
@@ -111,8 +111,8 @@ class Replica(Role):
     def end(self) -> None:
         self._is_over = True
         self._hang_up()
-        self._rescue.cancel()
-        self._context.agenda.cancel(self.review)
+        self._backup.cancel()
+        self._context.scheduler.cancel(self.review)
 
     def turn_ended(self, now: float) -> None:
         if self._gate.held and self.is_streaming:
@@ -122,9 +122,9 @@ class Replica(Role):
         context = self._context
         if self._is_over or self._is_dialling or not self._has_usable_log():
             return
-        if context.agenda.now() < self._dial_at:
-            context.agenda.at(self._dial_at, self.review)
-        elif self._rescue.is_done():
+        if context.scheduler.now() < self._dial_at:
+            context.scheduler.at(self._dial_at, self.review)
+        elif self._backup.is_done():
             self._is_dialling = True
             context.channel.dial(self.primary, self._greet, self._dial_later)
 
@@ -133,11 +133,11 @@ class Replica(Role):
 
     def _dial_later(self) -> None:
         self._is_dialling = False
-        self._dial_at = self._context.agenda.now() + self._pause
+        self._dial_at = self._context.scheduler.now() + self._pause
         self._pause = min(2 * self._pause, self._context.timeout / BEATS_PER_TIMEOUT)
         self._dial()
 
-    def _greet(self, link: Link[Message]) -> None:
+    def _greet(self, link: PeerLink[Message]) -> None:
         self._is_dialling = False
         open_log, shard = self._writer.log, self.shard
         if self._is_over or open_log is None or not self._has_usable_log():
@@ -148,12 +148,14 @@ class Replica(Role):
         context, history, durable = self._context, open_log.history, open_log.durable
         floor = context.storage.directory.manifest.offset
         link.send(
-            Hello(shard.id, shard.term, history, floor, durable, self._copied, context.is_verified)
+            ReplicaHello(
+                shard.id, shard.term, history, floor, durable, self._copied, context.is_verified
+            )
         )
 
     def _lose_link(self) -> None:
         if self.is_streaming and self.is_in_sync:
-            self._context.door.hold_until_settled(_FAILOVER_SECONDS)
+            self._context.barriers.hold_until_settled(_FAILOVER_SECONDS)
         self._hang_up()
         self._dial_later()
 
@@ -170,7 +172,7 @@ class Replica(Role):
         try:
             if isinstance(message, Entries) and self._parser is not None:
                 self._log_entries(message, self._parser)
-            elif isinstance(message, Piece) and self._incoming is not None:
+            elif isinstance(message, SnapshotPiece) and self._incoming is not None:
                 self._incoming.write(message.data)
             elif self.is_streaming or self.is_copying or not self._has_usable_log():
                 self._lose_link()
@@ -184,7 +186,7 @@ class Replica(Role):
 
     def _resume(self, offset: int) -> None:
         context = self._context
-        context.door.settle()
+        context.barriers.settle()
         if offset == self._writer.end:
             self._parser, self._received = FrameParser(offset), offset
             self._pause = _FIRST_RETRY_SECONDS
@@ -244,7 +246,7 @@ class Replica(Role):
 
     def _begin_copy(self, copy: Copy) -> None:
         log.info("Taking a full copy of %d bytes from %s", copy.size, self.primary)
-        self._context.door.settle()
+        self._context.barriers.settle()
         self._incoming_size, self._common = copy.size, copy.common
         self._incoming = IncomingSnapshot(
             self._context.storage.directory, copy.offset, copy.mark, self._piece_written
@@ -252,7 +254,7 @@ class Replica(Role):
         self._pace_copy()
 
     def _piece_written(self) -> None:
-        self._context.agenda.soon(self._pace_copy)
+        self._context.scheduler.soon(self._pace_copy)
 
     def _pace_copy(self) -> None:
         incoming = self._incoming
@@ -268,7 +270,7 @@ class Replica(Role):
             self._incoming = None
             self._hang_up()
             open_log = self._writer.log
-            # `Rescue` has saved the keys of a log that is not this shard's.
+            # `Backup` has saved the keys of a log that is not this shard's.
             is_foreign = open_log is not None and not is_of_shard(open_log.term, self.shard)
             common = self._writer.end if is_foreign else self._common
             self._context.storage.install(
@@ -284,4 +286,4 @@ class Replica(Role):
 
     def _back_off(self) -> None:
         self._pause = self._context.timeout
-        self._dial_at = self._context.agenda.now() + self._pause
+        self._dial_at = self._context.scheduler.now() + self._pause

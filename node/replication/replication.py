@@ -7,19 +7,23 @@ from typing import Final
 
 from slotwise.cluster.changes import without
 from slotwise.cluster.map import ClusterMap, Shard
-from slotwise.node.clustering.channel import Link
-from slotwise.node.clustering.topology import Topology
-from slotwise.node.commands.server.persistence import Persistence
-from slotwise.node.replication.context import BEATS_PER_TIMEOUT, Context
+from slotwise.node.clustering.channel import PeerLink
+from slotwise.node.replication.context import BEATS_PER_TIMEOUT, ShardContext
 from slotwise.node.replication.handover import Handover
-from slotwise.node.replication.messages import Hello, Message
+from slotwise.node.replication.messages import Message, ReplicaHello
 from slotwise.node.replication.primary import WAY_OUT, Primary
 from slotwise.node.replication.replica import Replica
 from slotwise.node.replication.role import Role, RoleListener
 from slotwise.node.replication.settings import MIN_REPLICAS, TOO_FEW_REPLICAS
+from slotwise.node.storage.waits import SyncWaits
+from slotwise.node.wire.errors import Code, CommandError, Refusal
 
-_CUT_OFF: Final = "CLUSTERDOWN This primary can reach neither its replicas nor the other nodes"
-_NOT_CURRENT: Final = "CLUSTERDOWN This node has yet to hear from a majority of the voters"
+_CUT_OFF: Final = Refusal(
+    Code.CLUSTERDOWN, "This primary can reach neither its replicas nor the other nodes"
+)
+_NOT_CURRENT: Final = Refusal(
+    Code.CLUSTERDOWN, "This node has yet to hear from a majority of the voters"
+)
 _NO_TERM: Final = "MISCONF This primary cannot begin its term, as its log cannot be written"
 # No client may take this for an error after which it is safe to send the request again.
 _UNCONFIRMED: Final = (
@@ -34,21 +38,22 @@ _FAREWELL_SECONDS: Final = 0.2
 
 
 class Replication:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ShardContext, sync_waits: SyncWaits) -> None:
+        self._sync_waits = sync_waits
         self.context = context
-        self.door = context.door
+        self.barriers = context.barriers
         self.listeners: list[RoleListener] = []
         # Between `started_leading` and `stopped_leading`.
         self.is_leading = False
         self._engine = engine = context.engine
-        self._topology = engine.part(Topology)
+        self._topology = context.topology
         self._tenure: tuple[str, int] | None = None
         # The id under which a map has shown this run.
         self._announced = ""
         self._handover: Handover | None = None
         self._leave: Callable[[], None] | None = None
         # From replicas that may know of a term before this node does.
-        self._early: dict[str, tuple[Link[Message], Hello]] = {}
+        self._early: dict[str, tuple[PeerLink[Message], ReplicaHello]] = {}
         self._stuck_ticket = self._stuck_beats = 0
         engine.space.set_primary(False)
         context.writer.follow()
@@ -56,7 +61,7 @@ class Replication:
         self._topology.listeners.append(self._follow)
         engine.config.watch(MIN_REPLICAS, lambda _: self._guard_writes())
         if self._topology.last_known is not None:
-            self.door.requests.refuse(_NOT_CURRENT)
+            self.barriers.requests.refuse(_NOT_CURRENT)
         self._beat()
 
     @property
@@ -70,7 +75,7 @@ class Replication:
 
     def leave(self, done: Callable[[], None]) -> None:
         """Hand the shard over if this node leads one and that is possible, then call `done`."""
-        self.context.agenda.soon(partial(self._hand_over_and_leave, done))
+        self.context.scheduler.soon(partial(self._hand_over_and_leave, done))
 
     def _follow(self, cluster: ClusterMap | None) -> None:
         shard, me = self._topology.my_shard, self._topology.my_id
@@ -89,7 +94,7 @@ class Replication:
         if cluster and shard:
             self.role.follow(cluster, shard)
         elif cluster:
-            self.door.settle()
+            self.barriers.settle()
         self._place_early_links()
 
     def _enter(self) -> None:
@@ -98,7 +103,7 @@ class Replication:
         earlier = before.members.get(self._topology.my_id) if before else None
         # In a node's first run, nobody counts on what an earlier one wrote.
         self.context.is_verified = earlier is None or earlier.boot == 0
-        self.door.requests.lift()
+        self.barriers.requests.lift()
 
     def _new_role(self, cluster: ClusterMap, shard: Shard) -> Role:
         is_taking_over, self.context.is_taking_over = self.context.is_taking_over, False
@@ -109,15 +114,15 @@ class Replication:
 
     def _end_role(self) -> None:
         context, role = self.context, self.role
-        self.door.requests.refuse_waiting_changes(_DEPOSED)
+        self.barriers.requests.refuse_waiting_changes(CommandError(_DEPOSED))
         self._set_leading(None)
         role.end()
         context.gate.role = Role()
         if self._handover is None:
-            self.door.settle()
+            self.barriers.settle()
         else:
             # Clients are sent to the new primary only once it knows that it is one.
-            self.door.hold_until_settled()
+            self.barriers.hold_until_settled()
             self._end_handover()
         if isinstance(role, Primary):
             self._step_down()
@@ -131,11 +136,11 @@ class Replication:
         # A replica's replies need no lease.
         self.context.gate.advance(0, inf)
         self.context.writer.follow()
-        for client in list(engine.part(Persistence).waits):
+        for client in list(self._sync_waits.waits):
             engine.time_out(client)
 
     def _review_door(self) -> None:
-        role, requests = self.role, self.door.requests
+        role, requests = self.role, self.barriers.requests
         primary = role if isinstance(role, Primary) else None
         is_leading = primary is not None and primary.is_leading
         self._engine.space.set_primary(is_leading and self._handover is None)
@@ -143,9 +148,11 @@ class Replication:
             requests.refuse(_CUT_OFF)
             self._refuse_unconfirmed()
         elif primary is not None and primary.stuck_on:
-            requests.refuse(f"CLUSTERDOWN This primary waits for {primary.stuck_on}. {WAY_OUT}")
+            requests.refuse(
+                Refusal(Code.CLUSTERDOWN, f"This primary waits for {primary.stuck_on}. {WAY_OUT}")
+            )
         elif primary is not None and not is_leading and self.context.writer.error is not None:
-            requests.refuse(_NO_TERM)
+            requests.refuse(CommandError(_NO_TERM))
         elif primary is not None and (self._handover or not is_leading):
             requests.delay()
         else:
@@ -166,12 +173,14 @@ class Replication:
         shard, context = self._topology.my_shard, self.context
         is_primary = shard is not None and isinstance(self.role, Primary)
         if not shard or not is_primary or len(shard.in_sync) > self._engine.config[MIN_REPLICAS]:
-            self.door.writes.lift()
-        elif not self.door.writes.is_down:
-            self.door.writes.refuse(TOO_FEW_REPLICAS)
+            self.barriers.writes.lift()
+        elif not self.barriers.writes.is_closed:
+            self.barriers.writes.refuse(CommandError(TOO_FEW_REPLICAS))
             # Writes in flight were meant for more copies than they will now reach.
             engine, is_behind = self._engine, context.gate.commit < context.writer.end
-            if (is_behind or engine.space.journal.effects) and engine.dispatcher.current is None:
+            if (
+                is_behind or engine.space.effect_buffer.effects
+            ) and engine.dispatcher.current is None:
                 self._refuse_unconfirmed()
 
     def _refuse_unconfirmed(self) -> None:
@@ -180,7 +189,7 @@ class Replication:
 
     def _beat(self) -> None:
         context, held = self.context, self.context.gate.held
-        context.agenda.after(context.timeout / BEATS_PER_TIMEOUT, self._beat)
+        context.scheduler.after(context.timeout / BEATS_PER_TIMEOUT, self._beat)
         self.role.beat()
         ticket = held[0].ticket if held and not isinstance(self.role, Primary) else 0
         self._stuck_beats = self._stuck_beats + 1 if 0 < ticket == self._stuck_ticket else 0
@@ -188,13 +197,13 @@ class Replication:
         if self._stuck_beats > _STUCK_BEATS:
             context.gate.refuse_held(_NO_PRIMARY)
 
-    def _accept(self, link: Link[Message]) -> None:
+    def _accept(self, link: PeerLink[Message]) -> None:
         link.on_message = partial(self._greeted, link)
 
-    def _greeted(self, link: Link[Message], hello: Message) -> None:
+    def _greeted(self, link: PeerLink[Message], hello: Message) -> None:
         if older := self._early.pop(link.node, None):
             older[0].close()
-        if isinstance(hello, Hello):
+        if isinstance(hello, ReplicaHello):
             self._early[link.node] = link, hello
             link.on_closed = partial(self._forget_early, link.node)
             self._place_early_links()
@@ -247,4 +256,4 @@ class Replication:
         self._handover.cancel()
         self._handover = None
         if self._leave is not None:
-            self.context.agenda.after(_FAREWELL_SECONDS, self._leave)
+            self.context.scheduler.after(_FAREWELL_SECONDS, self._leave)

@@ -1,7 +1,7 @@
 """Replication as ROLE and INFO show it."""
 
 from slotwise.cluster.map import ClusterMap
-from slotwise.node.replication.context import BEATS_PER_TIMEOUT, Context
+from slotwise.node.replication.context import BEATS_PER_TIMEOUT, ShardContext
 from slotwise.node.replication.feed import Feed
 from slotwise.node.replication.primary import Primary
 from slotwise.node.replication.replica import Replica
@@ -50,11 +50,11 @@ def _linked(role: object) -> list[Feed]:
     return [feed for feed in role.feeds.values() if feed.link] if isinstance(role, Primary) else []
 
 
-def _seconds(context: Context, beats: int) -> int:
+def _seconds(context: ShardContext, beats: int) -> int:
     return int(beats * context.timeout / BEATS_PER_TIMEOUT)
 
 
-def _primary_fields(context: Context, role: Primary, cluster: ClusterMap) -> dict[str, object]:
+def _primary_fields(context: ShardContext, role: Primary, cluster: ClusterMap) -> dict[str, object]:
     feeds = _linked(role)
     fields: dict[str, object] = {"connected_slaves": len(feeds)}
     for index, feed in enumerate(feeds):
@@ -67,7 +67,7 @@ def _primary_fields(context: Context, role: Primary, cluster: ClusterMap) -> dic
     return fields
 
 
-def _replica_fields(context: Context, role: Replica) -> dict[str, object]:
+def _replica_fields(context: ShardContext, role: Replica) -> dict[str, object]:
     address = role.primary.address()
     return {
         "role": "slave",

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from mypy_extensions import i64
 
-from slotwise.node.scripting.session import Session
+from slotwise.node.scripting.session import ScriptSession
 from slotwise.node.scripting.values import ReplyReader, command_of
 
 log: Final = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ NO_ROOM: Final = 6
 # The items follow the form.
 LIST: Final = 7
 
-IDLE: Final = Session()
+IDLE: Final = ScriptSession()
 
 _OK: Final[object] = (b"OK", STATUS)
 _STOPPED: Final[object] = (False, STOP)

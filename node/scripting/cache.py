@@ -6,7 +6,7 @@ from mypy_extensions import i64
 
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import InfoSections, Part
+from slotwise.node.engine.interfaces import InfoSections, Service
 from slotwise.node.scripting.program import Program
 from slotwise.node.scripting.sandbox import sha1_name
 from slotwise.node.scripting.scripting import Scripting
@@ -19,12 +19,12 @@ MOST_EVICTABLE: Final = 500
 EVICTABLE: Final = b"EVICTABLE"
 
 
-class ScriptCache(Part):
-    def __init__(self, engine: Engine) -> None:
+class ScriptCache(Service):
+    def __init__(self, engine: Engine, scripting: Scripting) -> None:
         super().__init__(engine)
         self.by_name: dict[bytes, Program] = {}
         self.by_source: dict[bytes, Program] = {}
-        self._scripting = engine.part(Scripting)
+        self._scripting = scripting
         self._evictable: dict[bytes, Program] = {}
         self._uses: i64 = 0
         self._evictions = 0

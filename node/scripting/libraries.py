@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import InfoSections, Part
+from slotwise.node.engine.interfaces import InfoSections, Service
 from slotwise.node.scripting.program import Program
 from slotwise.node.scripting.scripting import Scripting
-from slotwise.node.scripting.session import Session
+from slotwise.node.scripting.session import ScriptSession
 from slotwise.node.scripting.shebang import library_name
 from slotwise.node.wire.errors import CommandError, text
 
@@ -20,13 +20,13 @@ class Library:
     functions: list[Program]
 
 
-class Libraries(Part):
-    def __init__(self, engine: Engine) -> None:
+class Libraries(Service):
+    def __init__(self, engine: Engine, scripting: Scripting) -> None:
         super().__init__(engine)
         self.by_name: dict[bytes, Library] = {}
         # By their names in lower case, as FCALL ignores case.
         self.functions: dict[bytes, Program] = {}
-        self._runtime = engine.part(Scripting).functions
+        self._runtime = scripting.functions
 
     def load(self, source: bytes, replace: bool) -> bytes:
         """Returns the library's name."""
@@ -94,7 +94,7 @@ class Libraries(Part):
                 runtime.forget(source)
 
 
-class _Loading(Session):
+class _Loading(ScriptSession):
     """Times a library's own code. One from the log loaded in time once, and must load again."""
 
     def __init__(self, engine: Engine) -> None:

@@ -9,10 +9,10 @@ from slotwise.node.commands.table import Command
 from slotwise.node.config.general import CLUSTER_ENABLED
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import STATE, Guard
+from slotwise.node.engine.interfaces import STATE, Guard
 from slotwise.node.scripting.program import ALLOW_OOM, NO_CLUSTER, NO_WRITES, UNDECLARED, Program
 from slotwise.node.scripting.runtime import Runtime
-from slotwise.node.scripting.session import Session
+from slotwise.node.scripting.session import ScriptSession
 from slotwise.node.scripting.settings import BUSY_THRESHOLD
 from slotwise.node.wire.errors import CommandError, text
 
@@ -22,7 +22,7 @@ _INTERRUPTED: Final = b"-ERR the script is interrupted\r\n"
 _CHECK_SECONDS: Final = 0.001
 
 
-class Runner(Session):
+class Runner(ScriptSession):
     def __init__(self, engine: Engine) -> None:
         # The running program, and the request that started it.
         self.program: Program | None = None
@@ -108,7 +108,7 @@ class Runner(Session):
             command = _command(args, "ERR Unknown Redis command called from script")
             self._check(command, args)
         except CommandError as error:
-            self._dispatcher.reject(client, command, error.message)
+            self._dispatcher.reject(client, command, error)
         else:
             admitted = self._dispatcher.call_nested(client, command, args)
             if admitted and command.flags & table.WRITE:

@@ -5,7 +5,7 @@ from typing import Final
 from slotwise.node.scripting import bridge
 from slotwise.node.scripting.program import Program
 from slotwise.node.scripting.sandbox import NO_MEMORY, Sandbox
-from slotwise.node.scripting.session import Session
+from slotwise.node.scripting.session import ScriptSession
 from slotwise.node.wire.errors import CommandError, text
 from slotwise.node.wire.reply import Reply
 
@@ -26,7 +26,7 @@ class Runtime:
     def load_script(self, script: Program) -> None:
         self._handles[script.source] = {script.name: self.sandbox.compile(script.source)}
 
-    def load_library(self, source: bytes, session: Session) -> list[Program]:
+    def load_library(self, source: bytes, session: ScriptSession) -> list[Program]:
         """Only the session's `should_stop` is used."""
         registered = self.sandbox.register(source, session)
         self.forget(source)
@@ -42,7 +42,12 @@ class Runtime:
             self.sandbox.release(handle)
 
     def run(
-        self, program: Program, key_count: int, request: list[bytes], session: Session, reply: Reply
+        self,
+        program: Program,
+        key_count: int,
+        request: list[bytes],
+        session: ScriptSession,
+        reply: Reply,
     ) -> bool:
         """Write the program's result to `reply`, or raise its own error as a CommandError.
         Returns False if what it wrote is the error of one of the program's commands."""
@@ -74,7 +79,7 @@ class Runtime:
     def is_reply_ignored(self) -> bool:
         return self.sandbox.is_reply_ignored(self._latest_handle)
 
-    def _handle_of(self, program: Program, session: Session) -> int:
+    def _handle_of(self, program: Program, session: ScriptSession) -> int:
         handles = self._handles.get(program.source)
         if handles is None:
             if program.is_function:

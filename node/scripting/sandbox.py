@@ -7,10 +7,14 @@ from typing import Any
 
 from slotwise.node.scripting import bridge, bytecode
 from slotwise.node.scripting.program import FLAG_NAMES, Program
-from slotwise.node.scripting.session import Session
+from slotwise.node.scripting.session import ScriptSession
 from slotwise.node.scripting.shebang import BAD_NAME, code_of
 from slotwise.node.scripting.values import command_of
-from slotwise.node.wire.errors import CommandError, encoded, text
+from slotwise.node.wire.errors import (
+    CommandError,
+    encoded,
+    text,
+)
 from slotwise.node.wire.inline import quote
 from slotwise.node.wire.numbers import format_double
 
@@ -110,7 +114,7 @@ class Sandbox:
         what = "function" if self._for_functions else "script (new function)"
         raise CommandError(f"ERR Error compiling {what}: {text(outcome)}")
 
-    def register(self, source: bytes, session: Session) -> list[tuple[int, Program]]:
+    def register(self, source: bytes, session: ScriptSession) -> list[tuple[int, Program]]:
         """Run a library, and return its functions with their handles."""
         handle = self.compile(source)
         self._library, self._registered, self.bridge.session = source, [], session

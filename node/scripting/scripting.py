@@ -2,13 +2,13 @@
 
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import InfoSections, Part
+from slotwise.node.engine.interfaces import InfoSections, Service
 from slotwise.node.scripting.runner import Runner
 from slotwise.node.scripting.runtime import Runtime
 from slotwise.node.scripting.settings import MEMORY_LIMIT
 
 
-class Scripting(Part):
+class Scripting(Service):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self.runner = Runner(engine)

@@ -4,7 +4,7 @@ from mypy_extensions import mypyc_attr
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Session:
+class ScriptSession:
     """Its methods are called on the thread that runs the script."""
 
     def execute(self, args: list[bytes]) -> bytes:

@@ -8,14 +8,15 @@ from functools import partial
 
 from slotwise.node.rdb.writer import Snapshot
 from slotwise.node.storage.directory import Directory
-from slotwise.node.storage.disk import Disk
 from slotwise.node.storage.layout import Manifest
 from slotwise.node.storage.log import Log
 from slotwise.node.storage.segments import Segment
 from slotwise.node.storage.settings import REWRITE_MIN_SIZE, REWRITE_PERCENTAGE
 from slotwise.node.storage.snapshot_file import SnapshotFile
-from slotwise.node.storage.tasks import Steps, TaskQueue, Until
+from slotwise.node.storage.tasks import TaskQueue
 from slotwise.node.storage.writer import Writer
+from slotwise.node.system.disk import Disk
+from slotwise.node.system.scheduler import Steps, Until
 
 logger = logging.getLogger(__name__)
 
@@ -147,7 +148,6 @@ class Compactor:
             place.snapshot,
             self._file_ended,
         )
-        engine.start(file)
         log.sync()
         try:
             written_at = engine.clock.steady()

@@ -7,10 +7,10 @@ from functools import partial
 from librt.random import Random
 
 from slotwise.node.storage import layout
-from slotwise.node.storage.disk import Disk, Worker
 from slotwise.node.storage.layout import Manifest
 from slotwise.node.storage.segments import Sizes, create_segment, new_marker
-from slotwise.node.storage.tasks import Steps
+from slotwise.node.system.disk import Disk, Worker
+from slotwise.node.system.scheduler import Steps
 
 _COPY_SIZE = 2**20
 

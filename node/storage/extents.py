@@ -6,10 +6,10 @@ from typing import NamedTuple
 from slotwise.node.rdb import format
 from slotwise.node.rdb.decode import MEMBER_EXPIRY
 from slotwise.node.rdb.format import RdbError
+from slotwise.node.rdb.input import Input
 from slotwise.node.rdb.parser import FIRST_WITH_CHECKSUM, HINTS, version_of
-from slotwise.node.rdb.source import Source
 
-# Layouts are those of `Source.ready`. Brackets stand for a count, and that many of their content.
+# Layouts are those of `Input.ready`. Brackets stand for a count, and that many of their content.
 _ENTRIES = b"(ss)nnnnnnnn"
 _GROUP = b"snnn(888n)(s88(88))"
 _PRODUCERS = b"nn(s(snn))nn"
@@ -63,7 +63,7 @@ class Outline:
     """Raises RdbError unless the records lead exactly to the end of the file."""
 
     def __init__(self, content: bytes) -> None:
-        self._source = source = Source(content)
+        self._source = source = Input(content)
         self._require(b"9")
         self.version = source.version = version_of(source.raw(9))
         self.checksum_size = 8 if self.version >= FIRST_WITH_CHECKSUM else 0

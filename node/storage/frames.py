@@ -8,7 +8,7 @@ import anycrc
 import msgpack
 import msgspec
 
-from slotwise.node.store.journal import Effect
+from slotwise.node.store.effects import Effect
 
 # The segment's marker and the offset that was durable when the frame was written, which are each
 # node's own; then the term, the offset, and the payload's size and CRC-32. Their CRC-32 follows.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from slotwise.node.engine.seams import CommitGate
-from slotwise.node.store.journal import Effect
+from slotwise.node.engine.interfaces import CommitGate
+from slotwise.node.store.effects import Effect
 
 if TYPE_CHECKING:
     from slotwise.node.storage.writer import Writer

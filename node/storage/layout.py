@@ -5,7 +5,7 @@ from zlib import crc32
 
 import msgspec
 
-from slotwise.node.storage.disk import Disk, read_file, replace_file, size_of
+from slotwise.node.system.disk import Disk, read_file, replace_file, size_of
 
 VERSION = 1
 MANIFEST = "manifest"

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from functools import partial
 
 from slotwise.node.storage import history
-from slotwise.node.storage.disk import Disk, Worker
 from slotwise.node.storage.frames import HEADER_SIZE, pack_header
 from slotwise.node.storage.scan import LogScan
 from slotwise.node.storage.segments import Reserve, Segment, Sizes, cut_log
+from slotwise.node.system.disk import Disk, Worker
 
 _Write = tuple[Segment, int, tuple[bytes, ...]]
 

@@ -13,15 +13,15 @@ from slotwise.node.engine.engine import Engine
 from slotwise.node.rdb import format
 from slotwise.node.rdb.decode import read_value
 from slotwise.node.rdb.format import RdbError
+from slotwise.node.rdb.input import Input
 from slotwise.node.rdb.loader import Loader
 from slotwise.node.rdb.output import Output
 from slotwise.node.rdb.payload import dump_value, sealed
-from slotwise.node.rdb.source import Source
 from slotwise.node.storage.extents import KeyExtent, Outline
 from slotwise.node.storage.frames import BadFrame
 from slotwise.node.storage.scan import LogScan
 from slotwise.node.store.database import Database
-from slotwise.node.store.journal import Effect
+from slotwise.node.store.effects import Effect
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.reply import encode_request
 
@@ -74,7 +74,7 @@ class LostKeys:
                 self._replay_batch(frame.effects())
             except (BadFrame, CommandError, IndexError) as error:
                 raise scan.unreplayable(error) from None
-            self._engine.space.reaper.step()
+            self._engine.space.lazy_free.step()
 
     def remove_lost_keys(self) -> list[tuple[int, bytes]]:
         """Returns each with its database."""
@@ -138,7 +138,7 @@ class LostKeys:
 
 
 def _is_readable(content: bytes, extent: KeyExtent, version: int) -> bool:
-    source = Source(content[extent.value_start : extent.end] + bytes([format.END]), version)
+    source = Input(content[extent.value_start : extent.end] + bytes([format.END]), version)
     try:
         if extent.kind == format.STRING:
             source.string()

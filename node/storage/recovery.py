@@ -3,18 +3,18 @@
 import logging
 from collections.abc import Iterator
 
-from slotwise.node.commands.server.saving import Saver
 from slotwise.node.commands.table import Command
-from slotwise.node.complaints import Complaints
 from slotwise.node.engine.engine import Engine
-from slotwise.node.process import OUT_OF_DESCRIPTORS
 from slotwise.node.rdb.loader import Loader
 from slotwise.node.storage.barrier import LOADING, Barrier, needs_known_users, needs_loaded_data
-from slotwise.node.storage.disk import Disk
 from slotwise.node.storage.frames import BadFrame
 from slotwise.node.storage.redis_directory import refuse_redis_log
+from slotwise.node.storage.saver import Saver
 from slotwise.node.storage.scan import LogScan, read_snapshot
-from slotwise.node.storage.tasks import Steps, Until
+from slotwise.node.system.disk import Disk
+from slotwise.node.system.errors import OUT_OF_DESCRIPTORS
+from slotwise.node.system.log_throttle import ThrottledLog
+from slotwise.node.system.scheduler import Steps, Until
 from slotwise.node.wire.errors import CommandError
 
 log = logging.getLogger(__name__)
@@ -26,8 +26,9 @@ _REPLAY_STEP = 128 * 2**10
 
 
 class Recovery:
-    def __init__(self, engine: Engine, disk: Disk) -> None:
+    def __init__(self, engine: Engine, disk: Disk, saver: Saver) -> None:
         """Raises StartError if the data is in a form that cannot be loaded."""
+        self._saver = saver
         refuse_redis_log(disk, engine.config)
         self._engine = engine
         self._disk = disk
@@ -49,7 +50,7 @@ class Recovery:
         if self._depth == 1:
             self._started_at = self._engine.clock.steady()
             self._engine.space.replaying = True
-            self._engine.part(Saver).suspend()
+            self._saver.suspend()
             self._barrier.delay()
 
     def end(self) -> None:
@@ -57,7 +58,7 @@ class Recovery:
         if self._depth == 0:
             space = self._engine.space
             space.replaying = self._is_first_load = False
-            self._engine.part(Saver).resume()
+            self._saver.resume()
             self._barrier.lift()
             keys = sum(db.table.count for db in space.databases)
             log.info("Loaded %d keys in %.2f s", keys, self._elapsed())
@@ -83,8 +84,8 @@ class Recovery:
         engine = self._engine
         self._total, self._loaded = size, 0
         engine.space.flush()
-        for part in list(engine.parts.values()):
-            part.clear_state()
+        for service in engine.services:
+            service.clear_state()
         if name is not None:
             yield from self._run(read_snapshot(self._disk, name, Loader(engine)))
 
@@ -92,7 +93,7 @@ class Recovery:
         """The snapshot, and the log up to `stop` or its end. Raises Damage."""
         size = scan.manifest.snapshot_size
         name = scan.manifest.snapshot if size else None
-        complaints = Complaints()
+        throttled_log = ThrottledLog()
         while True:
             try:
                 yield from self.load_snapshot(name, size + scan.estimated_size())
@@ -102,7 +103,7 @@ class Recovery:
                 # A running node gets descriptors back as its clients leave.
                 if self._is_first_load or error.errno not in OUT_OF_DESCRIPTORS:
                     raise
-                complaints.log(f"Waiting to load the data again: {error.strerror}")
+                throttled_log.log(f"Waiting to load the data again: {error.strerror}")
             scan.rewind()
             failed_at = self._elapsed()
             while self._elapsed() < failed_at + _RETRY_SECONDS:

@@ -2,13 +2,13 @@
 
 import contextlib
 
-from slotwise.node.commands.server.saving import DBFILENAME
 from slotwise.node.config.foreign import APPEND_DIRECTORY, APPEND_FILE
 from slotwise.node.config.settings import Config
-from slotwise.node.process import StartError
 from slotwise.node.rdb.writer import is_own_file
 from slotwise.node.storage import layout
-from slotwise.node.storage.disk import Disk
+from slotwise.node.storage.saver import DBFILENAME
+from slotwise.node.system.disk import Disk
+from slotwise.node.system.errors import StartError
 
 _HEAD_SIZE = 64
 

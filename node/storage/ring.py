@@ -7,7 +7,7 @@ import mmap
 import os
 import struct
 
-from slotwise.node.storage.disk import Done
+from slotwise.node.system.disk import Done
 from slotwise.node.wire.reactor import Reactor, Watcher
 
 # The same on every architecture.

@@ -10,10 +10,10 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from slotwise.node.storage.disk import Disk
 from slotwise.node.storage.frames import BadFrame, Frame
 from slotwise.node.storage.layout import Damage, Manifest
 from slotwise.node.storage.scan import LogScan
+from slotwise.node.system.disk import Disk
 from slotwise.node.wire.reply import encode_request
 
 _DRAFT: Final = "cut.tmp"

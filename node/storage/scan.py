@@ -7,7 +7,6 @@ from functools import cached_property
 from slotwise.node.rdb.format import RdbError
 from slotwise.node.rdb.parser import Parser
 from slotwise.node.storage import history
-from slotwise.node.storage.disk import Disk
 from slotwise.node.storage.frames import HEADER_SIZE, BadFrame, Frame, FrameParser, read_header
 from slotwise.node.storage.layout import (
     Damage,
@@ -17,6 +16,7 @@ from slotwise.node.storage.layout import (
     segment_starts,
 )
 from slotwise.node.storage.segments import Segment, open_segment
+from slotwise.node.system.disk import Disk
 
 _READ_SIZE = 256 * 2**10
 _SECTOR = 512

@@ -10,8 +10,8 @@ from zlib import crc32
 
 from librt.random import Random
 
-from slotwise.node.storage.disk import Disk, File, Worker
 from slotwise.node.storage.layout import SPARE, VERSION, Damage, UnknownVersion, segment_name
+from slotwise.node.system.disk import Disk, File, Worker
 
 _MAGIC = b"SLOTWISE-LOG"
 # The magic, the version and the marker. Their CRC-32 follows.

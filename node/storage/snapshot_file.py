@@ -2,11 +2,12 @@
 
 import contextlib
 import threading
+from functools import partial
 
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import Job
 from slotwise.node.rdb.writer import Snapshot
-from slotwise.node.storage.disk import Disk, Done, File, Worker, publish
+from slotwise.node.system.disk import Disk, Done, File, Worker, publish
+from slotwise.node.system.scheduler import Steps, Until
 
 _MOST_UNWRITTEN = 4 * 2**20
 # One large sync at the end would hold up the log's small ones.
@@ -29,10 +30,10 @@ def write_at_once(engine: Engine, disk: Disk, name: str) -> int:
     return size
 
 
-class SnapshotFile(Job):
-    """Make it in the same turn as the snapshot, and hand it to `Engine.start`. The file gets its
-    name only when it is durable and all that it holds is committed. Then, or after a failure,
-    `done` is called; after `cancel` it is not."""
+class SnapshotFile:
+    """Make it in the same turn as the snapshot. The file gets its name only when it is durable and
+    all that it holds is committed. Then, or after a failure, `done` is called; after `cancel` it
+    is not."""
 
     def __init__(
         self,
@@ -45,7 +46,6 @@ class SnapshotFile(Job):
     ) -> None:
         self.snapshot = snapshot
         self.size = 0
-        self._engine = engine
         self._disk = disk
         self._worker = worker
         self._name = name
@@ -59,48 +59,44 @@ class SnapshotFile(Job):
         # Only the worker's thread uses these.
         self._file: File | None = None
         self._synced = 0
+        self._task = engine.scheduler.spawn(self._run())
         engine.outbox.after_commit(self._committed)
 
     @property
     def awaits_commit(self) -> bool:
         return self.snapshot.done and not self._is_committed
 
-    def step(self) -> bool:
-        if self._is_over or self.snapshot.done or self._unwritten > _MOST_UNWRITTEN:
-            return False
-        if data := self.snapshot.step():
-            position, size = self.size, len(data)
-            self.size += size
-            self._unwritten += size
-            self._worker.run(
-                lambda: self._write(position, data), lambda error: self._written(size, error)
-            )
-        return True
-
     def cancel(self) -> None:
         with self._lock:
             self._is_over = True
+        self._task.cancel()
         self.snapshot.close()
         self._worker.run(self._discard, lambda error: None)
 
     def _committed(self) -> None:
         self._is_committed = True
-        self._go_on()
+        self._task.wake()
 
     def _written(self, size: int, error: OSError | None) -> None:
         self._unwritten -= size
         if error is None:
-            self._go_on()
+            self._task.wake()
         else:
             self._end(error)
 
-    def _go_on(self) -> None:
-        if self._is_over:
-            return
-        if not self.snapshot.done:
-            self._engine.start(self)
-        elif self._is_committed and self._unwritten == 0:
-            self._worker.run(self._publish, self._end)
+    def _run(self) -> Steps[None]:
+        while not self.snapshot.done:
+            if data := self.snapshot.step():
+                write = partial(self._write, self.size, data)
+                self.size += len(data)
+                self._unwritten += len(data)
+                self._worker.run(write, partial(self._written, len(data)))
+            yield Until.NEXT_TURN
+            while self._unwritten > _MOST_UNWRITTEN:
+                yield Until.WOKEN
+        while self._unwritten or not self._is_committed:
+            yield Until.WOKEN
+        self._worker.run(self._publish, self._end)
 
     def _end(self, error: OSError | None) -> None:
         if self._is_over:

@@ -4,27 +4,30 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slotwise.node.commands.server.saving import DBFILENAME, Saver
 from slotwise.node.config.general import CLUSTER_ENABLED
 from slotwise.node.engine.engine import Engine
-from slotwise.node.process import StartError
+from slotwise.node.engine.interfaces import InfoSections, Service
 from slotwise.node.storage import layout, salvage
 from slotwise.node.storage.barrier import Barrier
 from slotwise.node.storage.compaction import Compactor
 from slotwise.node.storage.directory import Directory, copy_file
-from slotwise.node.storage.disk import Disk, Done, File, Worker, size_of
 from slotwise.node.storage.incoming import IncomingSnapshot
 from slotwise.node.storage.layout import Damage, Manifest, UnknownVersion
 from slotwise.node.storage.log import Log
 from slotwise.node.storage.recovery import Recovery
+from slotwise.node.storage.saver import DBFILENAME, Saver
 from slotwise.node.storage.scan import LogScan
 from slotwise.node.storage.segments import Sizes
 from slotwise.node.storage.settings import APPENDFSYNC, APPENDONLY, let_durability_set_fsync
-from slotwise.node.storage.tasks import Steps, TaskQueue, Until
+from slotwise.node.storage.tasks import TaskQueue
 from slotwise.node.storage.writer import Writer
+from slotwise.node.system.disk import Disk, Done, File, Worker, size_of
+from slotwise.node.system.errors import StartError
+from slotwise.node.system.scheduler import Steps, Until
 
 logger = logging.getLogger(__name__)
 
@@ -32,24 +35,33 @@ logger = logging.getLogger(__name__)
 Outcome = Callable[[str | None], None]
 
 
-class Storage:
+class Files(NamedTuple):
+    disk: Disk
+    # The worker that syncs the log, and the one for all else that blocks.
+    commits: Worker
+    chores: Worker
+    sizes: Sizes = Sizes()
+
+
+class Storage(Service):
     """Starts to load as it is made. If the files cannot be used, `Engine.finish_turn` raises
     StartError."""
 
-    def __init__(
-        self, engine: Engine, disk: Disk, commits: Worker, chores: Worker, sizes: Sizes
-    ) -> None:
+    def __init__(self, engine: Engine, files: Files, saver: Saver) -> None:
+        super().__init__(engine)
+        disk, commits, chores, sizes = files
+        self._saver = saver
         self.directory = directory = Directory(disk, commits, chores, sizes, engine.space.random)
         self.writer = writer = Writer(engine, directory, self._undo_unlogged)
-        self._engine = engine
-        self._tasks = TaskQueue(engine, chores)
-        self._recovery = Recovery(engine, disk)
+        self._tasks = TaskQueue(engine.scheduler, chores)
+        self._recovery = Recovery(engine, disk, saver)
         self._compactor = Compactor(directory, writer, self._tasks)
         self._closing = Barrier(engine, lambda command: True)
         self._is_clustered = engine.config[CLUSTER_ENABLED]
         # The log that was in use before the running reload.
         self._retired: Log | None = None
         self._insists_on_disk = False
+        self._after_start: list[Callable[[], None]] = []
         writer.use_gate(writer.gate)
         writer.listeners.append(self._tasks.wake)
         self._recovery.begin()
@@ -64,13 +76,17 @@ class Storage:
 
     @property
     def is_logged(self) -> bool:
-        return self._is_clustered or self._engine.config[APPENDONLY]
+        return self._is_clustered or self.engine.config[APPENDONLY]
 
     @property
     def is_recoverable(self) -> bool:
         """Whether a restart would use the open log. Not so until its first snapshot is done."""
         log = self.writer.log
         return log is not None and log.generation == self.directory.manifest.generation
+
+    def when_started(self, action: Callable[[], None]) -> None:
+        """Before the first turn. `action` is called once the log is loaded and open."""
+        self._after_start.append(action)
 
     def compact(self) -> bool:
         """Start a compaction, unless one is running."""
@@ -93,7 +109,7 @@ class Storage:
         """Save the frames after `offset`, which is not before the manifest's, drop them, and
         rebuild memory. If they cannot be saved, they stay. Not while loading."""
         assert not self.is_loading and self.directory.manifest.offset <= offset <= self.writer.end
-        self._engine.outbox.abandon()
+        self.engine.outbox.abandon()
         self._begin_reload()
         self._tasks.add(self._cut_back(offset, done))
 
@@ -107,7 +123,7 @@ class Storage:
         """Replace the data set and the log, after saving what they hold beyond the offset
         `common`. After a failure both are as they were. Not while loading."""
         assert not self.is_loading
-        self._engine.outbox.abandon()
+        self.engine.outbox.abandon()
         self._begin_reload()
         self._tasks.add(self._install(snapshot, done, common))
 
@@ -127,10 +143,10 @@ class Storage:
         self._tasks.wake()
         self._steer()
 
-    def report(self) -> dict[str, object]:
+    def report(self, sections: InfoSections) -> None:
         writer, manifest = self.writer, self.directory.manifest
         fields = self._recovery.report() | self._compactor.report()
-        fields["aof_enabled"] = int(self._engine.config[APPENDONLY])
+        fields["aof_enabled"] = int(self.engine.config[APPENDONLY])
         fields["aof_last_write_status"] = "ok" if writer.error is None else "err"
         if self.is_recoverable:
             fields["aof_current_size"] = manifest.snapshot_size + writer.end - manifest.offset
@@ -138,10 +154,10 @@ class Storage:
             fields["aof_buffer_length"] = writer.end - writer.durable
         elif self.is_logged and not self.is_loading:
             fields["aof_rewrite_scheduled"] = int(not self._compactor.is_wanted)
-        return fields
+        sections["persistence"] |= fields
 
     def _apply_policy(self) -> None:
-        config = self._engine.config
+        config = self.engine.config
         policy = config[APPENDFSYNC] if config[APPENDONLY] else "no"
         self.writer.set_policy("always" if self._insists_on_disk else policy)
 
@@ -156,7 +172,7 @@ class Storage:
         log, compactor = self.writer.log, self._compactor
         if log is not None:
             compactor.drop_old_segments(log)
-        if not self._tasks.is_idle or self._closing.is_down:
+        if not self._tasks.is_idle or self._closing.is_closed:
             return
         if log is None:
             if compactor.is_wanted or (self.is_logged and compactor.may_retry()):
@@ -178,12 +194,14 @@ class Storage:
                 yield from self._resume(scan, True)
             else:
                 yield from self._start_from_dump(is_logged)
-        self._engine.part(Saver).attach(directory.disk, directory.chores, is_logged)
+        self._saver.attach(directory.disk, directory.chores, is_logged)
         self._end_load()
+        while self._after_start:
+            self._after_start.pop(0)()
 
     def _start_from_dump(self, is_logged: bool) -> Steps[None]:
         directory, disk = self.directory, self.directory.disk
-        dump = self._engine.config[DBFILENAME]
+        dump = self.engine.config[DBFILENAME]
         size = size_of(disk, dump) if dump in disk.names() else None
         if size is not None:
             yield from self._recovery.load_snapshot(dump, size)
@@ -325,7 +343,7 @@ class Storage:
         yield from self._close_retired()
 
     def _close(self, done: Done) -> Steps[None]:
-        self._engine.outbox.flush()
+        self.engine.outbox.flush()
         log = self.writer.log
         if log is not None:
             log.sync()

@@ -10,9 +10,9 @@ from functools import partial
 from math import inf
 from queue import SimpleQueue
 
-from slotwise.node.storage.disk import Done, File, RealFile, Worker
 from slotwise.node.storage.placement import Placement
 from slotwise.node.storage.ring import SyncRing
+from slotwise.node.system.disk import Done, File, RealFile, Worker
 from slotwise.node.wire.reactor import Reactor, Watcher
 
 # A busy engine drops the GIL only for instants, too short for a waiting thread to take it. So

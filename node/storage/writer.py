@@ -26,7 +26,7 @@ from slotwise.node.storage.gate import LogGate
 from slotwise.node.storage.log import Log
 from slotwise.node.storage.scan import LogScan
 from slotwise.node.storage.segments import Reserve
-from slotwise.node.store.journal import Effect
+from slotwise.node.store.effects import Effect
 from slotwise.node.wire.errors import CommandError
 
 logger = logging.getLogger(__name__)
@@ -104,7 +104,7 @@ class Writer:
                 self._defer(encode_effects(effects))
         if self.error is not None:
             self._turn_has_writes = False
-            if self._reads.is_down:
+            if self._reads.is_closed:
                 raise CommandError(_unknown_outcome(self.error))
 
     def receive(self, frames: list[Frame]) -> None:
@@ -179,7 +179,7 @@ class Writer:
 
     def _open_log(self) -> Log:
         if self.log is None:
-            raise CommandError(LOADING)
+            raise LOADING.again()
         return self.log
 
     def _append(self, payload: bytes) -> None:
@@ -233,7 +233,7 @@ class Writer:
             self._refuse(error, sync_error is not None and self.settled < self.end)
         elif self.error is not None or self._deferred:
             self._accept()
-        if self._backlog.is_down and (error or self.end - self.durable <= self._sizes.backlog):
+        if self._backlog.is_closed and (error or self.end - self.durable <= self._sizes.backlog):
             self._backlog.lift()
         self.notify()
 
@@ -241,11 +241,13 @@ class Writer:
         """`is_stuck` says that memory holds writes that replies must wait for, in vain."""
         if self.error is None:
             logger.error("Refusing writes, as the log cannot be written: %s", _reason(error))
-            self._turn_has_writes = self.engine.busy or bool(self.engine.space.journal.effects)
+            self._turn_has_writes = self.engine.busy or bool(
+                self.engine.space.effect_buffer.effects
+            )
         self.error = error
-        self._writes.refuse(_refusal(error))
+        self._writes.refuse(CommandError(_refusal(error)))
         if is_stuck:
-            self._reads.refuse(_refusal(error))
+            self._reads.refuse(CommandError(_refusal(error)))
             self.engine.outbox.refuse_held(_unknown_outcome(error))
         else:
             self._reads.lift()

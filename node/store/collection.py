@@ -9,7 +9,7 @@ from librt.random import Random
 from mypy_extensions import i32, i64, mypyc_attr
 
 from slotwise.node.store.deadlines import Deadlines
-from slotwise.node.store.roster import Roster
+from slotwise.node.store.scan_index import ScanIndex
 from slotwise.node.store.value import Value
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Collection(Value):
         self._widest: i32 = 0
         # Read it freely; change it only through `set_deadline`.
         self.deadlines: Deadlines[bytes] | None = None
-        self._roster: Roster | None = None
+        self._scan_index: ScanIndex | None = None
 
     def has(self, name: bytes) -> bool:
         raise NotImplementedError
@@ -77,22 +77,22 @@ class Collection(Value):
 
     def joined(self, name: bytes) -> None:
         self.reach(self.length(), len(name))
-        roster = self._roster
-        if roster is not None:
-            before = roster.size()
-            roster.add(name)
-            self.grow(roster.size() - before)
+        scan_index = self._scan_index
+        if scan_index is not None:
+            before = scan_index.size()
+            scan_index.add(name)
+            self.grow(scan_index.size() - before)
 
     def left(self, name: bytes) -> None:
         if self.deadlines is not None:
             self.set_deadline(name, 0)
-        roster = self._roster
-        if roster is not None:
-            before = roster.size()
-            roster.remove(name, self.size - before)
-            self.grow(roster.size() - before)
+        scan_index = self._scan_index
+        if scan_index is not None:
+            before = scan_index.size()
+            scan_index.remove(name, self.size - before)
+            self.grow(scan_index.size() - before)
             if self.recording():
-                self.on_undo(roster.confirm, name)
+                self.on_undo(scan_index.confirm, name)
 
     def peak(self) -> i64:
         return i64(self._peak)
@@ -140,7 +140,7 @@ class Collection(Value):
         while limit > 0 and self.deadlines is not None and self.deadlines.is_due(space.now):
             if len(effect) == 0 or len(effect) > _LAPSES_PER_EFFECT:
                 effect = [self.removal_command(), key]
-                space.journal.add(db.index, effect)
+                space.effect_buffer.add(db.index, effect)
             effect.append(self.deadlines.first())
             self.remove(effect[-1])
             space.expired_members += 1
@@ -156,7 +156,7 @@ class Collection(Value):
 
     def dismantle(self, count: i64) -> bool:
         """A subclass frees its members once this says True."""
-        if self._roster is not None and not self._roster.dismantle(count):
+        if self._scan_index is not None and not self._scan_index.dismantle(count):
             return False
         return self.deadlines is None or self.deadlines.dismantle(count)
 
@@ -164,21 +164,21 @@ class Collection(Value):
         """The next cursor, which is 0 at the end, and about `count` members."""
         if self.length() <= _FEW or (cursor == 0 and self.length() <= count):
             return 0, self.names()
-        roster = self.roster()
-        before = roster.size()
-        found = roster.scan(cursor, count)
-        self.grow(roster.size() - before)
+        scan_index = self.scan_index()
+        before = scan_index.size()
+        found = scan_index.scan(cursor, count)
+        self.grow(scan_index.size() - before)
         return found
 
     def sample(self, random: Random, count: int) -> list[bytes]:
         """`count` different members, or all if there are no more than that."""
-        return self.names() if count >= self.length() else self.roster().sample(random, count)
+        return self.names() if count >= self.length() else self.scan_index().sample(random, count)
 
-    def roster(self) -> Roster:
+    def scan_index(self) -> ScanIndex:
         """Built when first needed. It is good until the collection next changes."""
-        if self._roster is None:
+        if self._scan_index is None:
             if self.is_brief():
-                return Roster(self.names())
-            self._roster = Roster(self.names())
-            self.grow(self._roster.size())
-        return self._roster
+                return ScanIndex(self.names())
+            self._scan_index = ScanIndex(self.names())
+            self.grow(self._scan_index.size())
+        return self._scan_index

@@ -100,7 +100,7 @@ class Database:
             self.notify(key, events.NEW, b"new")
             return
         position = self._position
-        space.reaper.discard(slot.values[position])
+        space.lazy_free.discard(slot.values[position])
         table.replace(slot, position, value)
         if not space.usage.by_frequency:
             slot.stamps[position] = space.usage.first(space.now)
@@ -121,7 +121,7 @@ class Database:
         value = self.take(key)
         if value is None:
             return False
-        self.space.reaper.discard(value)
+        self.space.lazy_free.discard(value)
         self.changed(key, events.GENERIC, b"del")
         return True
 
@@ -170,7 +170,7 @@ class Database:
     def flush(self) -> None:
         old = self.table
         self.replace_table(KeyTable(self.space.undo, old.width) if old.count else old)
-        self.space.reaper.discard_table(old)
+        self.space.lazy_free.discard_table(old)
         self.space.changes += 1
 
     def replace_table(self, table: KeyTable) -> None:
@@ -184,9 +184,9 @@ class Database:
         """Remove a key on the node's own initiative, as expired or evicted, and log that."""
         key = slot.keys[position]
         self._before_change(key)
-        self.space.reaper.discard(slot.values[position])
+        self.space.lazy_free.discard(slot.values[position])
         self.table.remove(slot, position)
-        self.space.journal.add(self.index, [b"DEL", key])
+        self.space.effect_buffer.add(self.index, [b"DEL", key])
         self._announce(key, event_class, event)
 
     def expire(self, slot: Slot, position: i64) -> None:

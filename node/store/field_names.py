@@ -7,7 +7,7 @@ from typing import Final
 from mypy_extensions import i32, i64, mypyc_attr
 
 from slotwise.node.store import packing
-from slotwise.node.store.ledger import bytes_size
+from slotwise.node.store.accounting import bytes_size
 
 _OVERHEAD: Final = 48
 # Shared names are counted to no key, so they must have proved common first.

@@ -10,10 +10,10 @@ from mypy_extensions import i64, mypyc_attr
 from slotwise.node.config.kinds import Integer, Memory
 from slotwise.node.config.settings import Config, Setting
 from slotwise.node.store import events, packing
+from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.collection import ORDERED_LIMIT, Collection
 from slotwise.node.store.dicts import DICT_ENTRY, drained, reordered, tightened
 from slotwise.node.store.field_names import FieldNames, names_for
-from slotwise.node.store.ledger import bytes_size
 
 COMPACT_ENTRIES: Final = Setting(
     "hash-max-listpack-entries",

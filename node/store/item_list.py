@@ -9,7 +9,7 @@ from mypy_extensions import i64, mypyc_attr
 from slotwise.node.config.kinds import Integer
 from slotwise.node.config.settings import Config, Setting
 from slotwise.node.store import events
-from slotwise.node.store.ledger import bytes_size
+from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.list_blocks import BLOCK_ITEMS, PER_ITEM, Blocks, block_of, size_unpacked
 from slotwise.node.store.value import Value
 from slotwise.node.wire.numbers import parse_int

@@ -6,12 +6,12 @@ from librt.random import Random
 from mypy_extensions import i64
 
 from slotwise.cluster.slots import SLOT_COUNT, key_slot
+from slotwise.node.store.accounting import UndoLog
 from slotwise.node.store.database import Database
+from slotwise.node.store.effects import EffectBuffer
 from slotwise.node.store.events import KeyListener
-from slotwise.node.store.journal import Journal
-from slotwise.node.store.ledger import UndoLog
+from slotwise.node.store.lazy_free import LazyFree
 from slotwise.node.store.prefetch import Prefetcher
-from slotwise.node.store.reaper import Reaper
 from slotwise.node.store.table import KeyTable
 from slotwise.node.store.usage import Usage
 
@@ -23,9 +23,9 @@ _STANDALONE_WIDTH: Final = 256
 class Keyspace:
     def __init__(self, databases: int, random: Random, is_sharded: bool) -> None:
         self.random = random
-        self.journal = Journal()
+        self.effect_buffer = EffectBuffer()
         self.undo = UndoLog()
-        self.reaper = Reaper(self.undo)
+        self.lazy_free = LazyFree(self.undo)
         self.usage = Usage(random)
         self.prefetcher = Prefetcher()
         # Replaced, never changed, so that a listener may leave while it is being called.
@@ -110,7 +110,7 @@ class Keyspace:
     def used_memory(self) -> i64:
         used: i64 = 0
         for db in self.databases:
-            used += db.table.ledger.used
+            used += db.table.account.used
         return used
 
     def swap(self, first: Database, second: Database) -> None:

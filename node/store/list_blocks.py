@@ -7,7 +7,7 @@ from typing import Final
 from mypy_extensions import i64, mypyc_attr
 
 from slotwise.node.store import packing
-from slotwise.node.store.ledger import bytes_size
+from slotwise.node.store.accounting import bytes_size
 
 BLOCK_ITEMS: Final = 128
 # An unpacked item's pointer, and its share of the spare room.
@@ -20,7 +20,7 @@ _FIRST_CELLS: Final = 4
 
 
 @mypyc_attr(acyclic=True)
-class Block:
+class ListBlock:
     """Its content never changes, so copies of a list share that."""
 
     def __init__(self, content: bytes | list[bytes], count: i64, size: i64) -> None:
@@ -40,7 +40,7 @@ class Block:
     def items(self) -> list[bytes]:
         return self.collect(0, self.count, [])
 
-    def edited(self, start: i64, stop: i64, items: list[bytes]) -> Block | None:
+    def edited(self, start: i64, stop: i64, items: list[bytes]) -> ListBlock | None:
         """With `items` in place of a range, unless that would be empty or too large."""
         content, count = self.content, self.count - (stop - start) + len(items)
         if not 0 < count <= BLOCK_ITEMS:
@@ -63,19 +63,19 @@ class Block:
         return -1
 
 
-_NO_BLOCK: Final = Block(b"", 0, 0)
+_NO_BLOCK: Final = ListBlock(b"", 0, 0)
 
 
-def block_of(items: list[bytes]) -> Block:
+def block_of(items: list[bytes]) -> ListBlock:
     """Takes `items` over."""
     size = size_unpacked(items)
     if size > _LARGEST_PACKED:
-        return Block(items, len(items), _BLOCK_OVERHEAD + size)
+        return ListBlock(items, len(items), _BLOCK_OVERHEAD + size)
     return _packed_block(packing.pack(items), len(items))
 
 
-def _packed_block(data: bytes, count: i64) -> Block:
-    return Block(data, count, _BLOCK_OVERHEAD + bytes_size(data))
+def _packed_block(data: bytes, count: i64) -> ListBlock:
+    return ListBlock(data, count, _BLOCK_OVERHEAD + bytes_size(data))
 
 
 def size_unpacked(items: list[bytes]) -> i64:
@@ -101,7 +101,7 @@ class Blocks:
         twin = Blocks()
         for number in range(self._count):
             block = self._block(number)
-            twin.push(Block(block.content, block.count, block.size), False)
+            twin.push(ListBlock(block.content, block.count, block.size), False)
         return twin
 
     def at(self, index: i64) -> bytes:
@@ -141,7 +141,7 @@ class Blocks:
         base = self._start(block)
         return base + block.count if upwards and index > base else base
 
-    def push(self, block: Block, left: bool) -> None:
+    def push(self, block: ListBlock, left: bool) -> None:
         if self._count == len(self._cells):
             self._resize(2 * self._count)
         if left:
@@ -153,7 +153,7 @@ class Blocks:
         self.length += block.count
         self.size += block.size
 
-    def pop(self, left: bool) -> Block:
+    def pop(self, left: bool) -> ListBlock:
         self._count -= 1
         cell = self._cell(i64(0) if left else self._count)
         block, self._cells[cell] = self._cells[cell], _NO_BLOCK
@@ -191,11 +191,11 @@ class Blocks:
         ]
         self._relay(start, stop, blocks)
 
-    def _relay(self, start: i64, stop: i64, blocks: list[Block]) -> None:
+    def _relay(self, start: i64, stop: i64, blocks: list[ListBlock]) -> None:
         """Lift all from the nearer end to the far side of a range, and lay down what stays."""
         left = start < self.length - stop
         inner = self.length - stop if left else start
-        lifted: list[Block] = []
+        lifted: list[ListBlock] = []
         while self.length > inner + stop - start:
             lifted.append(self.pop(left))
         while self.length > inner:
@@ -220,13 +220,13 @@ class Blocks:
             number = (low + high) >> 1
         return number
 
-    def _start(self, block: Block) -> i64:
+    def _start(self, block: ListBlock) -> i64:
         return block.start - self._origin
 
     def _cell(self, number: i64) -> i64:
         return (self._first + number) & (len(self._cells) - 1)
 
-    def _block(self, number: i64) -> Block:
+    def _block(self, number: i64) -> ListBlock:
         return self._cells[self._cell(number)]
 
     def _resize(self, size: i64) -> None:

@@ -108,7 +108,7 @@ class Run:
 
 
 @mypyc_attr(acyclic=True)
-class Branch(Run):
+class InnerNode(Run):
     """Its own entries are the first of each child."""
 
     def __init__(self, children: list[Run]) -> None:
@@ -175,13 +175,13 @@ class Branch(Run):
 
     def split(self) -> Run:
         half = len(self.children) // 2
-        upper = Branch(self.children[half:])
+        upper = InnerNode(self.children[half:])
         self.children = self.children[:half]
         self._index_children()
         return upper
 
     def absorb(self, upper: Run) -> None:
-        assert isinstance(upper, Branch)
+        assert isinstance(upper, InnerNode)
         self.children += upper.children
         self._index_children()
 
@@ -233,5 +233,5 @@ def empty_run() -> Run:
 def settled(root: Run) -> Run:
     """The root of a tree after an insertion or removal, which may have changed its height."""
     if len(root.members) > _WIDTH:
-        return Branch([root, root.split()])
-    return root.children[0] if isinstance(root, Branch) and len(root.children) == 1 else root
+        return InnerNode([root, root.split()])
+    return root.children[0] if isinstance(root, InnerNode) and len(root.children) == 1 else root

@@ -10,9 +10,9 @@ from mypy_extensions import i64, mypyc_attr
 from slotwise.node.config.kinds import Integer
 from slotwise.node.config.settings import Config, Setting
 from slotwise.node.store import events
+from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.collection import ORDERED_LIMIT, Collection
 from slotwise.node.store.dicts import DICT_ENTRY, drained, reordered, tightened
-from slotwise.node.store.ledger import bytes_size
 from slotwise.node.wire.numbers import parse_int
 
 INTEGER_ENTRIES: Final = Setting(

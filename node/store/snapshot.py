@@ -48,7 +48,7 @@ class Walk(KeyListener):
                 self._remainders[db.table] = _Remainder(db.index, _select(db.table, chosen))
         self._is_open = True
         space.listen(self)
-        space.reaper.holds += 1
+        space.lazy_free.holds += 1
 
     def save(self, database: i64, key: bytes, value: Stored, deadline: i64) -> bool:
         """Take what is needed of the value now. Returning False ends the running `advance`."""
@@ -89,7 +89,7 @@ class Walk(KeyListener):
             return
         self._is_open = False
         self._space.stop_listening(self)
-        self._space.reaper.holds -= 1
+        self._space.lazy_free.holds -= 1
         for remainder in self._remainders.values():
             for number in list(remainder.marks):
                 slot = remainder.slots[number]

@@ -11,9 +11,9 @@ from mypy_extensions import i64, mypyc_attr
 from slotwise.node.config.kinds import Integer, Memory
 from slotwise.node.config.settings import Config, Setting
 from slotwise.node.store import events
+from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.collection import Collection
 from slotwise.node.store.key_index import KeyIndex
-from slotwise.node.store.ledger import bytes_size
 from slotwise.node.store.ranking import Run, empty_run, settled
 
 LISTPACK_ENTRIES: Final = Setting(

@@ -8,8 +8,14 @@ from typing import TYPE_CHECKING, Final
 from mypy_extensions import i64, mypyc_attr
 
 from slotwise.node.store import events
-from slotwise.node.store.ledger import bytes_size
-from slotwise.node.store.stream_block import MAX_ID, Block, Entry, empty_block, has_names
+from slotwise.node.store.accounting import bytes_size
+from slotwise.node.store.stream_block import (
+    MAX_ID,
+    StreamBlock,
+    StreamEntry,
+    empty_block,
+    has_names,
+)
 from slotwise.node.store.stream_group import UNKNOWN, Consumer, Delivery, Group
 from slotwise.node.store.value import Value
 from slotwise.node.wire.numbers import INT64_MAX
@@ -35,7 +41,7 @@ class Stream(Value):
     def __init__(self) -> None:
         super().__init__(_STREAM_SIZE)
         # None is empty.
-        self.blocks: list[Block] = []
+        self.blocks: list[StreamBlock] = []
         self.count: i64 = 0
         self.last_id = 0
         self.entries_added = 0
@@ -89,9 +95,9 @@ class Stream(Value):
         """0 if there are no entries."""
         return self.blocks[0].first_id() if self.count else 0
 
-    def between(self, low: int, high: int, limit: int) -> list[Entry]:
+    def between(self, low: int, high: int, limit: int) -> list[StreamEntry]:
         """The first `limit` entries with ids from `low` to `high`."""
-        found: list[Entry] = []
+        found: list[StreamEntry] = []
         index = max(0, bisect_right(self._bases, low) - 1)
         while index < len(self.blocks) and len(found) < limit and self._bases[index] <= high:
             block = self.blocks[index]
@@ -100,8 +106,8 @@ class Stream(Value):
             index += 1
         return found
 
-    def between_reversed(self, low: int, high: int, limit: int) -> list[Entry]:
-        found: list[Entry] = []
+    def between_reversed(self, low: int, high: int, limit: int) -> list[StreamEntry]:
+        found: list[StreamEntry] = []
         index = bisect_right(self._bases, high) - 1
         while index >= 0 and len(found) < limit and self.blocks[index].last >= low:
             block = self.blocks[index]
@@ -111,7 +117,7 @@ class Stream(Value):
             index -= 1
         return found
 
-    def entry(self, entry_id: int) -> Entry | None:
+    def entry(self, entry_id: int) -> StreamEntry | None:
         found = self.between(entry_id, entry_id, 1)
         return found[0] if found else None
 
@@ -268,7 +274,7 @@ class Stream(Value):
         else:
             self._splice(index, index + 1, [])
 
-    def _replace(self, index: i64, block: Block) -> None:
+    def _replace(self, index: i64, block: StreamBlock) -> None:
         """`block` has the base of the one whose place it takes."""
         old, self.blocks[index] = self.blocks[index], block
         if self.recording():
@@ -276,7 +282,7 @@ class Stream(Value):
         self.count += block.count - old.count
         self.grow(block.size() - old.size())
 
-    def _splice(self, start: int, stop: int, blocks: list[Block]) -> None:
+    def _splice(self, start: int, stop: int, blocks: list[StreamBlock]) -> None:
         if self.recording():
             self.on_undo(self._splice, start, start + len(blocks), self.blocks[start:stop])
         for index in range(start, stop):
@@ -286,12 +292,14 @@ class Stream(Value):
         self.blocks[start:stop] = blocks
         self._bases[start:stop] = [block.base for block in blocks]
 
-    def _account(self, block: Block, sign: i64) -> None:
+    def _account(self, block: StreamBlock, sign: i64) -> None:
         self.count += sign * block.count
         self.grow(sign * block.size())
 
 
-def _has_room(block: Block, fields: list[bytes], block_entries: i64, block_bytes: i64) -> bool:
+def _has_room(
+    block: StreamBlock, fields: list[bytes], block_entries: i64, block_bytes: i64
+) -> bool:
     weight = block.weight
     for field in fields:
         weight += len(field)

@@ -13,7 +13,7 @@ from typing import Final
 from librt.strings import BytesWriter
 from mypy_extensions import i64, mypyc_attr, u8
 
-from slotwise.node.store.ledger import bytes_size
+from slotwise.node.store.accounting import bytes_size
 from slotwise.node.wire.numbers import format_int, parse_int, write_int
 
 # An id is one integer: its milliseconds, then 64 bits of sequence number.
@@ -38,7 +38,7 @@ def spell_id(milliseconds: int, sequence: int) -> bytes:
 
 
 @mypyc_attr(acyclic=True)
-class Entry:
+class StreamEntry:
     def __init__(self, milliseconds: int, sequence: int, fields: list[bytes]) -> None:
         self.milliseconds = milliseconds
         self.sequence = sequence
@@ -50,7 +50,7 @@ class Entry:
 
 
 @mypyc_attr(acyclic=True)
-class Block:
+class StreamBlock:
     """Never changed once it is made, so copies of a stream and undo records can share it."""
 
     def __init__(
@@ -78,7 +78,7 @@ class Block:
     def size(self) -> i64:
         return _BLOCK_OVERHEAD + bytes_size(self.data)
 
-    def with_entry(self, entry_id: int, fields: list[bytes]) -> Block:
+    def with_entry(self, entry_id: int, fields: list[bytes]) -> StreamBlock:
         shares_names = has_names(fields, self.names)
         count: i64 = len(fields)
         step = i64(2) if shares_names else i64(1)
@@ -98,18 +98,20 @@ class Block:
         _write_number(out, 2 * len(body) + 2 - step)
         out.write(body.getvalue())
         data, weight = self.data + out.getvalue(), self.weight + weight
-        return Block(self.base, entry_id, self.names, data, self.count + 1, self.added + 1, weight)
+        return StreamBlock(
+            self.base, entry_id, self.names, data, self.count + 1, self.added + 1, weight
+        )
 
-    def without(self, offset: i64, count: i64) -> Block:
+    def without(self, offset: i64, count: i64) -> StreamBlock:
         """This block less the `count` entries that start at `offset`."""
-        reader = _Reader(self.data, offset)
+        reader = _BlockReader(self.data, offset)
         for _entry in range(count):
             reader.number()
             reader.number()
             reader.skip_body()
         data = self.data[:offset] + self.data[reader.position :]
         left = self.count - count
-        return Block(self.base, self.last, self.names, data, left, self.added, self.weight)
+        return StreamBlock(self.base, self.last, self.names, data, left, self.added, self.weight)
 
     def offsets(self, low: int, high: int, limit: int) -> list[int]:
         """Where the first `limit` entries with ids from `low` to `high` start."""
@@ -118,7 +120,7 @@ class Block:
         low_elapsed, low_sequence = (low >> 64) - origin, low & MAX_PART
         high_elapsed, high_sequence = (high >> 64) - origin, high & MAX_PART
         found: list[int] = []
-        reader = _Reader(self.data, 0)
+        reader = _BlockReader(self.data, 0)
         while reader.position < len(self.data) and len(found) < limit:
             offset = reader.position
             elapsed = reader.number()
@@ -131,13 +133,13 @@ class Block:
         return found
 
     def first_id(self) -> int:
-        reader = _Reader(self.data, 0)
+        reader = _BlockReader(self.data, 0)
         milliseconds = (self.base >> 64) + reader.number()
         return milliseconds << 64 | reader.number()
 
-    def collect(self, offsets: list[int], into: list[Entry]) -> None:
+    def collect(self, offsets: list[int], into: list[StreamEntry]) -> None:
         """Append the entries that start at `offsets`."""
-        origin, names, reader = self.base >> 64, self.names, _Reader(self.data, 0)
+        origin, names, reader = self.base >> 64, self.names, _BlockReader(self.data, 0)
         for offset in offsets:
             reader.position = offset
             milliseconds = origin + reader.number()
@@ -149,19 +151,19 @@ class Block:
                 if not header & 1:
                     fields.append(names[len(fields) >> 1])
                 fields.append(reader.string())
-            into.append(Entry(milliseconds, sequence, fields))
+            into.append(StreamEntry(milliseconds, sequence, fields))
 
-    def entries(self) -> list[Entry]:
-        found: list[Entry] = []
+    def entries(self) -> list[StreamEntry]:
+        found: list[StreamEntry] = []
         self.collect(self.offsets(0, MAX_ID, self.count), found)
         return found
 
 
-def empty_block(base: int, names: list[bytes]) -> Block:
+def empty_block(base: int, names: list[bytes]) -> StreamBlock:
     weight = 13 + _number_weight(len(names))
     for name in names:
         weight += _string_weight(name, parse_int(name))
-    return Block(base, base, names, b"", 0, 0, weight)
+    return StreamBlock(base, base, names, b"", 0, 0, weight)
 
 
 def has_names(fields: list[bytes], names: list[bytes]) -> bool:
@@ -174,7 +176,7 @@ def has_names(fields: list[bytes], names: list[bytes]) -> bool:
 
 
 @mypyc_attr(acyclic=True)
-class _Reader:
+class _BlockReader:
     def __init__(self, data: bytes, position: i64) -> None:
         self.data = data
         self.position = position

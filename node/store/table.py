@@ -6,8 +6,8 @@ from librt.random import Random
 from mypy_extensions import i32, i64
 
 from slotwise.cluster.slots import SLOT_COUNT, key_slot
+from slotwise.node.store.accounting import MemoryAccount, UndoLog, bytes_size
 from slotwise.node.store.deadlines import Deadlines
-from slotwise.node.store.ledger import Ledger, UndoLog, bytes_size
 from slotwise.node.store.slot import NEVER, Slot
 from slotwise.node.store.value import UNATTACHED, Stored, Value, size_of
 
@@ -23,7 +23,7 @@ class KeyTable:
     def __init__(self, undo: UndoLog, width: i64) -> None:
         """With a `width` below the number of hash slots, several share each Slot."""
         self.width = width
-        self.ledger = Ledger(undo)
+        self.account = MemoryAccount(undo)
         self.slots: list[Slot | None] = [None] * width
         self.occupied: list[Slot] = []
         self.count: i64 = 0
@@ -45,12 +45,12 @@ class KeyTable:
             self._open_slot(slot)
         position = slot.add(key, value, stamp)
         self.count += 1
-        self.ledger.used += KEY_OVERHEAD + bytes_size(key)
+        self.account.used += KEY_OVERHEAD + bytes_size(key)
         self._attach(key, value)
         if deadline:
             self._store_deadline(slot, position, deadline)
-        if self.ledger.undo.recording:
-            self.ledger.undo.note(self._restore, key, None, 0, 0)
+        if self.account.undo.recording:
+            self.account.undo.note(self._restore, key, None, 0, 0)
 
     def replace(self, slot: Slot, position: i64, value: Stored) -> None:
         self._note_state(slot, position)
@@ -60,13 +60,13 @@ class KeyTable:
         self._attach(key, value)
 
     def remove(self, slot: Slot, position: i64) -> None:
-        if self.ledger.undo.recording:
-            self.ledger.undo.note(self._put_back, slot.number, position)
+        if self.account.undo.recording:
+            self.account.undo.note(self._put_back, slot.number, position)
         self._note_state(slot, position)
         key = slot.keys[position]
         self._store_deadline(slot, position, 0)
         self._detach(key, slot.values[position])
-        self.ledger.used -= KEY_OVERHEAD + bytes_size(key)
+        self.account.used -= KEY_OVERHEAD + bytes_size(key)
         self.count -= 1
         slot.remove(position)
         if len(slot.keys) == 0:
@@ -79,8 +79,8 @@ class KeyTable:
     def set_member_alarm(self, key: bytes, when: i64) -> None:
         alarms = self.member_alarms
         if when or alarms.soonest:
-            if self.ledger.undo.recording:
-                self.ledger.undo.note(self.set_member_alarm, key, alarms.get(key))
+            if self.account.undo.recording:
+                self.account.undo.note(self.set_member_alarm, key, alarms.get(key))
             alarms.set(key, when)
 
     def take_slot(self, number: i64) -> Slot | None:
@@ -91,7 +91,7 @@ class KeyTable:
             self.count -= len(slot.keys)
             self.expiring -= slot.expiring
             for position, key in enumerate(slot.keys):
-                self.ledger.used -= KEY_OVERHEAD + bytes_size(key)
+                self.account.used -= KEY_OVERHEAD + bytes_size(key)
                 self._detach(key, slot.values[position])
         return slot
 
@@ -102,7 +102,7 @@ class KeyTable:
         self.expiring += slot.expiring
         self.earliest = min(self.earliest, slot.earliest)
         for position, key in enumerate(slot.keys):
-            self.ledger.used += KEY_OVERHEAD + bytes_size(key)
+            self.account.used += KEY_OVERHEAD + bytes_size(key)
             self._attach(key, slot.values[position])
 
     def peek(self, key: bytes) -> Stored | None:
@@ -145,7 +145,7 @@ class KeyTable:
         self.slots[slot.number] = slot
         self.occupied.append(slot)
         self._is_occupied[slot.number] = 1
-        self.ledger.used += _SLOT_OVERHEAD
+        self.account.used += _SLOT_OVERHEAD
 
     def _close_slot(self, slot: Slot) -> None:
         last = self.occupied.pop()
@@ -154,18 +154,18 @@ class KeyTable:
             self.occupied[slot.rank] = last
         self.slots[slot.number] = None
         self._is_occupied[slot.number] = 0
-        self.ledger.used -= _SLOT_OVERHEAD
+        self.account.used -= _SLOT_OVERHEAD
 
     def _attach(self, key: bytes, value: Stored) -> None:
-        self.ledger.used += size_of(value)
+        self.account.used += size_of(value)
         if isinstance(value, Value):
-            value.ledger = self.ledger
+            value.account = self.account
             self.set_member_alarm(key, value.next_lapse())
 
     def _detach(self, key: bytes, value: Stored) -> None:
-        self.ledger.used -= size_of(value)
+        self.account.used -= size_of(value)
         if isinstance(value, Value):
-            value.ledger = UNATTACHED
+            value.account = UNATTACHED
             self.set_member_alarm(key, 0)
 
     def _store_deadline(self, slot: Slot, position: i64, deadline: i64) -> None:
@@ -178,11 +178,11 @@ class KeyTable:
             self.earliest = min(self.earliest, deadline)
 
     def _note_state(self, slot: Slot, position: i64) -> None:
-        if self.ledger.undo.recording:
+        if self.account.undo.recording:
             key = slot.keys[position]
             # `_restore` sets the alarm by the value, whose members may not be restored yet.
-            self.ledger.undo.note(self.set_member_alarm, key, self.member_alarms.get(key))
-            self.ledger.undo.note(
+            self.account.undo.note(self.set_member_alarm, key, self.member_alarms.get(key))
+            self.account.undo.note(
                 self._restore,
                 key,
                 slot.values[position],

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from slotwise.node.store.ledger import Ledger, UndoLog, bytes_size
+from slotwise.node.store.accounting import MemoryAccount, UndoLog, bytes_size
 
 if TYPE_CHECKING:
     from slotwise.node.config.settings import Config
     from slotwise.node.store.database import Database
 
 # The ledger of values that no key holds. Nobody reads it.
-UNATTACHED: Final = Ledger(UndoLog())
+UNATTACHED: Final = MemoryAccount(UndoLog())
 
 
 @mypyc_attr(acyclic=True)
@@ -24,7 +24,7 @@ class Value:
 
     def __init__(self, size: i64) -> None:
         self.size = size
-        self.ledger = UNATTACHED
+        self.account = UNATTACHED
 
     def type_name(self) -> bytes:
         raise NotImplementedError
@@ -65,13 +65,13 @@ class Value:
 
     def grow(self, amount: i64) -> None:
         self.size += amount
-        self.ledger.used += amount
+        self.account.used += amount
 
     def recording(self) -> bool:
-        return self.ledger.undo.recording
+        return self.account.undo.recording
 
     def on_undo(self, action: Callable[..., object], *args: object) -> None:
-        self.ledger.undo.note(action, *args)
+        self.account.undo.note(action, *args)
 
 
 Stored = bytes | Value

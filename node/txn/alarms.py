@@ -1,24 +1,24 @@
 """Tells other nodes when a key changes that their blocked clients wait for."""
 
-from slotwise.node.clustering.agenda import Agenda
 from slotwise.node.engine.engine import Engine
 from slotwise.node.store.database import Database
 from slotwise.node.store.events import KeyListener
 from slotwise.node.store.table import KeyTable
+from slotwise.node.system.scheduler import Scheduler
 from slotwise.node.txn.messages import Listen, Wake
-from slotwise.node.txn.peers import Peer
+from slotwise.node.txn.peers import PrimaryLink
 
 Place = tuple[int, bytes]
 
 
 class Alarms(KeyListener):
-    def __init__(self, engine: Engine, agenda: Agenda) -> None:
+    def __init__(self, engine: Engine, scheduler: Scheduler) -> None:
         self._space = engine.space
-        self._agenda = agenda
-        self._listeners: dict[Place, dict[Peer, None]] = {}
+        self._scheduler = scheduler
+        self._listeners: dict[Place, dict[PrimaryLink, None]] = {}
         self._changed: dict[Place, None] = {}
 
-    def listen(self, peer: Peer, message: Listen) -> None:
+    def listen(self, peer: PrimaryLink, message: Listen) -> None:
         place = message.db, message.key
         if message.is_on:
             self._listeners.setdefault(place, {})[peer] = None
@@ -26,14 +26,14 @@ class Alarms(KeyListener):
         else:
             self._remove(place, peer)
 
-    def lost(self, peer: Peer) -> None:
+    def lost(self, peer: PrimaryLink) -> None:
         for place in list(self._listeners):
             self._remove(place, peer)
 
     def key_changed(self, db: Database, key: bytes) -> None:
         if (db.index, key) in self._listeners:
             if not self._changed:
-                self._agenda.soon(self._ring)
+                self._scheduler.soon(self._ring)
             self._changed[db.index, key] = None
 
     def table_replaced(self, db: Database, old: KeyTable) -> None:
@@ -41,7 +41,7 @@ class Alarms(KeyListener):
             if index == db.index:
                 self.key_changed(db, key)
 
-    def _remove(self, place: Place, peer: Peer) -> None:
+    def _remove(self, place: Place, peer: PrimaryLink) -> None:
         peers = self._listeners.get(place, {})
         peers.pop(peer, None)
         if not peers:

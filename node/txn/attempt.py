@@ -8,21 +8,21 @@ from greenlet import getcurrent
 
 from slotwise.cluster.map import NO_SHARD, ClusterMap, Shard
 from slotwise.cluster.slots import key_slot
+from slotwise.node.txn.context import TxnContext
 from slotwise.node.txn.locks import KeySet
 from slotwise.node.txn.messages import (
     Abort,
+    AttemptFailed,
+    AttemptStatus,
     Commit,
     Locking,
     Outcome,
-    Result,
-    Setback,
-    Stage,
-    Status,
+    Phase,
     Step,
     Work,
+    WorkResult,
 )
-from slotwise.node.txn.peers import Peer
-from slotwise.node.txn.site import Site
+from slotwise.node.txn.peers import PrimaryLink
 from slotwise.node.wire.errors import text
 
 # In ticks, a tenth of a second each.
@@ -53,12 +53,12 @@ class Pending:
 class Share:
     """One shard's part in the attempt."""
 
-    def __init__(self, shard: Shard, peer: Peer) -> None:
+    def __init__(self, shard: Shard, peer: PrimaryLink) -> None:
         self.shard = shard
         self.peer = peer
         self.has_begun = False
         self.has_written = False
-        self.stage = Stage.MORE
+        self.stage = Phase.MORE
         # For the coming round.
         self.keys: list[bytes] = []
         self.everything = False
@@ -77,7 +77,12 @@ class Attempt:
     """Every method that waits may raise Setback, after which only `abort` is left."""
 
     def __init__(
-        self, name: str, site: Site, cluster: ClusterMap, locking: Locking, may_presume: bool
+        self,
+        name: str,
+        context: TxnContext,
+        cluster: ClusterMap,
+        locking: Locking,
+        may_presume: bool,
     ) -> None:
         self.id = name
         self.cluster = cluster
@@ -86,15 +91,15 @@ class Attempt:
         # Whether a script may go on without waiting for a reply that it ignores, and has.
         self.may_presume = may_presume
         self.has_presumed = False
-        self._site = site
+        self._context = context
         self._slot_table = cluster.slot_table
         self._locking = locking
         self._shares: dict[int, Share] = {}
-        self._awaited: dict[Peer, Share] = {}
-        self._setback: Setback | None = None
+        self._awaited: dict[PrimaryLink, Share] = {}
+        self._setback: AttemptFailed | None = None
         self._greenlet = getcurrent()
         self._is_suspended = False
-        self._resumed_at = site.agenda.now()
+        self._resumed_at = context.scheduler.now()
         self._waited_ticks = 0
 
     @property
@@ -106,7 +111,7 @@ class Attempt:
         return self._shares.get(index) or self._open_share(index)
 
     def is_local(self, share: Share) -> bool:
-        return share.peer is self._site.peers.local
+        return share.peer is self._context.peers.local
 
     def every_share(self) -> list[Share]:
         """They will be locked whole."""
@@ -146,13 +151,13 @@ class Attempt:
         # This node takes its locks before any other hears of the round.
         late = [s for s in shares if not self.is_local(s) and self._takes_locks(s)]
         for share in shares:
-            share.stage = Stage.CONFIRM if late in ([], [share]) else Stage.PREPARE
+            share.stage = Phase.CONFIRM if late in ([], [share]) else Phase.PREPARE
         self._round(shares, self._locking)
         # Readers log nothing, so they must confirm that their locks lasted until all were taken.
-        unconfirmed = (s for s in shares if s.stage is Stage.PREPARE and not self.is_local(s))
+        unconfirmed = (s for s in shares if s.stage is Phase.PREPARE and not self.is_local(s))
         if readers := [share for share in unconfirmed if not share.has_written]:
             for share in readers:
-                share.stage = Stage.CONFIRM
+                share.stage = Phase.CONFIRM
             self._round(readers, self._locking)
 
     def commit(self) -> list[str]:
@@ -173,49 +178,49 @@ class Attempt:
 
     def give_way(self) -> None:
         """In the middle of a long computation, let the node serve others."""
-        agenda = self._site.agenda
-        if agenda.now() - self._resumed_at > _LONGEST_RUN_SECONDS:
-            agenda.after(0.0, self._switch)
+        scheduler = self._context.scheduler
+        if scheduler.now() - self._resumed_at > _LONGEST_RUN_SECONDS:
+            scheduler.after(0.0, self._switch)
             self._suspend()
         self._check()
 
-    def take(self, peer: Peer, result: Result) -> None:
+    def take(self, peer: PrimaryLink, result: WorkResult) -> None:
         share = self._awaited.pop(peer, None)
         if share is None:
             return
-        if result.status is not Status.DONE:
-            self.fail(Setback(result.status, text(result.error)))
+        if result.status is not AttemptStatus.DONE:
+            self.fail(AttemptFailed(result.status, text(result.error)))
             return
         share.has_written = result.has_written
         for pending, outcome in zip(share.pending, result.results, strict=True):
             pending.result, pending.share = outcome, None
             if pending.is_presumed and pending().startswith(b"-"):
-                self.fail(Setback(Status.REFUSED))
+                self.fail(AttemptFailed(AttemptStatus.REFUSED))
         share.pending = []
         if not self._awaited:
             self._resume()
 
-    def lost(self, peer: Peer) -> None:
+    def lost(self, peer: PrimaryLink) -> None:
         if any(share.peer is peer for share in self._shares.values()):
-            self.fail(Setback(Status.UNAVAILABLE))
+            self.fail(AttemptFailed(AttemptStatus.UNAVAILABLE))
 
-    def fail(self, setback: Setback) -> None:
-        self._setback = self._setback or setback
+    def fail(self, failure: AttemptFailed) -> None:
+        self._setback = self._setback or failure
         self._resume()
 
     def tick(self) -> None:
         # A shard's vote also waits for its replicas.
         nodes = (node for share in self._awaited.values() for node in share.shard.in_sync)
-        if self._awaited and not any(map(self._site.is_busy, nodes)):
+        if self._awaited and not any(map(self._context.is_busy, nodes)):
             self._waited_ticks += 1
             if self._waited_ticks > _ROUND_PATIENCE:
-                self.fail(Setback(Status.UNAVAILABLE))
+                self.fail(AttemptFailed(AttemptStatus.UNAVAILABLE))
 
     def _open_share(self, index: int) -> Share:
         shard = None if index == NO_SHARD else self.cluster.shards[index]
-        peer = None if shard is None else self._site.reach(self.cluster, shard)
+        peer = None if shard is None else self._context.reach(self.cluster, shard)
         if shard is None or peer is None:
-            raise Setback(Status.UNAVAILABLE)
+            raise AttemptFailed(AttemptStatus.UNAVAILABLE)
         share = self._shares[index] = Share(shard, peer)
         return share
 
@@ -246,17 +251,17 @@ class Attempt:
     def _check(self) -> None:
         if self._setback is not None:
             # A fresh one: its traceback would otherwise make a cycle through this object.
-            raise Setback(self._setback.status, self._setback.message)
+            raise AttemptFailed(self._setback.status, self._setback.message)
 
     def _suspend(self) -> None:
         assert self._greenlet.parent is not None
         self._greenlet.parent.switch()
-        self._resumed_at = self._site.agenda.now()
+        self._resumed_at = self._context.scheduler.now()
 
     def _resume(self) -> None:
         if self._is_suspended:
             self._is_suspended = False
-            self._site.agenda.soon(self._switch)
+            self._context.scheduler.soon(self._switch)
 
     def _switch(self) -> None:
         self._greenlet.switch()

@@ -2,16 +2,18 @@
 
 from slotwise.node.commands import table
 from slotwise.node.engine.engine import Engine
-from slotwise.node.store.journal import Effect
+from slotwise.node.store.effects import Effect
 from slotwise.node.txn.draft import Draft
 from slotwise.node.txn.locks import Claim, KeySet
 from slotwise.node.txn.messages import Action, Outcome, Step
-from slotwise.node.txn.peers import Peer
+from slotwise.node.txn.peers import PrimaryLink
 from slotwise.node.txn.steps import SavedFunctions, Steps
 
 
 class Branch:
-    def __init__(self, name: str, engine: Engine, peer: Peer | None, effects: list[Effect]) -> None:
+    def __init__(
+        self, name: str, engine: Engine, peer: PrimaryLink | None, effects: list[Effect]
+    ) -> None:
         self.id = name
         # None once the link to its coordinator is lost.
         self.peer = peer
@@ -28,14 +30,14 @@ class Branch:
         # Time stands still for it from its first step.
         self._now = 0
 
-    def run(self, runner: Steps, peer: Peer, steps: list[Step]) -> list[bytes | Outcome]:
+    def run(self, runner: Steps, peer: PrimaryLink, steps: list[Step]) -> list[bytes | Outcome]:
         engine, draft = self._engine, self.draft
         space = engine.space
         draft.redo()
         engine.dispatcher.read_clock()
         self._now = space.now = self._now or space.now
         if self.held.everything and self._functions is None and any(map(_is_function, steps)):
-            self._functions = SavedFunctions(engine)
+            self._functions = SavedFunctions(runner.libraries)
         results: list[bytes | Outcome] = []
         # The locks are its own, so its keys may expire.
         had_locks, space.has_locks = space.has_locks, False

@@ -10,24 +10,25 @@ from greenlet import greenlet
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import Client
 from slotwise.node.txn.attempt import Attempt
+from slotwise.node.txn.context import TxnContext
 from slotwise.node.txn.decisions import Decisions
 from slotwise.node.txn.grouping import Grouping
 from slotwise.node.txn.locks import KeySet
-from slotwise.node.txn.messages import Locking, Setback, Status, transaction_id
-from slotwise.node.txn.request import Request, Tools
+from slotwise.node.txn.messages import AttemptFailed, AttemptStatus, Locking, transaction_id
+from slotwise.node.txn.request import SpanningRequest, Tools
 from slotwise.node.txn.scope import Rehearsals
-from slotwise.node.txn.scripts import Scripts
-from slotwise.node.txn.site import Site
+from slotwise.node.txn.scripts import SpanningScripts
 from slotwise.node.txn.sleepers import Sleepers
-from slotwise.node.txn.tokens import Tokens
 from slotwise.node.txn.watching import Watching
-from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.errors import Code, CommandError, Refusal
 
 log: Final = logging.getLogger(__name__)
 
-_NOT_LEADING: Final = "TRYAGAIN This node is not a primary, so it cannot reach other shards"
-_UNREACHABLE: Final = "TRYAGAIN A shard that the request needs cannot be reached"
-_MISPLACED: Final = "TRYAGAIN Slots have moved, so another shard must take the request"
+_NOT_LEADING: Final = Refusal(
+    Code.TRYAGAIN, "This node is not a primary, so it cannot reach other shards"
+)
+_UNREACHABLE: Final = Refusal(Code.TRYAGAIN, "A shard that the request needs cannot be reached")
+_MISPLACED: Final = "Slots have moved, so another shard must take the request"
 
 _PATIENCE_SECONDS: Final = 5.0
 _RETRY_SECONDS: Final = 0.02
@@ -36,23 +37,23 @@ _MOST_CONFLICTS: Final = 5
 
 
 class Coordinator:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, context: TxnContext) -> None:
         self.attempts: dict[str, Attempt] = {}
-        self.decisions = Decisions(site)
+        self.decisions = Decisions(context)
         self.sleepers = Sleepers(self._enqueue)
-        self.scripts = Scripts(site.engine)
+        self.scripts = SpanningScripts(context.engine, context.scripting, context.broker)
         self.commits = 0
         self.retries = 0
-        self._site = site
-        self._engine = engine = site.engine
-        self._tokens = engine.part(Tokens)
+        self._context = context
+        self._engine = engine = context.engine
+        self._tokens = context.tokens
         rehearsals = cache(lambda: Rehearsals(engine.internal_client()))
-        watching = Watching(engine, site.peers.local)
+        watching = Watching(engine, context.peers.local)
         self._tools = Tools(self.scripts, watching, rehearsals, self._ended)
         self._numbers = count(1)
-        self._requests: dict[Request, None] = {}
-        self._queue: list[Request] = []
-        self._delayed: list[Request] = []
+        self._requests: dict[SpanningRequest, None] = {}
+        self._queue: list[SpanningRequest] = []
+        self._delayed: list[SpanningRequest] = []
         # The keys of each group of writes that is under way.
         self._taken: list[KeySet] = []
         self._is_start_due = False
@@ -60,10 +61,10 @@ class Coordinator:
     def submit(
         self, client: Client, command: Command, args: list[bytes], keys: list[bytes]
     ) -> None:
-        if self._site.led is None:
+        if self._context.led is None:
             self._engine.dispatcher.reject(client, command, _NOT_LEADING)
             return
-        request = Request(self._tools, client, command, args, keys)
+        request = SpanningRequest(self._tools, client, command, args, keys)
         self._requests[request] = None
         self._engine.park(client, request)
         self._enqueue(request)
@@ -75,17 +76,17 @@ class Coordinator:
 
     def step_down(self) -> None:
         for attempt in self.attempts.values():
-            attempt.fail(Setback(Status.CANCELLED))
+            attempt.fail(AttemptFailed(AttemptStatus.CANCELLED))
         for request in list(self._requests):
             request.refuse(_NOT_LEADING)
         self.decisions.step_down()
 
-    def _ended(self, request: Request) -> None:
+    def _ended(self, request: SpanningRequest) -> None:
         del self._requests[request]
         if request.may_block:
             self.sleepers.dismiss(request)
 
-    def _enqueue(self, request: Request) -> None:
+    def _enqueue(self, request: SpanningRequest) -> None:
         request.is_running = True
         self._queue.append(request)
         self._start_soon()
@@ -93,7 +94,7 @@ class Coordinator:
     def _start_soon(self) -> None:
         if self._queue and not self._is_start_due:
             self._is_start_due = True
-            self._site.agenda.soon(self._start)
+            self._context.scheduler.soon(self._start)
 
     def _start(self) -> None:
         self._is_start_due = False
@@ -105,9 +106,9 @@ class Coordinator:
         for group in grouping.groups:
             greenlet(self._see_through).switch(group)
 
-    def _see_through(self, group: list[Request]) -> None:
+    def _see_through(self, group: list[SpanningRequest]) -> None:
         keys = KeySet(set().union(*(request.keys.keys for request in group)))
-        is_shared_write = group[0].is_sociable and not group[0].only_reads
+        is_shared_write = group[0].may_share and not group[0].only_reads
         if is_shared_write:
             self._taken.append(keys)
         self._persist(group, keys)
@@ -115,7 +116,7 @@ class Coordinator:
             self._taken.remove(keys)
             self._start_soon()
 
-    def _persist(self, group: list[Request], wanted: KeySet) -> None:
+    def _persist(self, group: list[SpanningRequest], wanted: KeySet) -> None:
         """The first attempt takes its chances. The later ones queue for what it needed."""
         conflicts, may_presume = 0, True
         while group := [request for request in group if not request.is_over]:
@@ -123,36 +124,38 @@ class Coordinator:
             # A script holds its locks for many rounds, so trying for them would seldom pay.
             in_order = wanted if conflicts or group[0].has_script else None
             status, message = self._attempt(attempt, group, in_order)
-            if status is Status.DONE:
+            if status is AttemptStatus.DONE:
                 self._commit(attempt, group)
                 return
             self.retries += 1
             attempt.abort()
-            if status is Status.CONFLICT:
+            if status is AttemptStatus.CONFLICT:
                 conflicts += 1
                 wanted.add(KeySet(attempt.wanted.keys, attempt.wanted.everything))
                 wanted.everything |= conflicts >= _MOST_CONFLICTS
-            elif status is Status.REFUSED and attempt.has_presumed:
+            elif (
+                status in (AttemptStatus.REFUSED, AttemptStatus.TRY_AGAIN) and attempt.has_presumed
+            ):
                 # The script must meet the error at the call that caused it.
                 may_presume = False
-            elif status is not Status.CANCELLED:
+            elif status is not AttemptStatus.CANCELLED:
                 self._give_up(group, status, message)
                 return
 
-    def _begin(self, group: list[Request], conflicts: int, may_presume: bool) -> Attempt:
-        led, cluster = self._site.led, self._site.topology.map
+    def _begin(self, group: list[SpanningRequest], conflicts: int, may_presume: bool) -> Attempt:
+        led, cluster = self._context.led, self._context.topology.map
         assert led is not None and cluster is not None
         locking = Locking.NONE if group[0].only_reads and not conflicts else Locking.TRY
         name = transaction_id(cluster, led, next(self._numbers))
-        return Attempt(name, self._site, cluster, locking, may_presume)
+        return Attempt(name, self._context, cluster, locking, may_presume)
 
     def _attempt(
-        self, attempt: Attempt, group: list[Request], in_order: KeySet | None
-    ) -> tuple[Status, str]:
+        self, attempt: Attempt, group: list[SpanningRequest], in_order: KeySet | None
+    ) -> tuple[AttemptStatus, str]:
         self.attempts[attempt.id] = attempt
         try:
             if any(map(self._is_misplaced, group)):
-                raise Setback(Status.REFUSED, _MISPLACED)
+                raise AttemptFailed(AttemptStatus.TRY_AGAIN, _MISPLACED)
             if in_order is not None:
                 attempt.lock_in_order(in_order)
             _check_presence(group)
@@ -160,37 +163,37 @@ class Coordinator:
                 self._plan(request, attempt)
             attempt.prepare()
             if attempt.has_written:
-                self._site.require_log()
+                self._context.require_log()
             _check_presence(group)
-        except Setback as setback:
-            return setback.status, setback.message
+        except AttemptFailed as failure:
+            return failure.status, failure.message
         except Exception:
             log.exception("Internal error in a request that spans shards")
-            return Status.REFUSED, "ERR internal error; see the log"
+            return AttemptStatus.REFUSED, "ERR internal error; see the log"
         finally:
             del self.attempts[attempt.id]
-        return Status.DONE, ""
+        return AttemptStatus.DONE, ""
 
-    def _is_misplaced(self, request: Request) -> bool:
+    def _is_misplaced(self, request: SpanningRequest) -> bool:
         """A shard without slots may leave the map, and its decisions with it. And a proxy asks
         the first key's owner for a reply that it has lost."""
-        topology, client = self._site.topology, request.client
+        topology, client = self._context.topology, request.client
         if topology.my_shard is None or not topology.my_shard.slots:
             return True
         may_ask_again = request.may_block and client.proxied and bool(client.token)
         return may_ask_again and not topology.router.owns(request.command.keys(request.args)[0])
 
-    def _plan(self, request: Request, attempt: Attempt) -> None:
+    def _plan(self, request: SpanningRequest, attempt: Attempt) -> None:
         if request.may_block:
             self.sleepers.enlist(request, attempt)
         try:
             request.plan(attempt)
         except CommandError as error:
             if not request.is_over:
-                request.refuse(error.message)
-            raise Setback(Status.CANCELLED) from None
+                request.refuse(error)
+            raise AttemptFailed(AttemptStatus.CANCELLED) from None
 
-    def _commit(self, attempt: Attempt, group: list[Request]) -> None:
+    def _commit(self, attempt: Attempt, group: list[SpanningRequest]) -> None:
         """The replies leave once the log has committed all that is written here."""
         self.commits += 1
         self._engine.dispatcher.read_clock()
@@ -209,27 +212,31 @@ class Coordinator:
                 self._tokens.keep(request.client, reply)
             request.reply(reply)
 
-    def _give_up(self, group: list[Request], status: Status, message: str) -> None:
-        now = self._site.agenda.now()
+    def _give_up(self, group: list[SpanningRequest], status: AttemptStatus, message: str) -> None:
+        now = self._context.scheduler.now()
         for request in group:
             if request.is_over:
                 continue
             # The others may have had nothing to do with it.
-            request.is_sociable = False
+            request.may_share = False
             request.gives_up_at = request.gives_up_at or now + _PATIENCE_SECONDS
             if len(group) > 1:
                 self._enqueue(request)
-            elif status is Status.WATCH_BROKEN:
+            elif status is AttemptStatus.WATCH_BROKEN:
                 request.watch_broke()
-            elif status is Status.REFUSED or now >= request.gives_up_at:
-                request.refuse(message if status is Status.REFUSED else _UNREACHABLE)
+            elif status is AttemptStatus.REFUSED:
+                request.refuse(CommandError(message))
+            elif status is AttemptStatus.TRY_AGAIN:
+                request.refuse(Refusal(Code.TRYAGAIN, message))
+            elif now >= request.gives_up_at:
+                request.refuse(_UNREACHABLE)
             else:
                 if not self._delayed:
-                    self._site.agenda.after(_RETRY_SECONDS, self.retry_delayed)
+                    self._context.scheduler.after(_RETRY_SECONDS, self.retry_delayed)
                 self._delayed.append(request)
 
 
-def _check_presence(group: list[Request]) -> None:
+def _check_presence(group: list[SpanningRequest]) -> None:
     for request in group:
         client = request.client
         # What was popped for a client that has hung up would be lost.
@@ -237,4 +244,4 @@ def _check_presence(group: list[Request]) -> None:
         if has_hung_up and not request.is_over:
             client.kill()
         if request.is_over:
-            raise Setback(Status.CANCELLED)
+            raise AttemptFailed(AttemptStatus.CANCELLED)

@@ -3,17 +3,17 @@
 from functools import partial
 from typing import Final
 
-from slotwise.node.txn.messages import Abort, Commit, Committed, Origin
-from slotwise.node.txn.peers import Peer
-from slotwise.node.txn.site import Site
+from slotwise.node.txn.context import TxnContext
+from slotwise.node.txn.messages import Abort, Commit, CommitAck, Origin
+from slotwise.node.txn.peers import PrimaryLink
 
 _TICKS_BETWEEN_REMINDERS: Final = 5
 
 
 class Decisions:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._outbox = site.engine.outbox
+    def __init__(self, context: TxnContext) -> None:
+        self._context = context
+        self._outbox = context.engine.outbox
         # For each decision, the shards that have yet to say that their logs have it.
         self._unaware: dict[str, set[str]] = {}
         self._known_to_all: list[str] = []
@@ -21,18 +21,18 @@ class Decisions:
         self._ticks = 0
 
     def commit(self, name: str, shards: list[str]) -> None:
-        self._site.records.decide(name, shards)
+        self._context.records.decide(name, shards)
         self._unaware[name] = set(shards)
         self._outbox.after_commit(partial(self._announce, [name]))
 
-    def answer(self, peer: Peer, name: str) -> None:
+    def answer(self, peer: PrimaryLink, name: str) -> None:
         """For a transaction that is not running here, and so never will be decided anew."""
-        led, origin = self._site.led, Origin.of(name)
+        led, origin = self._context.led, Origin.of(name)
         if led is not None and led.id == origin.shard and led.term >= origin.term:
-            verdict = Commit(name) if name in self._site.records.decided else Abort(name)
+            verdict = Commit(name) if name in self._context.records.decided else Abort(name)
             self._outbox.after_commit(partial(peer.send, verdict))
 
-    def acknowledged(self, message: Committed) -> None:
+    def acknowledged(self, message: CommitAck) -> None:
         if (shards := self._unaware.get(message.id)) is not None:
             shards.discard(message.shard)
             if not shards:
@@ -40,7 +40,9 @@ class Decisions:
                 self._known_to_all.append(message.id)
 
     def take_up(self) -> None:
-        self._unaware = {name: set(shards) for name, shards in self._site.records.decided.items()}
+        self._unaware = {
+            name: set(shards) for name, shards in self._context.records.decided.items()
+        }
         self.remind(list(self._unaware))
 
     def step_down(self) -> None:
@@ -51,8 +53,8 @@ class Decisions:
             self._outbox.after_commit(partial(self._announce, names))
 
     def tick(self) -> None:
-        if self._known_to_all and self._site.may_write:
-            self._site.records.forget(self._known_to_all)
+        if self._known_to_all and self._context.may_write:
+            self._context.records.forget(self._known_to_all)
             self._known_to_all = []
         self._ticks += 1
         if self._ticks % _TICKS_BETWEEN_REMINDERS == 0:
@@ -62,7 +64,7 @@ class Decisions:
     def _announce(self, names: list[str]) -> None:
         for name in names:
             for shard in sorted(self._unaware.get(name, ())):
-                if self._site.has_left(shard):
-                    self.acknowledged(Committed(name, shard))
-                elif peer := self._site.primary_of(shard):
+                if self._context.has_left(shard):
+                    self.acknowledged(CommitAck(name, shard))
+                elif peer := self._context.primary_of(shard):
                     peer.send(Commit(name))

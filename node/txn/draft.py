@@ -7,8 +7,8 @@ from mypy_extensions import i64, mypyc_attr
 
 from slotwise.node.engine.engine import Engine
 from slotwise.node.store.database import Database
+from slotwise.node.store.effects import Effect
 from slotwise.node.store.events import KeyListener
-from slotwise.node.store.journal import Effect
 from slotwise.node.store.table import KeyTable
 
 # Among the events, what stands for `key_changed`.
@@ -35,8 +35,8 @@ class Draft(KeyListener):
 
     def open(self, keeps_events: bool) -> None:
         space = self._space
-        self._outer = space.journal.set_aside()
-        space.journal.put_back((self.effects, self._database))
+        self._outer = space.effect_buffer.set_aside()
+        space.effect_buffer.put_back((self.effects, self._database))
         space.undo.start()
         space.divert([self] if keeps_events else [])
 
@@ -46,8 +46,8 @@ class Draft(KeyListener):
         self._undo.append(space.undo.stop())
         self._put_off += space.undo.put_off
         space.undo.put_off = []
-        self.effects, self._database = space.journal.set_aside()
-        space.journal.put_back(self._outer)
+        self.effects, self._database = space.effect_buffer.set_aside()
+        space.effect_buffer.put_back(self._outer)
         self._outer = ([], 0)
 
     def undo(self) -> None:
@@ -83,7 +83,7 @@ class Draft(KeyListener):
             if isinstance(effect, int):
                 database = effect
             else:
-                space.journal.add(database, effect)
+                space.effect_buffer.add(database, effect)
         for listener in space.listeners:
             self._tell(listener)
         for action in self._put_off:
@@ -94,7 +94,7 @@ class Draft(KeyListener):
         self.undo()
         for effect in self.effects:
             if not isinstance(effect, int) and effect[0] == b"SCRIPT":
-                self._space.journal.add(0, effect)
+                self._space.effect_buffer.add(0, effect)
 
     def before_change(self, db: Database, key: bytes) -> None:
         # A snapshot must save the key now, and a read without locks has been overtaken.

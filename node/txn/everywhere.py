@@ -1,9 +1,9 @@
 """Commands without keys that concern every shard. They lock all of each."""
 
 from slotwise.node.commands.arguments import as_cursor
+from slotwise.node.commands.routing import Span
 from slotwise.node.commands.table import Command
 from slotwise.node.txn.attempt import Pending
-from slotwise.node.txn.footprint import PROGRAM_CHANGES
 from slotwise.node.txn.recipes import is_error, split_array, sum_of
 from slotwise.node.txn.scope import Answer, Scope
 from slotwise.node.wire.reply import Reply
@@ -14,7 +14,7 @@ _SHARD_BITS = 14
 
 def broadcast(scope: Scope, command: Command, args: list[bytes]) -> Answer:
     parts = _on_every_shard(scope, args)
-    if command.name in PROGRAM_CHANGES:
+    if command.span is Span.PROGRAMS:
         # The next command may be a script, which this node looks up at once.
         scope.attempt.flush()
     return lambda: next((part() for part in parts if is_error(part())), parts[0]())

@@ -3,7 +3,7 @@
 from slotwise.node.commands.table import Command
 from slotwise.node.txn import messages
 from slotwise.node.txn.attempt import Share
-from slotwise.node.txn.messages import Action, Outcome, Parcel
+from slotwise.node.txn.messages import Action, KeyCopy, Outcome
 from slotwise.node.txn.scope import Answer, Scope, ready
 
 Place = tuple[int, bytes]
@@ -23,25 +23,25 @@ def gather(scope: Scope, command: Command, args: list[bytes]) -> Answer:
     overwritten = set(keys).difference(read) if command.name != "sort" else set()
     scope.admit(args, keys)
     known: set[Place] = set()
-    guests: list[Parcel] = []
+    guests: list[KeyCopy] = []
     missing = [(scope.client.db.index, key) for key in dict.fromkeys(keys)]
     outcome = Outcome()
     while missing:
         known.update(missing)
         guests += _fetch(scope, home, missing, overwritten)
         at_home = [key for _, key in missing if scope.attempt.share_of(key) is home]
-        tried = home.add(scope.step(Action.TRY, args, parcels=guests), at_home)
+        tried = home.add(scope.step(Action.TRY, args, key_copies=guests), at_home)
         scope.attempt.flush()
         outcome = tried.outcome
         missing = [place for place in outcome.touched if place not in known]
         scope.admit(args, [key for _, key in missing])
-    for parcel in outcome.parcels:
-        step = scope.step(Action.PUT, [], parcels=[parcel])
-        scope.attempt.share_of(parcel.key).add(step, [parcel.key])
+    for key_copy in outcome.key_copies:
+        step = scope.step(Action.PUT, [], key_copies=[key_copy])
+        scope.attempt.share_of(key_copy.key).add(step, [key_copy.key])
     return ready(outcome.reply)
 
 
-def _fetch(scope: Scope, home: Share, places: list[Place], outlined: set[bytes]) -> list[Parcel]:
+def _fetch(scope: Scope, home: Share, places: list[Place], outlined: set[bytes]) -> list[KeyCopy]:
     batches: dict[tuple[Share, int, bool], list[bytes]] = {}
     for db, key in places:
         share = scope.attempt.share_of(key)
@@ -54,4 +54,4 @@ def _fetch(scope: Scope, home: Share, places: list[Place], outlined: set[bytes])
         fetched.append(share.add(step, keys))
     if fetched:
         scope.attempt.flush()
-    return [parcel for each in fetched for parcel in each.outcome.parcels]
+    return [key_copy for each in fetched for key_copy in each.outcome.key_copies]

@@ -3,7 +3,7 @@
 from typing import Final
 
 from slotwise.node.txn.locks import KeySet
-from slotwise.node.txn.request import Request
+from slotwise.node.txn.request import SpanningRequest
 
 _LARGEST_GROUP: Final = 256
 # Scripts run one after another, and all again if one of them meets a lock.
@@ -14,16 +14,16 @@ class Grouping:
     """Simple reads go together, and so do simple writes, and scripts that declare a common key."""
 
     def __init__(self, under_way: list[KeySet]) -> None:
-        self.groups: list[list[Request]] = []
+        self.groups: list[list[SpanningRequest]] = []
         self._taken = KeySet(set().union(*(each.keys for each in under_way)))
         # The latest group of simple requests, by whether they only read.
-        self._simple: dict[bool, list[Request]] = {}
-        self._chains: dict[bytes, list[Request]] = {}
+        self._simple: dict[bool, list[SpanningRequest]] = {}
+        self._chains: dict[bytes, list[SpanningRequest]] = {}
 
-    def place(self, request: Request) -> bool:
+    def place(self, request: SpanningRequest) -> bool:
         """False for a write whose keys are in use. It is better off waiting for a later group,
         which grows meanwhile, than alone at the lock."""
-        if not request.is_sociable:
+        if not request.may_share:
             self.groups.append([request])
             return True
         is_free = request.only_reads or not request.keys.meets(self._taken)
@@ -35,14 +35,14 @@ class Grouping:
             self._taken.add(request.keys)
         return is_free
 
-    def _join_simple(self, request: Request) -> None:
+    def _join_simple(self, request: SpanningRequest) -> None:
         group = self._simple.get(request.only_reads)
         if group is None or len(group) == _LARGEST_GROUP:
             group = self._simple[request.only_reads] = []
             self.groups.append(group)
         group.append(request)
 
-    def _chain(self, request: Request) -> bool:
+    def _chain(self, request: SpanningRequest) -> bool:
         common = request.keys.keys & self._chains.keys()
         chain = self._chains[min(common)] if common else []
         if len(chain) == _LONGEST_CHAIN:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from slotwise.cluster.slots import key_slot
-from slotwise.node.clustering.agenda import Agenda
+from slotwise.node.system.scheduler import Scheduler
 from slotwise.node.txn.branch import Branch
 from slotwise.node.txn.locks import KeySet
 from slotwise.node.txn.readings import Readings
@@ -19,9 +19,11 @@ class Hold:
 
 
 class Holds:
-    def __init__(self, agenda: Agenda, branches: dict[str, Branch], readings: Readings) -> None:
+    def __init__(
+        self, scheduler: Scheduler, branches: dict[str, Branch], readings: Readings
+    ) -> None:
         self.standing: list[Hold] = []
-        self._agenda = agenda
+        self._scheduler = scheduler
         self._branches = branches
         self._readings = readings
 
@@ -46,7 +48,7 @@ class Holds:
 
     def review_soon(self) -> None:
         if self.standing:
-            self._agenda.soon(self._review)
+            self._scheduler.soon(self._review)
 
     def _review(self) -> None:
         for hold in self.standing:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from slotwise.node.clustering.agenda import Agenda
 from slotwise.node.engine.engine import Engine
+from slotwise.node.system.scheduler import Scheduler
 
 
 class KeySet:
@@ -43,10 +43,10 @@ class Claim:
 
 
 class Locks:
-    def __init__(self, engine: Engine, agenda: Agenda) -> None:
+    def __init__(self, engine: Engine, scheduler: Scheduler) -> None:
         self._engine = engine
         self._space = engine.space
-        self._agenda = agenda
+        self._scheduler = scheduler
         self._holders = 0
         self._claims: dict[Claim, None] = {}
         # What the claims that come first want. Nobody who comes later may take it.
@@ -117,7 +117,7 @@ class Locks:
     def _review_soon(self, even_if_none_waits: bool = False) -> None:
         if (self._claims or even_if_none_waits) and not self._is_review_due:
             self._is_review_due = True
-            self._agenda.soon(self._review)
+            self._scheduler.soon(self._review)
 
     def _review(self) -> None:
         self._is_review_due = False

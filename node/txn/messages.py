@@ -32,7 +32,7 @@ MAY_BLOCK: Final = 1 << 5
 OUTLINE: Final = 1 << 6
 
 
-class Parcel(Struct, array_like=True, gc=False):
+class KeyCopy(Struct, array_like=True, gc=False):
     """A key on its way to another shard."""
 
     db: int
@@ -50,7 +50,7 @@ class Step(Struct, array_like=True, gc=False):
     user: bytes
     traits: int
     args: list[bytes]
-    parcels: tuple[Parcel, ...] = ()
+    key_copies: tuple[KeyCopy, ...] = ()
 
 
 class Outcome(Struct, array_like=True, gc=False):
@@ -58,7 +58,7 @@ class Outcome(Struct, array_like=True, gc=False):
 
     reply: bytes = b""
     # The keys that were fetched, or that the command would change.
-    parcels: tuple[Parcel, ...] = ()
+    key_copies: tuple[KeyCopy, ...] = ()
     # Every database number and key that the command looked up.
     touched: tuple[tuple[int, bytes], ...] = ()
     # If the command would block: what to run once woken, and for how many ms (0 is for ever).
@@ -73,7 +73,7 @@ class Locking(IntEnum):
     WAIT = 2
 
 
-class Stage(IntEnum):
+class Phase(IntEnum):
     MORE = 0
     # Another shard may still be taking locks. A shard that has written promises. One that has only
     # read keeps its locks until a CONFIRM.
@@ -82,79 +82,81 @@ class Stage(IntEnum):
     CONFIRM = 2
 
 
-class Status(IntEnum):
+class AttemptStatus(IntEnum):
     DONE = 0
     CONFLICT = 1
     UNAVAILABLE = 2
     REFUSED = 3
     WATCH_BROKEN = 4
     CANCELLED = 5
+    # Like REFUSED, but the client may send the request again.
+    TRY_AGAIN = 6
 
 
-class Setback(Exception):
+class AttemptFailed(Exception):
     """Ends an attempt at a transaction, with nothing changed."""
 
-    def __init__(self, status: Status, message: str = "") -> None:
+    def __init__(self, status: AttemptStatus, message: str = "") -> None:
         super().__init__(message)
         self.status = status
         self.message = message
 
 
-class _Message(Struct, array_like=True, tag=True, gc=False):
+class _TxnMessage(Struct, array_like=True, tag=True, gc=False):
     pass
 
 
-class Work(_Message):
+class Work(_TxnMessage):
     """One round of a transaction on one shard: take locks, then run steps."""
 
     id: str
     is_first: bool
     locking: Locking
-    stage: Stage
+    stage: Phase
     keys: list[bytes]
     # To lock the whole shard: the slots that the coordinator takes it to have.
     slots: SlotRanges | None
     steps: list[Step]
 
 
-class Result(_Message):
+class WorkResult(_TxnMessage):
     """After the last round this is the shard's vote, sent once its log has committed it."""
 
     id: str
-    status: Status
+    status: AttemptStatus
     results: list[bytes | Outcome]
     has_written: bool = False
     error: bytes = b""
 
 
-class Commit(_Message):
+class Commit(_TxnMessage):
     id: str
 
 
-class Abort(_Message):
+class Abort(_TxnMessage):
     id: str
 
 
-class Committed(_Message):
+class CommitAck(_TxnMessage):
     id: str
     shard: str
 
 
-class Ask(_Message):
+class Ask(_TxnMessage):
     """Answered with Commit, Abort or Running."""
 
     id: str
 
 
-class Running(_Message):
+class Running(_TxnMessage):
     id: str
 
 
-class Unwatch(_Message):
+class Unwatch(_TxnMessage):
     watcher: bytes
 
 
-class Listen(_Message):
+class Listen(_TxnMessage):
     """Start or stop sending Wake for a key."""
 
     db: int
@@ -162,13 +164,13 @@ class Listen(_Message):
     is_on: bool
 
 
-class Wake(_Message):
+class Wake(_TxnMessage):
     db: int
     key: bytes
     may_exist: bool
 
 
-Message = Work | Result | Commit | Abort | Committed | Ask | Running | Unwatch | Listen | Wake
+Message = Work | WorkResult | Commit | Abort | CommitAck | Ask | Running | Unwatch | Listen | Wake
 
 
 class Origin(NamedTuple):

@@ -12,31 +12,31 @@ from typing import Final
 
 from slotwise.node.clustering.router import NO_SLOT
 from slotwise.node.txn.branch import Branch
+from slotwise.node.txn.context import TxnContext
 from slotwise.node.txn.holds import Holds
 from slotwise.node.txn.locks import Claim, KeySet, Locks
 from slotwise.node.txn.messages import (
     Ask,
-    Committed,
+    AttemptFailed,
+    AttemptStatus,
+    CommitAck,
     Locking,
     Origin,
     Outcome,
-    Result,
-    Setback,
-    Stage,
-    Status,
+    Phase,
     Work,
+    WorkResult,
 )
-from slotwise.node.txn.peers import Peer
+from slotwise.node.txn.peers import PrimaryLink
 from slotwise.node.txn.readings import Readings
 from slotwise.node.txn.receipts import Receipts
 from slotwise.node.txn.records import Prepared
-from slotwise.node.txn.site import Site
 from slotwise.node.txn.steps import Steps
 from slotwise.node.wire.errors import encoded
 
 log: Final = logging.getLogger(__name__)
 
-IN_DOUBT: Final = "TRYAGAIN A key is locked by a transaction whose coordinator cannot be reached"
+IN_DOUBT: Final = "A key is locked by a transaction whose coordinator cannot be reached"
 
 # Silence is counted in ticks, a tenth of a second each, so this node's own stalls do not count.
 _TICKS_BETWEEN_QUESTIONS: Final = 5
@@ -44,43 +44,43 @@ _PATIENCE_TICKS: Final = 30
 
 
 class Participant:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, context: TxnContext) -> None:
         self.branches: dict[str, Branch] = {}
-        self.locks = Locks(site.engine, site.agenda)
-        self.readings = Readings(site.engine)
-        self.holds = Holds(site.agenda, self.branches, self.readings)
-        self.steps = Steps(site.engine, site.peers.local)
-        self._receipts = Receipts(site)
-        self._site = site
-        self._engine = site.engine
+        self.locks = Locks(context.engine, context.scheduler)
+        self.readings = Readings(context.engine)
+        self.holds = Holds(context.scheduler, self.branches, self.readings)
+        self.steps = Steps(context.engine, context.peers.local, context.libraries)
+        self._receipts = Receipts(context)
+        self._context = context
+        self._engine = context.engine
 
-    def work(self, peer: Peer, work: Work) -> None:
+    def work(self, peer: PrimaryLink, work: Work) -> None:
         try:
             self._check_ownership(work)
             if work.locking is Locking.NONE:
                 self._read(peer, work)
             else:
                 self._advance(peer, work)
-        except Setback as setback:
-            self._refuse(peer, work.id, setback.status, setback.message)
+        except AttemptFailed as failure:
+            self._refuse(peer, work.id, failure.status, failure.message)
         except Exception:
             log.exception("Internal error in a step of a transaction")
-            self._refuse(peer, work.id, Status.REFUSED, "ERR internal error; see the log")
+            self._refuse(peer, work.id, AttemptStatus.REFUSED, "ERR internal error; see the log")
 
-    def commit(self, peer: Peer, name: str) -> None:
+    def commit(self, peer: PrimaryLink, name: str) -> None:
         """The locks go at once: whoever takes them next commits later in the same log."""
-        led = self._site.led
-        is_local = peer is self._site.peers.local
-        if led is None or not (is_local or self._site.writer.error is None):
+        led = self._context.led
+        is_local = peer is self._context.peers.local
+        if led is None or not (is_local or self._context.writer.error is None):
             return
-        journal = self._engine.space.journal
-        before = len(journal.effects)
+        effect_buffer = self._engine.space.effect_buffer
+        before = len(effect_buffer.effects)
         if (branch := self.branches.get(name)) is not None:
             branch.draft.keep()
             self._end(branch)
         if not is_local:
-            self._engine.outbox.let_wait(len(journal.effects) - before)
-            self._receipts.owe(peer, Committed(name, led.id))
+            self._engine.outbox.let_wait(len(effect_buffer.effects) - before)
+            self._receipts.owe(peer, CommitAck(name, led.id))
 
     def abort(self, name: str) -> None:
         self.readings.end(name)
@@ -93,7 +93,7 @@ class Participant:
             branch.silent_ticks = 0
 
     def take_up_promises(self) -> None:
-        for name, promise in self._site.records.promises().items():
+        for name, promise in self._context.records.promises().items():
             branch = self.branches[name] = Branch(name, self._engine, None, promise.effects)
             branch.is_prepared = True
             self.locks.hold(branch.held, KeySet(set(promise.keys), promise.everything))
@@ -108,7 +108,7 @@ class Participant:
             branch.withdraw()
             self._let_go(branch)
 
-    def lost(self, peer: Peer) -> None:
+    def lost(self, peer: PrimaryLink) -> None:
         self.readings.break_all(peer)
         self.steps.lost(peer)
         for branch in list(self.branches.values()):
@@ -127,57 +127,57 @@ class Participant:
         self.readings.tick()
         self._receipts.send()
         for branch in list(self.branches.values()):
-            if branch.peer is not self._site.peers.local and branch.id in self.branches:
+            if branch.peer is not self._context.peers.local and branch.id in self.branches:
                 self._bear_silence(branch)
 
     def _check_ownership(self, work: Work) -> None:
-        topology = self._site.topology
-        shard = topology.my_shard if self._site.led else None
+        topology = self._context.topology
+        shard = topology.my_shard if self._context.led else None
         if shard is None or topology.router.first_foreign(work.keys) != NO_SLOT:
-            raise Setback(Status.UNAVAILABLE)
+            raise AttemptFailed(AttemptStatus.UNAVAILABLE)
         if work.slots is not None and work.slots != shard.slots:
-            raise Setback(Status.UNAVAILABLE)
+            raise AttemptFailed(AttemptStatus.UNAVAILABLE)
         if self.holds.standing and self.holds.bars(work.id, _wanted_by(work)):
-            raise Setback(Status.UNAVAILABLE)
+            raise AttemptFailed(AttemptStatus.UNAVAILABLE)
 
-    def _read(self, peer: Peer, work: Work) -> None:
+    def _read(self, peer: PrimaryLink, work: Work) -> None:
         if not work.is_first:
             if not self.readings.end(work.id):
-                raise Setback(Status.CONFLICT)
-            self._vote(peer, Result(work.id, Status.DONE, []))
+                raise AttemptFailed(AttemptStatus.CONFLICT)
+            self._vote(peer, WorkResult(work.id, AttemptStatus.DONE, []))
             return
         if self._engine.space.any_locked(work.keys):
-            raise Setback(Status.CONFLICT)
+            raise AttemptFailed(AttemptStatus.CONFLICT)
         self.steps.admit(peer, work.steps, False)
         self._engine.dispatcher.read_clock()
         results = [self.steps.run(peer, step) for step in work.steps]
         self.readings.start(work.id, peer, set(work.keys))
-        peer.send(Result(work.id, Status.DONE, results))
+        peer.send(WorkResult(work.id, AttemptStatus.DONE, results))
 
-    def _advance(self, peer: Peer, work: Work) -> None:
+    def _advance(self, peer: PrimaryLink, work: Work) -> None:
         branch = self._branch_for(peer, work)
         wanted = _wanted_by(work)
         if not self.locks.take(branch.held, wanted):
             if work.locking is not Locking.WAIT:
-                raise Setback(Status.CONFLICT)
-            refused = partial(self._refuse, peer, work.id, Status.REFUSED, IN_DOUBT)
+                raise AttemptFailed(AttemptStatus.CONFLICT)
+            refused = partial(self._refuse, peer, work.id, AttemptStatus.TRY_AGAIN, IN_DOUBT)
             branch.claim = Claim(wanted, partial(self.work, peer, work), refused)
             self.locks.wait(branch.claim)
             return
         if wanted.everything:
             self.readings.break_all()
         results = self._run(branch, peer, work) if work.steps else []
-        result = Result(work.id, Status.DONE, results, branch.has_written)
-        has_more = work.stage is Stage.MORE or (
-            work.stage is Stage.PREPARE and not branch.has_written
+        result = WorkResult(work.id, AttemptStatus.DONE, results, branch.has_written)
+        has_more = work.stage is Phase.MORE or (
+            work.stage is Phase.PREPARE and not branch.has_written
         )
-        if has_more or peer is self._site.peers.local:
+        if has_more or peer is self._context.peers.local:
             peer.send(result)
             return
         if branch.has_written:
-            self._site.require_log()
+            self._context.require_log()
             promise = Prepared(list(branch.held.keys), branch.held.everything, branch.draft.effects)
-            self._site.records.prepare(branch.id, promise)
+            self._context.records.prepare(branch.id, promise)
             branch.is_prepared = True
         elif branch.draft.effects:
             # The keys that it found expired go whatever the outcome.
@@ -187,35 +187,35 @@ class Participant:
             self.abort(branch.id)
         self._vote(peer, result)
 
-    def _branch_for(self, peer: Peer, work: Work) -> Branch:
+    def _branch_for(self, peer: PrimaryLink, work: Work) -> Branch:
         branch = self.branches.get(work.id)
-        if branch is None and work.is_first and self._site.may_write:
+        if branch is None and work.is_first and self._context.may_write:
             branch = self.branches[work.id] = Branch(work.id, self._engine, peer, [])
         if branch is None:
-            raise Setback(Status.UNAVAILABLE)
+            raise AttemptFailed(AttemptStatus.UNAVAILABLE)
         branch.silent_ticks, branch.claim = 0, None
         return branch
 
-    def _run(self, branch: Branch, peer: Peer, work: Work) -> list[bytes | Outcome]:
-        if not self._site.may_write:
-            raise Setback(Status.UNAVAILABLE)
+    def _run(self, branch: Branch, peer: PrimaryLink, work: Work) -> list[bytes | Outcome]:
+        if not self._context.may_write:
+            raise AttemptFailed(AttemptStatus.UNAVAILABLE)
         self.steps.admit(peer, work.steps, branch.has_written)
         return branch.run(self.steps, peer, work.steps)
 
-    def _vote(self, peer: Peer, result: Result) -> None:
+    def _vote(self, peer: PrimaryLink, result: WorkResult) -> None:
         """The coordinator's own shard is confirmed by the commit that its reply waits for."""
-        if peer is self._site.peers.local:
+        if peer is self._context.peers.local:
             peer.send(result)
         else:
             self._engine.outbox.after_commit(partial(peer.send, result))
 
-    def _refuse(self, peer: Peer, name: str, status: Status, error: str) -> None:
+    def _refuse(self, peer: PrimaryLink, name: str, status: AttemptStatus, error: str) -> None:
         self.abort(name)
-        peer.send(Result(name, status, [], error=encoded(error)))
+        peer.send(WorkResult(name, status, [], error=encoded(error)))
 
     def _end(self, branch: Branch) -> None:
         if branch.is_prepared:
-            self._site.records.forget([branch.id])
+            self._context.records.forget([branch.id])
         self._let_go(branch)
         self.holds.review_soon()
 
@@ -227,21 +227,21 @@ class Participant:
 
     def _bear_silence(self, branch: Branch) -> None:
         peer = branch.peer
-        if peer is not None and self._site.is_busy(peer.node):
+        if peer is not None and self._context.is_busy(peer.node):
             return
         branch.silent_ticks += 1
         if branch.silent_ticks > _PATIENCE_TICKS and peer is not None:
-            self._site.peers.close(peer)
+            self._context.peers.close(peer)
         elif peer is None or branch.silent_ticks % _TICKS_BETWEEN_QUESTIONS == 0:
             if branch.silent_ticks > _PATIENCE_TICKS:
                 self.locks.refuse_claims_on(branch.held)
             self._ask(branch)
 
     def _ask(self, branch: Branch) -> None:
-        origin, cluster = Origin.of(branch.id), self._site.topology.map
+        origin, cluster = Origin.of(branch.id), self._context.topology.map
         if cluster is not None and origin.is_gone_from(cluster):
             self.abort(branch.id)
-        elif peer := branch.peer or self._site.primary_of(origin.shard):
+        elif peer := branch.peer or self._context.primary_of(origin.shard):
             peer.send(Ask(branch.id))
 
 

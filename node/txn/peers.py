@@ -5,8 +5,8 @@ from functools import partial
 from typing import Final
 
 from slotwise.cluster.map import ClusterMap, Member, Shard
-from slotwise.node.clustering.agenda import Agenda
-from slotwise.node.clustering.channel import Channel, Link, Network
+from slotwise.node.clustering.channel import Channel, Network, PeerLink
+from slotwise.node.system.scheduler import Scheduler
 from slotwise.node.txn.messages import Message
 
 # A frame's length has 32 bits, and a value may be 512 MB.
@@ -14,21 +14,21 @@ _FRAME_LIMIT: Final = 2**31
 _REDIAL_SECONDS: Final = 0.02
 
 
-class Peer:
+class PrimaryLink:
     """One link to another node, for as long as it lasts. It gets a prefix of what is sent."""
 
-    def __init__(self, node: str, agenda: Agenda) -> None:
+    def __init__(self, node: str, scheduler: Scheduler) -> None:
         self.node = node
         self.is_open = True
-        self.link: Link[list[Message]] | None = None
-        self._agenda = agenda
+        self.link: PeerLink[list[Message]] | None = None
+        self._scheduler = scheduler
         self._unsent: list[Message] = []
 
     def send(self, message: Message) -> None:
         if self.is_open:
             self._unsent.append(message)
             if len(self._unsent) == 1:
-                self._agenda.soon(self.flush)
+                self._scheduler.soon(self.flush)
 
     def flush(self) -> None:
         if self.link is not None and self._unsent:
@@ -36,37 +36,39 @@ class Peer:
             self.link.send(messages)
 
 
-class _Loopback(Peer):
-    def __init__(self, node: str, agenda: Agenda, receive: Callable[[Peer, Message], None]) -> None:
-        super().__init__(node, agenda)
+class _Loopback(PrimaryLink):
+    def __init__(
+        self, node: str, scheduler: Scheduler, receive: Callable[[PrimaryLink, Message], None]
+    ) -> None:
+        super().__init__(node, scheduler)
         self._receive = receive
 
     def send(self, message: Message) -> None:
         self._receive(self, message)
 
 
-class Peers:
+class PrimaryLinks:
     def __init__(
         self,
         me: str,
         network: Network,
-        agenda: Agenda,
-        receive: Callable[[Peer, Message], None],
-        lost: Callable[[Peer], None],
+        scheduler: Scheduler,
+        receive: Callable[[PrimaryLink, Message], None],
+        lost: Callable[[PrimaryLink], None],
         is_busy: Callable[[str], bool],
     ) -> None:
         # This node. It takes a message before `send` returns.
-        self.local: Peer = _Loopback(me, agenda, receive)
-        self._agenda = agenda
+        self.local: PrimaryLink = _Loopback(me, scheduler, receive)
+        self._scheduler = scheduler
         self._receive = receive
         self._lost = lost
         self._is_busy = is_busy
-        self._channel: Channel[list[Message]] = Channel(network, agenda, "txn", list[Message])
-        self._dialled: dict[str, Peer] = {}
-        self._open: dict[Peer, None] = {}
+        self._channel: Channel[list[Message]] = Channel(network, scheduler, "txn", list[Message])
+        self._dialled: dict[str, PrimaryLink] = {}
+        self._open: dict[PrimaryLink, None] = {}
         self._channel.serve(self._accept)
 
-    def primary_of(self, cluster: ClusterMap, shard: Shard) -> Peer:
+    def primary_of(self, cluster: ClusterMap, shard: Shard) -> PrimaryLink:
         if shard.primary == self.local.node:
             return self.local
         peer = self._dialled.get(shard.primary)
@@ -75,7 +77,7 @@ class Peers:
             self._dial(peer, cluster.members[shard.primary])
         return peer
 
-    def close(self, peer: Peer) -> None:
+    def close(self, peer: PrimaryLink) -> None:
         if peer not in self._open:
             return
         del self._open[peer]
@@ -92,25 +94,25 @@ class Peers:
             if nodes is None or peer.node in nodes:
                 self.close(peer)
 
-    def _dial(self, peer: Peer, member: Member) -> None:
+    def _dial(self, peer: PrimaryLink, member: Member) -> None:
         def failed() -> None:
             if self._is_busy(peer.node):
-                self._agenda.after(_REDIAL_SECONDS, partial(self._dial, peer, member))
+                self._scheduler.after(_REDIAL_SECONDS, partial(self._dial, peer, member))
             else:
                 self.close(peer)
 
         if peer.is_open:
             self._channel.dial(member, partial(self._attach, peer), failed)
 
-    def _new_peer(self, node: str) -> Peer:
-        peer = Peer(node, self._agenda)
+    def _new_peer(self, node: str) -> PrimaryLink:
+        peer = PrimaryLink(node, self._scheduler)
         self._open[peer] = None
         return peer
 
-    def _accept(self, link: Link[list[Message]]) -> None:
+    def _accept(self, link: PeerLink[list[Message]]) -> None:
         self._attach(self._new_peer(link.node), link)
 
-    def _attach(self, peer: Peer, link: Link[list[Message]]) -> None:
+    def _attach(self, peer: PrimaryLink, link: PeerLink[list[Message]]) -> None:
         if not peer.is_open:
             link.close()
             return
@@ -120,7 +122,7 @@ class Peers:
         link.on_closed = partial(self.close, peer)
         peer.flush()
 
-    def _deliver(self, peer: Peer, messages: list[Message]) -> None:
+    def _deliver(self, peer: PrimaryLink, messages: list[Message]) -> None:
         for message in messages:
             if peer.is_open:
                 self._receive(peer, message)

@@ -6,7 +6,7 @@ from slotwise.node.engine.engine import Engine
 from slotwise.node.store.database import Database
 from slotwise.node.store.events import KeyListener
 from slotwise.node.store.table import KeyTable
-from slotwise.node.txn.peers import Peer
+from slotwise.node.txn.peers import PrimaryLink
 
 _MOST_TICKS: Final = 100
 
@@ -14,7 +14,7 @@ _MOST_TICKS: Final = 100
 class _Reading:
     __slots__ = ("keys", "peer", "ticks")
 
-    def __init__(self, peer: Peer, keys: set[bytes]) -> None:
+    def __init__(self, peer: PrimaryLink, keys: set[bytes]) -> None:
         self.peer = peer
         self.keys = keys
         self.ticks = 0
@@ -28,7 +28,7 @@ class Readings(KeyListener):
         self._space = engine.space
         self._intact: dict[str, _Reading] = {}
 
-    def start(self, name: str, peer: Peer, keys: set[bytes]) -> None:
+    def start(self, name: str, peer: PrimaryLink, keys: set[bytes]) -> None:
         if not self._intact:
             self._space.listen(self)
         self._intact[name] = _Reading(peer, keys)
@@ -41,7 +41,7 @@ class Readings(KeyListener):
             self._space.stop_listening(self)
         return True
 
-    def break_all(self, peer: Peer | None = None) -> None:
+    def break_all(self, peer: PrimaryLink | None = None) -> None:
         for name, reading in list(self._intact.items()):
             if peer is None or reading.peer is peer:
                 self.end(name)

@@ -6,8 +6,8 @@ from typing import Final
 from msgspec import Struct, msgpack
 
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import Part
-from slotwise.node.store.journal import Effect
+from slotwise.node.engine.interfaces import Service
+from slotwise.node.store.effects import Effect
 
 _COMMAND: Final = b"TXNLOG"
 _PREPARED: Final = b"PREPARED"
@@ -32,7 +32,7 @@ class Prepared(Struct, array_like=True):
     effects: list[Effect]
 
 
-class Records(Part):
+class TxnRecords(Service):
     """A primary changes it through methods that also log; other copies through `replay`."""
 
     def __init__(self, engine: Engine) -> None:
@@ -100,7 +100,7 @@ class Records(Part):
 
     def _write(self, args: list[bytes]) -> None:
         self.replay(args)
-        self.engine.space.journal.add(0, args)
+        self.engine.space.effect_buffer.add(0, args)
 
     def _add_reply(self, token: bytes, until: int, reply: bytes, in_place_of: bytes) -> None:
         self._drop_reply(in_place_of)

@@ -7,29 +7,28 @@ from functools import partial
 from slotwise.node.commands import table
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import Client
-from slotwise.node.engine.seams import Wait
-from slotwise.node.engine.watches import Watches
+from slotwise.node.engine.interfaces import Wait
 from slotwise.node.store.database import Database
 from slotwise.node.txn import plans
 from slotwise.node.txn.attempt import Attempt
-from slotwise.node.txn.footprint import is_script
 from slotwise.node.txn.locks import KeySet
 from slotwise.node.txn.messages import Outcome
 from slotwise.node.txn.scope import Answer, Rehearsals, Scope, ready
-from slotwise.node.txn.scripts import Scripts, stand_in
+from slotwise.node.txn.scripts import SpanningScripts, stand_in
 from slotwise.node.txn.watching import Watching
+from slotwise.node.wire.errors import CommandError
 
 
 @dataclass
 class Tools:
-    scripts: Scripts
+    scripts: SpanningScripts
     watching: Watching
     rehearsals: Callable[[], Rehearsals]
     # Told of a request whose client waits no longer, for whatever reason.
-    ended: Callable[["Request"], None]
+    ended: Callable[["SpanningRequest"], None]
 
 
-class Request(Wait):
+class SpanningRequest(Wait):
     """It is also what its client is parked for."""
 
     def __init__(
@@ -53,9 +52,9 @@ class Request(Wait):
         self.keys = KeySet({*keys, *watched})
         commands = [command] if self._queued is None else [each for each, _ in self._queued]
         is_simple = all(map(plans.takes_one_round, commands))
-        self.has_script = not is_simple and any(map(is_script, commands))
+        self.has_script = not is_simple and any(each.is_script() for each in commands)
         # Whether it can share a transaction with other clients' requests.
-        self.is_sociable = not watched and (is_simple or self.has_script)
+        self.may_share = not watched and (is_simple or self.has_script)
         self.only_reads = (
             is_simple and not watched and not any(c.flags & table.WRITE for c in commands)
         )
@@ -70,7 +69,7 @@ class Request(Wait):
         if self._queued is None:
             self._answers = [self._plan_command(scope, self.command, self.args)]
         else:
-            if not self.is_sociable:
+            if not self.may_share:
                 self._tools.watching.check(scope, client)
             self._answers = [self._plan_queued(scope, *queued) for queued in self._queued]
         self.blocked, self._db = scope.blocked, actor.db
@@ -94,9 +93,9 @@ class Request(Wait):
         client.saw_data = True
         client.engine.resume(client)
 
-    def refuse(self, message: str) -> None:
+    def refuse(self, error: CommandError) -> None:
         client, size = self.client, self.client.reply.size()
-        client.engine.dispatcher.reject(client, self.command, message)
+        client.engine.dispatcher.reject(client, self.command, error)
         if self._is_muted:
             client.reply.truncate(size)
         client.engine.resume(client)
@@ -121,7 +120,7 @@ class Request(Wait):
         self._tools.ended(self)
 
     def _plan_command(self, scope: Scope, command: Command, args: list[bytes]) -> Answer:
-        if is_script(command):
+        if command.is_script():
             return self._tools.scripts.run(scope, command, args)
         if command.name == "watch":
             return self._tools.watching.watch(scope, self.client, args[1:])
@@ -142,7 +141,7 @@ class Request(Wait):
     def _end_transaction(self) -> None:
         client = self.client
         client.transaction = None
-        client.engine.part(Watches).client_reset(client)
+        client.engine.watches.client_reset(client)
         client.engine.dispatcher.stats.of(self.command).calls += 1
 
 

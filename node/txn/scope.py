@@ -7,7 +7,7 @@ from slotwise.node.store.database import Database
 from slotwise.node.store.table import KeyTable
 from slotwise.node.txn import messages, trials
 from slotwise.node.txn.attempt import Attempt, Pending, Share
-from slotwise.node.txn.messages import Action, Outcome, Parcel, Step
+from slotwise.node.txn.messages import Action, KeyCopy, Outcome, Step
 from slotwise.node.wire.errors import encoded
 
 # Gives a command's reply, once every step that was added for it has run.
@@ -46,11 +46,11 @@ class Scope:
         self._user = encoded(client.user)
 
     def step(
-        self, action: Action, args: list[bytes], traits: int = 0, parcels: Sequence[Parcel] = ()
+        self, action: Action, args: list[bytes], traits: int = 0, key_copies: Sequence[KeyCopy] = ()
     ) -> Step:
         client = self.client
         traits |= self.traits | client.reply.resp3
-        return Step(action, client.db.index, self._user, traits, args, tuple(parcels))
+        return Step(action, client.db.index, self._user, traits, args, tuple(key_copies))
 
     def send(self, share: Share, args: list[bytes], keys: Iterable[bytes]) -> Pending:
         """The client's own command, or the part of it that is about `keys`."""

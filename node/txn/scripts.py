@@ -13,7 +13,7 @@ from slotwise.node.scripting.scripting import Scripting
 from slotwise.node.txn import messages, plans
 from slotwise.node.txn.attempt import Pending, Share
 from slotwise.node.txn.footprint import is_publication
-from slotwise.node.txn.messages import Setback
+from slotwise.node.txn.messages import AttemptFailed
 from slotwise.node.txn.scope import Answer, Scope
 from slotwise.node.wire.errors import CommandError, text
 
@@ -34,16 +34,18 @@ def stand_in(client: Client) -> Client:
     return actor
 
 
-def announce_publication(client: Client, command: Command, args: list[bytes]) -> Callable[[], int]:
+def announce_publication(
+    broker: Broker, client: Client, command: Command, args: list[bytes]
+) -> Callable[[], int]:
     """Reply as if the message were out, and return the call that sends it."""
-    broker = client.engine.part(Broker)
     kind = CHANNEL if command.name == "publish" else SHARD_CHANNEL
     client.reply.integer(broker.receivers(kind, args[1]))
     return partial(broker.publish, kind, args[1], args[2])
 
 
 class _Run:
-    def __init__(self, scope: Scope, state: Scripting) -> None:
+    def __init__(self, scope: Scope, state: Scripting, broker: Broker) -> None:
+        self._broker = broker
         self.scope = scope
         self.state = state
         self.publications: list[Callable[[], int]] = []
@@ -53,8 +55,8 @@ class _Run:
         """No exception may pass through Lua, so it waits until the script has stopped."""
         try:
             action()
-        except Setback as setback:
-            self.failure = Setback(setback.status, setback.message)
+        except AttemptFailed as failure:
+            self.failure = AttemptFailed(failure.status, failure.message)
         except Exception as error:
             self.failure = error
         if self.failure is not None:
@@ -62,7 +64,7 @@ class _Run:
 
     def call(self, client: Client, command: Command, args: list[bytes]) -> None:
         if is_publication(command):
-            self.publications.append(announce_publication(client, command, args))
+            self.publications.append(announce_publication(self._broker, client, command, args))
         elif plans.needs_no_shard(command):
             client.engine.dispatcher.call(client, command, args)
         else:
@@ -102,10 +104,11 @@ class _Run:
         return scope
 
 
-class Scripts:
-    def __init__(self, engine: Engine) -> None:
+class SpanningScripts:
+    def __init__(self, engine: Engine, scripting: Scripting, broker: Broker) -> None:
+        self._broker = broker
         self._engine = engine
-        self._lent = engine.part(Scripting).lent
+        self._lent = scripting.lent
         self._runs: dict[Client, _Run] = {}
         self._idle: list[Scripting] = []
         self._fewest_idle = 0
@@ -115,7 +118,7 @@ class Scripts:
         caller = stand_in(scope.client)
         state = self._idle.pop() if self._idle else Scripting(self._engine)
         self._fewest_idle = min(self._fewest_idle, len(self._idle))
-        run = self._runs[caller] = _Run(scope, state)
+        run = self._runs[caller] = _Run(scope, state, self._broker)
         self._lent[caller] = state
         state.runner.give_way = partial(run.shielded, scope.attempt.give_way)
         self._engine.dispatcher.call(caller, command, args)
@@ -124,8 +127,8 @@ class Scripts:
         self._idle.append(state)
         reply, publications = caller.reply.take(), run.publications
         was_stopped = state.runner.take_kill()
-        if isinstance(run.failure, Setback):
-            raise Setback(run.failure.status, run.failure.message)
+        if isinstance(run.failure, AttemptFailed):
+            raise AttemptFailed(run.failure.status, run.failure.message)
         if run.failure is not None:
             raise run.failure
         if was_stopped:

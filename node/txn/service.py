@@ -1,33 +1,34 @@
 """Cross-shard transactions on one node, joined to its engine, its links and its role."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Final
 
 from slotwise.cluster.map import ClusterMap, Shard
-from slotwise.node.clustering.agenda import Agenda
 from slotwise.node.clustering.channel import Network
-from slotwise.node.clustering.topology import Topology
-from slotwise.node.commands.server.exporting import Exports
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import LOCAL, ONE_SLOT, Client
-from slotwise.node.engine.seams import InfoSections, Part, Wait
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.interfaces import InfoSections, Service, Wait
+from slotwise.node.pubsub.broker import Broker
+from slotwise.node.replication.context import ShardContext
 from slotwise.node.replication.role import RoleListener
-from slotwise.node.storage.writer import Writer
+from slotwise.node.scripting.libraries import Libraries
+from slotwise.node.scripting.scripting import Scripting
 from slotwise.node.txn import messages, plans
 from slotwise.node.txn.alarms import Alarms
+from slotwise.node.txn.context import TxnContext
 from slotwise.node.txn.coordinator import Coordinator
 from slotwise.node.txn.locks import Claim, KeySet, Locks
 from slotwise.node.txn.messages import Message
 from slotwise.node.txn.participant import IN_DOUBT, Participant
-from slotwise.node.txn.peers import Peer, Peers
-from slotwise.node.txn.records import Records
-from slotwise.node.txn.screen import Screen
+from slotwise.node.txn.peers import PrimaryLink, PrimaryLinks
+from slotwise.node.txn.records import TxnRecords
 from slotwise.node.txn.scripts import announce_publication
-from slotwise.node.txn.site import Site
+from slotwise.node.txn.supervisor import TxnSupervisor
 from slotwise.node.txn.tokens import Tokens
+from slotwise.node.wire.errors import Code, Refusal
 
-_STILL_LOCKED: Final = "TRYAGAIN A key is locked by a transaction"
+_STILL_LOCKED: Final = Refusal(Code.TRYAGAIN, "A key is locked by a transaction")
 # A connection that many clients share must not stand still for one of them.
 _SHARED_PATIENCE_MS: Final = 50
 _TICKS_BETWEEN_TIDYING: Final = 50
@@ -35,42 +36,63 @@ _TICKS_BETWEEN_TIDYING: Final = 50
 
 class Transactions(RoleListener):
     def __init__(
-        self, writer: Writer, agenda: Agenda, network: Network, is_busy: Callable[[str], bool]
+        self,
+        context: ShardContext,
+        network: Network,
+        records: TxnRecords,
+        tokens: Tokens,
+        scripting: Scripting,
+        libraries: Libraries,
+        broker: Broker,
     ) -> None:
-        self._engine = engine = writer.engine
-        self._topology = topology = engine.part(Topology)
-        peers = Peers(topology.my_id, network, agenda, self._receive, self._lost, is_busy)
-        records = engine.part(Records)
-        self._site = site = Site(engine, writer, agenda, topology, peers, records, is_busy)
-        self.participant = Participant(site)
-        self.holds = engine.part(Exports).holds = self.participant.holds
-        self.coordinator = Coordinator(site)
-        self._alarms = Alarms(engine, agenda)
+        self._engine = engine = context.engine
+        self._topology = topology = context.topology
+        self.records = records
+        scheduler, is_busy = context.scheduler, context.control.is_busy
+        peers = PrimaryLinks(topology.my_id, network, scheduler, self._receive, self._lost, is_busy)
+        self._context = txn = TxnContext(
+            engine=engine,
+            writer=context.writer,
+            scheduler=scheduler,
+            topology=topology,
+            peers=peers,
+            records=records,
+            tokens=tokens,
+            scripting=scripting,
+            libraries=libraries,
+            broker=broker,
+            is_busy=is_busy,
+        )
+        self.participant = Participant(txn)
+        self.holds = self.participant.holds
+        self.coordinator = Coordinator(txn)
+        self._alarms = Alarms(engine, scheduler)
         self._primaries: set[tuple[str, int]] = set()
         self._layout: object = None
         self._ticks = 0
-        self._screen = engine.dispatcher.supervisor = Screen(engine, topology.router, self)
-        engine.part(_Hooks).transactions = self
+        self._supervisor = engine.dispatcher.supervisor = TxnSupervisor(
+            engine, topology.router, self, scripting
+        )
         topology.listeners.append(self._follow)
 
     @property
     def is_settled(self) -> bool:
         """A shard may leave the map only then: others may yet ask it what it decided."""
-        return not (self.has_work_in_flight() or self._site.records.decided)
+        return not (self.has_work_in_flight() or self._context.records.decided)
 
     def rename(self, node_id: str) -> None:
-        self._site.peers.local.node = node_id
+        self._context.peers.local.node = node_id
 
     def started_leading(self, shard: Shard) -> None:
-        self._site.led = shard
+        self._context.led = shard
         self.participant.take_up_promises()
         self.coordinator.decisions.take_up()
 
     def stopped_leading(self) -> None:
-        self._site.led = None
+        self._context.led = None
         self.participant.step_down()
         self.coordinator.step_down()
-        self._site.peers.close_all()
+        self._context.peers.close_all()
 
     def has_work_in_flight(self) -> bool:
         return bool(self.participant.branches or self.coordinator.attempts)
@@ -95,16 +117,18 @@ class Transactions(RoleListener):
         self.participant.locks.wait(claim)
 
     def run_once(self, client: Client, command: Command, args: list[bytes]) -> None:
-        self._engine.part(Tokens).run(client, partial(self._screen.route, client, command, args))
+        self._context.tokens.run(client, partial(self._supervisor.route, client, command, args))
 
     def run_for_script(self, client: Client, command: Command, args: list[bytes]) -> None:
         self.coordinator.scripts.call(client, command, args)
 
     def put_off_publication(self, client: Client, command: Command, args: list[bytes]) -> None:
-        self._engine.space.undo.when_final(announce_publication(client, command, args))
+        self._engine.space.undo.when_final(
+            announce_publication(self._context.broker, client, command, args)
+        )
 
     def tick(self) -> None:
-        if self._site.led is None:
+        if self._context.led is None:
             return
         self.participant.tick()
         self.coordinator.decisions.tick()
@@ -116,19 +140,19 @@ class Transactions(RoleListener):
 
     def _is_at_hand(self, client: Client, key: bytes) -> bool:
         is_free = self._topology.router.owns(key) and not self._engine.space.is_locked(key)
-        return is_free and self._site.may_write and client.db.contains(key)
+        return is_free and self._context.may_write and client.db.contains(key)
 
-    def _receive(self, peer: Peer, message: Message) -> None:
+    def _receive(self, peer: PrimaryLink, message: Message) -> None:
         participant, coordinator = self.participant, self.coordinator
         match message:
             case messages.Work():
                 participant.work(peer, message)
-            case messages.Result():
+            case messages.WorkResult():
                 if (attempt := coordinator.attempts.get(message.id)) is not None:
                     attempt.take(peer, message)
             case messages.Commit():
                 participant.commit(peer, message.id)
-            case messages.Committed():
+            case messages.CommitAck():
                 coordinator.decisions.acknowledged(message)
             case messages.Abort():
                 participant.abort(message.id)
@@ -145,7 +169,7 @@ class Transactions(RoleListener):
             case messages.Wake():
                 coordinator.sleepers.wake(message)
 
-    def _lost(self, peer: Peer) -> None:
+    def _lost(self, peer: PrimaryLink) -> None:
         self.participant.lost(peer)
         self._alarms.lost(peer)
         for attempt in self.coordinator.attempts.values():
@@ -155,9 +179,9 @@ class Transactions(RoleListener):
     def _follow(self, cluster: ClusterMap | None) -> None:
         shards = [shard for shard in cluster.shards if cluster.is_up(shard)] if cluster else []
         before, self._primaries = self._primaries, {(shard.primary, shard.term) for shard in shards}
-        self._site.peers.close_all({node for node, _ in before - self._primaries})
+        self._context.peers.close_all({node for node, _ in before - self._primaries})
         layout = [(shard.primary, shard.term, shard.slots) for shard in shards]
-        if layout != self._layout and self._site.led is not None:
+        if layout != self._layout and self._context.led is not None:
             self.participant.readings.break_all()
             self.participant.ask_about_orphans()
             self.coordinator.sleepers.wake_all()
@@ -174,8 +198,8 @@ class _LockWait(Wait):
 
     def time_out(self, client: Client) -> None:
         client.postponed, size = None, client.reply.size()
-        message = _STILL_LOCKED if client.reach == LOCAL else IN_DOUBT
-        client.engine.dispatcher.reject(client, self._command, message)
+        error = _STILL_LOCKED if client.reach == LOCAL else Refusal(Code.TRYAGAIN, IN_DOUBT)
+        client.engine.dispatcher.reject(client, self._command, error)
         if client.muted:
             client.reply.truncate(size)
             client.muted -= client.muted > 0
@@ -184,8 +208,12 @@ class _LockWait(Wait):
         self._locks.withdraw(self._claim)
 
 
-class _Hooks(Part):
-    transactions: Transactions
+class TransactionHooks(Service):
+    """What the engine asks of transactions."""
+
+    def __init__(self, engine: Engine, transactions: Transactions) -> None:
+        super().__init__(engine)
+        self.transactions = transactions
 
     def tick(self) -> None:
         self.transactions.tick()
@@ -203,7 +231,7 @@ class _Hooks(Part):
         stats = sections["stats"]
         stats["cross_shard_commits"] = coordinator.commits
         stats["cross_shard_retries"] = coordinator.retries
-        stats["cross_shard_prepared"] = len(self.engine.part(Records).prepared)
+        stats["cross_shard_prepared"] = len(self.transactions.records.prepared)
         stats["locked_keys"] = len(self.engine.space.locked)
         stats["lock_waiters"] = participant.locks.waiting
 

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from slotwise.node.txn.alarms import Place
 from slotwise.node.txn.attempt import Attempt
 from slotwise.node.txn.messages import Listen, Wake
-from slotwise.node.txn.peers import Peer
-from slotwise.node.txn.request import Request
+from slotwise.node.txn.peers import PrimaryLink
+from slotwise.node.txn.request import SpanningRequest
 
 
 class _Queue:
     def __init__(self) -> None:
-        self.peer: Peer | None = None
+        self.peer: PrimaryLink | None = None
         # By the group of their commands, which says what type they wait for; oldest first.
-        self.requests: dict[str, dict[Request, None]] = {}
+        self.requests: dict[str, dict[SpanningRequest, None]] = {}
 
 
 class _Sleeper:
@@ -25,12 +25,12 @@ class _Sleeper:
 
 
 class Sleepers:
-    def __init__(self, run: Callable[[Request], None]) -> None:
+    def __init__(self, run: Callable[[SpanningRequest], None]) -> None:
         self._run = run
         self._queues: dict[Place, _Queue] = {}
-        self._sleepers: dict[Request, _Sleeper] = {}
+        self._sleepers: dict[SpanningRequest, _Sleeper] = {}
 
-    def enlist(self, request: Request, attempt: Attempt) -> None:
+    def enlist(self, request: SpanningRequest, attempt: Attempt) -> None:
         """Before each attempt, so that no change falls between its look and its sleep."""
         places = [(request.client.db.index, key) for key in sorted(request.keys.keys)]
         self._sleepers.setdefault(request, _Sleeper(places)).has_missed_a_change = False
@@ -44,14 +44,14 @@ class Sleepers:
                 queue.peer = peer
                 peer.send(Listen(*place, True))
 
-    def found_nothing(self, request: Request) -> None:
+    def found_nothing(self, request: SpanningRequest) -> None:
         sleeper = self._sleepers[request]
         if sleeper.has_missed_a_change:
             self._run(request)
         else:
             sleeper.woken_for = {}
 
-    def dismiss(self, request: Request) -> None:
+    def dismiss(self, request: SpanningRequest) -> None:
         sleeper = self._sleepers.pop(request, None)
         if sleeper is None:
             return
@@ -77,7 +77,7 @@ class Sleepers:
             elif message.may_exist:
                 self._rouse(next(iter(requests)), place)
 
-    def wake_all(self, through: Peer | None = None) -> None:
+    def wake_all(self, through: PrimaryLink | None = None) -> None:
         """Changes may have gone unreported. The next attempts find out whom to listen to."""
         for place, queue in self._queues.items():
             if through is None or queue.peer is through:
@@ -85,7 +85,7 @@ class Sleepers:
                     for request in requests:
                         self._rouse(request, place)
 
-    def _rouse(self, request: Request, place: Place) -> None:
+    def _rouse(self, request: SpanningRequest, place: Place) -> None:
         sleeper = self._sleepers[request]
         sleeper.woken_for[place] = None
         sleeper.has_missed_a_change = True

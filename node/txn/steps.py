@@ -5,35 +5,34 @@ from typing import Final
 from slotwise.node.commands import table
 from slotwise.node.engine.client import WHOLE, Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import Postpone
-from slotwise.node.engine.watches import Watches
+from slotwise.node.engine.interfaces import Postpone
 from slotwise.node.scripting.libraries import Libraries
 from slotwise.node.txn import messages, trials
-from slotwise.node.txn.messages import Action, Outcome, Setback, Status, Step
-from slotwise.node.txn.peers import Peer
+from slotwise.node.txn.messages import Action, AttemptFailed, AttemptStatus, Outcome, Step
+from slotwise.node.txn.peers import PrimaryLink
 from slotwise.node.wire.ends import Outlet
-from slotwise.node.wire.errors import CommandError, text
+from slotwise.node.wire.errors import CommandError, may_retry, text
 
 # Unlike the node's own clients, this one is held to its user's permissions.
 STEP_CLIENT_ID: Final = -1
-_PASSING: Final = ("MOVED", "CLUSTERDOWN", "TRYAGAIN", "LOADING", "READONLY")
 _TOO_LARGE: Final = "ERR the reply is too large for a request that spans shards"
 
 
 class Steps:
-    def __init__(self, engine: Engine, local: Peer) -> None:
+    def __init__(self, engine: Engine, local: PrimaryLink, libraries: Libraries) -> None:
+        self.libraries = libraries
         self._engine = engine
         self._dispatcher = engine.dispatcher
         self._local = local
-        self._watches = engine.part(Watches)
+        self._watches = engine.watches
         self._client = Client(engine, STEP_CLIENT_ID, Outlet())
         self._client.reach = WHOLE
         self._script_caller = engine.internal_client()
         self._user = self._client.user.encode()
         # Stand-ins for the clients of other nodes that watch keys here.
-        self._watchers: dict[Peer, dict[bytes, Client]] = {}
+        self._watchers: dict[PrimaryLink, dict[bytes, Client]] = {}
 
-    def admit(self, peer: Peer, steps: list[Step], has_written: bool) -> None:
+    def admit(self, peer: PrimaryLink, steps: list[Step], has_written: bool) -> None:
         """Raises Setback unless this shard's guards let every step run now."""
         if peer is self._local:
             return
@@ -48,22 +47,21 @@ class Steps:
                     command = command.with_flags(command.flags & ~table.DENYOOM)
                 self._dispatcher.admit(client, command, step.args)
             except CommandError as error:
-                is_passing = error.message.startswith(_PASSING)
-                status = Status.UNAVAILABLE if is_passing else Status.REFUSED
-                raise Setback(status, error.message) from None
+                status = AttemptStatus.UNAVAILABLE if may_retry(error) else AttemptStatus.REFUSED
+                raise AttemptFailed(status, error.message) from None
             except Postpone:
                 self._engine.drop(client)
-                raise Setback(Status.UNAVAILABLE) from None
+                raise AttemptFailed(AttemptStatus.UNAVAILABLE) from None
 
-    def run(self, peer: Peer, step: Step) -> bytes | Outcome:
+    def run(self, peer: PrimaryLink, step: Step) -> bytes | Outcome:
         """For any step but a TRY, with the transaction's draft open."""
         client, action = self._act_as(step), step.action
         if action is Action.RUN:
             return self._run_command(client, step.args)
         if action is Action.FETCH:
             is_outline = bool(step.traits & messages.OUTLINE)
-            parcels = [trials.pack(client.db, key, is_outline) for key in step.args]
-            return Outcome(parcels=tuple(parcels))
+            key_copies = [trials.pack(client.db, key, is_outline) for key in step.args]
+            return Outcome(key_copies=tuple(key_copies))
         if action is Action.PUT:
             self._put(client, step)
         elif action is Action.WATCH:
@@ -71,17 +69,17 @@ class Steps:
         elif action is Action.CHECK_WATCH:
             watcher = self._watcher(peer, step.args[0])
             if watcher is None or not self._watches.is_intact(watcher):
-                raise Setback(Status.WATCH_BROKEN)
+                raise AttemptFailed(AttemptStatus.WATCH_BROKEN)
         return b""
 
     def try_out(self, step: Step) -> Outcome:
-        return trials.try_out(self._act_as(step), step.args, step.parcels)
+        return trials.try_out(self._act_as(step), step.args, step.key_copies)
 
-    def unwatch(self, peer: Peer, name: bytes) -> None:
+    def unwatch(self, peer: PrimaryLink, name: bytes) -> None:
         if watcher := self._watchers.get(peer, {}).pop(name, None):
             self._watches.client_reset(watcher)
 
-    def lost(self, peer: Peer) -> None:
+    def lost(self, peer: PrimaryLink) -> None:
         for watcher in self._watchers.pop(peer, {}).values():
             self._watches.client_reset(watcher)
 
@@ -103,18 +101,18 @@ class Steps:
         if client.reply.overflowed or client.closing:
             problem = _TOO_LARGE if client.reply.overflowed else f"ERR {command.name} failed"
             client.reply.overflowed = client.closing = False
-            raise Setback(Status.REFUSED, problem)
+            raise AttemptFailed(AttemptStatus.REFUSED, problem)
         return reply
 
     def _put(self, client: Client, step: Step) -> None:
         space = self._engine.space
         space.writing = True
         try:
-            trials.put(client, step.parcels[0])
+            trials.put(client, step.key_copies[0])
         finally:
             space.writing = False
 
-    def _watch(self, peer: Peer, step: Step) -> None:
+    def _watch(self, peer: PrimaryLink, step: Step) -> None:
         watcher = self._watcher(peer, step.args[0])
         if watcher is None:
             watcher = self._engine.internal_client()
@@ -123,7 +121,7 @@ class Steps:
         for key in step.args[1:]:
             self._watches.watch(watcher, key)
 
-    def _watcher(self, peer: Peer, name: bytes) -> Client | None:
+    def _watcher(self, peer: PrimaryLink, name: bytes) -> Client | None:
         if peer is self._local:
             return self._engine.clients.get(int(name))
         return self._watchers.get(peer, {}).get(name)
@@ -132,10 +130,10 @@ class Steps:
 class SavedFunctions:
     """Libraries record no undo, so a transaction that changes them keeps a copy."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._state = engine.part(Libraries).saved_state()
+    def __init__(self, libraries: Libraries) -> None:
+        self._libraries = libraries
+        self._state = libraries.saved_state()
 
     def restore(self) -> None:
-        self._engine.part(Libraries).clear_state()
-        self._engine.apply([*self._state])
+        self._libraries.clear_state()
+        self._libraries.engine.apply([*self._state])

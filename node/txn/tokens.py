@@ -4,15 +4,15 @@ from collections.abc import Callable
 
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import Part
-from slotwise.node.txn.records import Records
+from slotwise.node.engine.interfaces import Service
+from slotwise.node.txn.records import TxnRecords
 from slotwise.node.wire.errors import encoded
 
 
-class Tokens(Part):
-    def __init__(self, engine: Engine) -> None:
+class Tokens(Service):
+    def __init__(self, engine: Engine, records: TxnRecords) -> None:
         super().__init__(engine)
-        self._records = engine.part(Records)
+        self._records = records
         self._holders: dict[bytes, Client] = {}
         self._held: dict[Client, bytes] = {}
         # A client that goes on to another token has had the reply to this one.
@@ -39,12 +39,12 @@ class Tokens(Part):
             client.saw_data = True
             self._answered[client] = client.token
         else:
-            journal = self.engine.space.journal
-            logged = len(journal.effects)
+            effect_buffer = self.engine.space.effect_buffer
+            logged = len(effect_buffer.effects)
             output, client.reply = client.reply, client.new_message()
             run()
             reply, client.reply = client.reply.take(), output
-            if client.wait is None and len(journal.effects) > logged:
+            if client.wait is None and len(effect_buffer.effects) > logged:
                 self.keep(client, reply)
         client.reply.raw(reply)
         if client.wait is None:

@@ -9,38 +9,45 @@ from slotwise.node.rdb.payload import dump_value, restore_value
 from slotwise.node.store import events
 from slotwise.node.store.database import Database
 from slotwise.node.txn.draft import CHANGE, Draft
-from slotwise.node.txn.messages import Outcome, Parcel
+from slotwise.node.txn.messages import KeyCopy, Outcome
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.numbers import INT64_MAX
 
 
-def pack(db: Database, key: bytes, is_outline: bool = False) -> Parcel:
+def pack(db: Database, key: bytes, is_outline: bool = False) -> KeyCopy:
     value = db.get(key)
     if value is None:
-        return Parcel(db.index, key)
+        return KeyCopy(db.index, key)
     if is_outline:
-        return Parcel(db.index, key, dump_value(b"", False))
-    return Parcel(db.index, key, dump_value(value, False), db.deadline(key))
+        return KeyCopy(db.index, key, dump_value(b"", False))
+    return KeyCopy(db.index, key, dump_value(value, False), db.deadline(key))
 
 
-def put(client: Client, parcel: Parcel) -> None:
+def put(client: Client, key_copy: KeyCopy) -> None:
     """Make the key what the parcel says, and log and announce that."""
-    key = parcel.key
-    if any(event_class == events.NEW for event_class, _ in parcel.events):
+    key = key_copy.key
+    if any(event_class == events.NEW for event_class, _ in key_copy.events):
         # The command removed any old key first. Storing the value will then say that it is new.
-        _unpack(client, Parcel(parcel.db, key))
-    db = _unpack(client, parcel)
-    if parcel.payload is None:
+        _unpack(client, KeyCopy(key_copy.db, key))
+    db = _unpack(client, key_copy)
+    if key_copy.payload is None:
         effect = [b"DEL", key]
     else:
-        effect = [b"RESTORE", key, b"%d" % parcel.deadline, parcel.payload, b"ABSTTL", b"REPLACE"]
-    db.space.journal.add(db.index, effect)
-    for event_class, event in parcel.events:
+        effect = [
+            b"RESTORE",
+            key,
+            b"%d" % key_copy.deadline,
+            key_copy.payload,
+            b"ABSTTL",
+            b"REPLACE",
+        ]
+    db.space.effect_buffer.add(db.index, effect)
+    for event_class, event in key_copy.events:
         if event_class != events.NEW:
             db.changed(key, event_class, event)
 
 
-def try_out(client: Client, args: list[bytes], guests: Sequence[Parcel]) -> Outcome:
+def try_out(client: Client, args: list[bytes], guests: Sequence[KeyCopy]) -> Outcome:
     """Leaves the keyspace as it was."""
     engine, command = client.engine, table.lookup(args)
     assert command.handler is not None
@@ -78,22 +85,22 @@ class _Trial(Draft):
         self.touched[db.index, key] = None
         super().before_change(db, key)
 
-    def changes(self, client: Client) -> tuple[Parcel, ...]:
+    def changes(self, client: Client) -> tuple[KeyCopy, ...]:
         announced: dict[tuple[Database, bytes], list[tuple[int, bytes]]] = {}
         for db, key, event_class, event in self.events:
             if event_class not in (CHANGE, events.EXPIRED, events.MISS):
                 announced.setdefault((db, key), []).append((event_class, event))
-        parcels = []
+        key_copies = []
         for (db, key), its_events in announced.items():
-            parcels.append(pack(db, key))
-            parcels[-1].events = tuple(its_events)
-        return tuple(parcels)
+            key_copies.append(pack(db, key))
+            key_copies[-1].events = tuple(its_events)
+        return tuple(key_copies)
 
 
-def _unpack(client: Client, parcel: Parcel) -> Database:
-    db = client.engine.space.databases[parcel.db]
-    if parcel.payload is not None:
-        db.put(parcel.key, restore_value(parcel.payload, INT64_MAX), parcel.deadline)
-    elif (old := db.take(parcel.key)) is not None:
-        db.space.reaper.discard(old)
+def _unpack(client: Client, key_copy: KeyCopy) -> Database:
+    db = client.engine.space.databases[key_copy.db]
+    if key_copy.payload is not None:
+        db.put(key_copy.key, restore_value(key_copy.payload, INT64_MAX), key_copy.deadline)
+    elif (old := db.take(key_copy.key)) is not None:
+        db.space.lazy_free.discard(old)
     return db

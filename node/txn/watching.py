@@ -4,25 +4,24 @@ from functools import partial
 
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.watches import Watches
 from slotwise.node.txn.attempt import Share
-from slotwise.node.txn.messages import Action, Setback, Status, Unwatch
-from slotwise.node.txn.peers import Peer
+from slotwise.node.txn.messages import Action, AttemptFailed, AttemptStatus, Unwatch
+from slotwise.node.txn.peers import PrimaryLink
 from slotwise.node.txn.scope import Answer, Scope
 
 
-class _Watch:
+class _RemoteWatch:
     def __init__(self) -> None:
-        self.asked: dict[Peer, None] = {}
+        self.asked: dict[PrimaryLink, None] = {}
         # A watch lasts only as long as the link that it was set through.
-        self.links: dict[bytes, Peer] = {}
+        self.links: dict[bytes, PrimaryLink] = {}
 
 
 class Watching:
-    def __init__(self, engine: Engine, local: Peer) -> None:
-        self._watches = engine.part(Watches)
+    def __init__(self, engine: Engine, local: PrimaryLink) -> None:
+        self._watches = engine.watches
         self._local = local
-        self._by_client: dict[Client, _Watch] = {}
+        self._by_client: dict[Client, _RemoteWatch] = {}
 
     def keys_of(self, client: Client) -> list[bytes]:
         watch = self._by_client.get(client)
@@ -30,7 +29,7 @@ class Watching:
         return here if watch is None else [*here, *watch.links]
 
     def watch(self, scope: Scope, client: Client, keys: list[bytes]) -> Answer:
-        watch = self._by_client.setdefault(client, _Watch())
+        watch = self._by_client.setdefault(client, _RemoteWatch())
         self._watches.elsewhere[client] = partial(self._unwatch, client)
         by_share: dict[Share, list[bytes]] = {}
         for key in keys:
@@ -58,7 +57,7 @@ class Watching:
         for key, peer in [*links, *(watch.links.items() if watch else ())]:
             share = scope.attempt.share_of(key)
             if share.peer is not peer:
-                raise Setback(Status.WATCH_BROKEN)
+                raise AttemptFailed(AttemptStatus.WATCH_BROKEN)
             by_share.setdefault(share, []).append(key)
         for share, keys in by_share.items():
             share.add(scope.step(Action.CHECK_WATCH, [b"%d" % client.id]), keys)

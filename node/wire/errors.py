@@ -1,5 +1,7 @@
 """Failures that a client is told about."""
 
+from enum import Enum
+
 from mypy_extensions import mypyc_attr
 
 
@@ -10,6 +12,48 @@ class CommandError(Exception):
     def __init__(self, message: str) -> None:
         super().__init__(message)
         self.message = message
+
+    def again(self) -> "CommandError":
+        """A copy to raise, as an exception that is raised twice keeps both tracebacks."""
+        return CommandError(self.message)
+
+
+class Code(Enum):
+    """Why a request was not run at this node."""
+
+    # It may run on another node, or in a moment.
+    MOVED = 0
+    CLUSTERDOWN = 1
+    TRYAGAIN = 2
+    # It may run on a connection that can reach other shards.
+    SPANS = 3
+    # It may run once this node has loaded, or on the primary.
+    LOADING = 4
+    READONLY = 5
+    # It can never run on this connection.
+    CROSSSLOT = 6
+
+
+@mypyc_attr(native_class=False)
+class Refusal(CommandError):
+    """The request has done nothing, for a reason that those who route it act on."""
+
+    def __init__(self, code: Code, reason: str) -> None:
+        super().__init__(f"{code.name} {reason}")
+        self.code = code
+        self.reason = reason
+
+    def again(self) -> CommandError:
+        return Refusal(self.code, self.reason)
+
+
+def may_retry(error: CommandError) -> bool:
+    return isinstance(error, Refusal) and error.code is not Code.CROSSSLOT
+
+
+def is_about_routing(error: CommandError) -> bool:
+    """Redis gives these to EXEC as they are, and the others as the cause of an EXECABORT."""
+    return isinstance(error, Refusal) and error.code not in (Code.LOADING, Code.READONLY)
 
 
 @mypyc_attr(native_class=False)

@@ -3,14 +3,12 @@
 import errno
 import resource
 import socket
-import time
 from collections.abc import Callable
-from math import inf
 from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from slotwise.node.complaints import Complaints
+from slotwise.node.system.log_throttle import ThrottledLog
 from slotwise.node.wire.link import Link, join_address
 from slotwise.node.wire.reactor import Reactor, Watcher
 
@@ -35,14 +33,12 @@ class Listener(Watcher):
         self._reactor = reactor
         self._socket = sock
         self._welcome = welcome
-        self._complaints = Complaints()
-        self._resume_at = 0.0
-        self._resumer: Callable[[], float] = self._resume
+        self._log = ThrottledLog()
         sock.setblocking(False)
         reactor.watch(sock.fileno(), self)
 
     def close(self) -> None:
-        self._stop_waiting()
+        self._reactor.scheduler.cancel(self._resume)
         self._reactor.forget(self._socket.fileno())
         self._socket.close()
 
@@ -58,7 +54,7 @@ class Listener(Watcher):
             # The kernel hands out the lowest free number, so all below this one are in use.
             if sock.fileno() >= limit - min(_RESERVED_DESCRIPTORS, limit // 4):
                 sock.close()
-                self._complaints.log(
+                self._log.log(
                     f"Turning connections away: too many open files for a limit of {limit} "
                     "descriptors (ulimit -n)"
                 )
@@ -72,23 +68,12 @@ class Listener(Watcher):
 
     def _pause(self, error: OSError) -> None:
         """The connection stays in the queue, and would wake the loop again at once."""
-        self._complaints.log(f"Cannot accept connections: {error.strerror}")
+        self._log.log(f"Cannot accept connections: {error.strerror}")
         self._reactor.forget(self._socket.fileno())
-        self._resume_at = time.monotonic() + _PAUSE_SECONDS
-        self._reactor.turn_enders.append(self._resumer)
+        self._reactor.scheduler.after(_PAUSE_SECONDS, self._resume)
 
-    def _resume(self) -> float:
-        left = self._resume_at - time.monotonic()
-        if left > 0:
-            return left
-        self._stop_waiting()
+    def _resume(self) -> None:
         self._reactor.watch(self._socket.fileno(), self)
-        return inf
-
-    def _stop_waiting(self) -> None:
-        # A new list, as the reactor may be going through the old one.
-        enders = self._reactor.turn_enders
-        self._reactor.turn_enders = [each for each in enders if each is not self._resumer]
 
 
 def listen(

@@ -9,7 +9,8 @@ from typing import Final
 import trio
 from mypy_extensions import i64, mypyc_attr
 
-from slotwise.node.scheduling import OtherTasks
+from slotwise.node.system.scheduler import Scheduler
+from slotwise.node.wire.trio_tasks import OtherTasks
 
 log: Final = logging.getLogger(__name__)
 
@@ -41,6 +42,8 @@ class Reactor:
         self.turn_enders: list[Callable[[], float]] = []
         # While it says so, a batch is kept open for more input, for a short while.
         self.is_gathering: Callable[[], bool] = bool
+        # For sockets' deadlines. Unlike the engine's, it runs during a long script too.
+        self.scheduler = Scheduler(time.monotonic, self.wake)
         self._epoll = select.epoll()
         self._poll: Callable[[float, int], list[tuple[int, int]]] = self._epoll.poll
         self._watchers: dict[int, Watcher] = {}
@@ -78,10 +81,13 @@ class Reactor:
                 if not self.is_gathering() or time.monotonic() >= end:
                     break
         self._woken = False
+        now = time.monotonic()
+        if self.scheduler.is_due(now):
+            self.scheduler.run_due(now)
         delay = _IDLE_SECONDS
         for finish_turn in self.turn_enders:
             delay = min(delay, finish_turn())
-        self._delay = 0.0 if self._woken else delay
+        self._delay = 0.0 if self._woken else min(delay, self.scheduler.delay(now))
         return was_active
 
     def _serve_ready(self, timeout: float) -> bool:

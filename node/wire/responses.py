@@ -5,7 +5,11 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from slotwise.node.wire.errors import CommandError, ProtocolError, text
+from slotwise.node.wire.errors import (
+    CommandError,
+    ProtocolError,
+    text,
+)
 
 _ZERO: Final = 0x30
 _MINUS: Final = 0x2D

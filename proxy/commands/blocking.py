@@ -4,17 +4,17 @@ import secrets
 from functools import partial
 
 from slotwise.cluster.slots import key_slot
+from slotwise.node.clients.facts import is_blocked
 from slotwise.node.commands import table
-from slotwise.node.commands.server.client_facts import is_blocked
 from slotwise.node.wire.numbers import parse_double, parse_int
-from slotwise.proxy.errands import (
+from slotwise.proxy.multistep import (
     Steps,
     ask,
     check_permission,
-    current_errand,
-    errand,
-    front_of,
+    current_command,
+    engine_of,
     here,
+    multistep,
     request_to,
 )
 from slotwise.proxy.pool import Pool
@@ -26,15 +26,15 @@ from slotwise.proxy.upstream import UNKNOWN_OUTCOME
 _ERRORS_OF_A_POP = (b"-UNBLOCKED", b"-WRONGTYPE", b"-NOGROUP")
 
 
-@errand("migrate")
+@multistep("migrate")
 def run_alone(session: Session, args: list[bytes]) -> Steps[bytes]:
     command = table.lookup(args)
     if command.name == "xread":
         args = yield from _with_last_ids(session, args, command.key_positions(args))
     request = session.request(args, -1)
-    front_of(session).switchboard.aim(request, command, args)
+    engine_of(session).proxy_dispatcher.aim(request, command, args)
     request.slot, request.is_private = max(request.slot, HOME_SLOT), True
-    current_errand(session).counts_as_blocked = bool(command.flags & table.BLOCKING)
+    current_command(session).counts_as_blocked = bool(command.flags & table.BLOCKING)
     if command.flags & table.BLOCKING:
         request.renew = partial(_with_time_left, session.pool, session.pool.now, args)
     if not (request.writes and command.flags & table.BLOCKING):
@@ -47,14 +47,14 @@ def run_alone(session: Session, args: list[bytes]) -> Steps[bytes]:
     return UNKNOWN_OUTCOME if request.was_lost and is_refusal else reply
 
 
-@errand("client|unblock")
+@multistep("client|unblock")
 def unblock(session: Session, args: list[bytes]) -> Steps[bytes]:
     """The node ends the wait, since only it knows whether it has just popped something."""
     yield from check_permission(session, args)
     other = session.engine.clients.get(parse_int(args[2]) or 0)
     if not isinstance(other, Session) or not is_blocked(other):
         return here(session, args)
-    asked = current_errand(other).asked
+    asked = current_command(other).asked
     upstream = asked[0].via if asked and asked[0].is_out else None
     if upstream is None or not upstream.client_id:
         return b":0\r\n"

@@ -7,25 +7,24 @@ import msgspec
 from slotwise.cluster.config import ClusterConfig
 from slotwise.cluster.map import ClusterMap
 from slotwise.node.commands.arguments import syntax_error
-from slotwise.node.commands.server.config import parse_values
+from slotwise.node.config.overlay import Overlay
 from slotwise.node.config.settings import SETTINGS
-from slotwise.node.config.updates import Updates
-from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import Part
+from slotwise.node.handlers.server.config import parse_values
 from slotwise.node.wire.errors import text
 from slotwise.node.wire.responses import decode
-from slotwise.proxy.errands import (
+from slotwise.proxy.multistep import (
     OK,
     Steps,
     as_map,
     ask,
     check_permission,
     checked,
-    errand,
     here,
+    multistep,
     rendered,
 )
 from slotwise.proxy.request import ANY_SHARD
+from slotwise.proxy.services import proxy_of
 from slotwise.proxy.session import Session
 from slotwise.proxy.settings import OWN_SETTINGS
 
@@ -44,12 +43,9 @@ _PROXY_ONLY = OWN_SETTINGS | {
 _BOTH = {"proto-max-bulk-len", "client-query-buffer-limit", "loglevel"}
 
 
-class ClusterSettings(Part):
-    """Make it before the first client can change a setting."""
-
-    def __init__(self, engine: Engine) -> None:
-        super().__init__(engine)
-        self._overlay = engine.part(Updates).overlay
+class ClusterSettings:
+    def __init__(self, overlay: Overlay) -> None:
+        self._overlay = overlay
         self._version = 0
 
     def follow(self, config: ClusterConfig) -> None:
@@ -58,7 +54,7 @@ class ClusterSettings(Part):
             self._overlay.apply(config.proxy_settings)
 
 
-@errand("config|get")
+@multistep("config|get")
 def get(session: Session, args: list[bytes]) -> Steps[bytes]:
     found = as_map(checked((yield from ask(session.request(args, ANY_SHARD)))))
     own = as_map(here(session, args))
@@ -66,7 +62,7 @@ def get(session: Session, args: list[bytes]) -> Steps[bytes]:
     return rendered(session, found)
 
 
-@errand("config|set")
+@multistep("config|set")
 def set_(session: Session, args: list[bytes]) -> Steps[bytes]:
     if len(args) % 2:
         raise syntax_error()
@@ -74,7 +70,7 @@ def set_(session: Session, args: list[bytes]) -> Steps[bytes]:
     theirs = [word for change in changes if not _is_own(change[0]) for word in change]
     ours = [word for change in changes if _is_own(change[0], _BOTH) for word in change]
     yield from check_permission(session, args)
-    overlay = session.engine.part(Updates).overlay
+    overlay = proxy_of(session).overlay
     entries = overlay.entries(parse_values(session.engine.config, ours))
     request = session.request(
         [b"PROXY", b"CONFIGURE", msgspec.msgpack.encode(entries), *theirs], ANY_SHARD
@@ -83,7 +79,7 @@ def set_(session: Session, args: list[bytes]) -> Steps[bytes]:
     encoded_map = decode(checked((yield from ask(request))))
     # The client's next request must not come before this proxy has heard of the change.
     if isinstance(encoded_map, bytes):
-        session.engine.part(ClusterSettings).follow(ClusterMap.decode(encoded_map).config)
+        proxy_of(session).settings.follow(ClusterMap.decode(encoded_map).config)
     return OK
 
 

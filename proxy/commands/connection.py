@@ -5,12 +5,16 @@ from slotwise.node.access.entries import is_same_user
 from slotwise.node.access.rules import password_hash
 from slotwise.node.access.settings import DEFAULT_USER, PROTECTED_MODE
 from slotwise.node.access.users import PROTECTED, WRONG_PASSWORD
-from slotwise.node.commands.server.client_facts import is_blocked, is_local
+from slotwise.node.clients.facts import is_blocked, is_local
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import Part
-from slotwise.node.wire.errors import CommandError, encoded, text
-from slotwise.proxy.errands import (
+from slotwise.node.engine.interfaces import Service
+from slotwise.node.wire.errors import (
+    CommandError,
+    encoded,
+    text,
+)
+from slotwise.proxy.multistep import (
     OK,
     RECIPES,
     Refused,
@@ -18,13 +22,14 @@ from slotwise.proxy.errands import (
     ask,
     check_permission,
     checked,
-    current_errand,
-    errand,
+    current_command,
     error_reply,
     here,
+    multistep,
     permitted_here,
 )
 from slotwise.proxy.request import ANY_SHARD
+from slotwise.proxy.services import proxy_of
 from slotwise.proxy.session import Session
 from slotwise.proxy.upstream import OPEN_LOGIN
 
@@ -52,7 +57,7 @@ RECIPES.update(
 )
 
 
-class Logins(Part):
+class Logins(Service):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         # Clients that await the reply to a change of users, which may be the end of their own.
@@ -91,12 +96,12 @@ def greet(session: Session) -> Steps[bytes]:
     return b""
 
 
-@errand("acl|setuser", "acl|deluser", "acl|load")
+@multistep("acl|setuser", "acl|deluser", "acl|load")
 def change_users(session: Session, args: list[bytes]) -> Steps[bytes]:
     """Any node makes the change for the whole cluster."""
     request = session.request(args, ANY_SHARD)
     request.is_private = request.writes = True
-    changing = session.engine.part(Logins).changing
+    changing = proxy_of(session).logins.changing
     changing.add(session)
     try:
         reply = yield from ask(request)
@@ -107,7 +112,7 @@ def change_users(session: Session, args: list[bytes]) -> Steps[bytes]:
     return reply
 
 
-@errand("auth")
+@multistep("auth")
 def auth(session: Session, args: list[bytes]) -> Steps[bytes]:
     if len(args) > 3:
         return here(session, args)
@@ -115,7 +120,7 @@ def auth(session: Session, args: list[bytes]) -> Steps[bytes]:
     return OK
 
 
-@errand("hello")
+@multistep("hello")
 def hello(session: Session, args: list[bytes]) -> Steps[bytes]:
     plain, credentials = _without_credentials(args)
     if credentials and args[1] in (b"2", b"3"):
@@ -127,21 +132,21 @@ def hello(session: Session, args: list[bytes]) -> Steps[bytes]:
     return reply
 
 
-@errand("reset")
+@multistep("reset")
 def reset(session: Session, args: list[bytes]) -> Steps[bytes]:
-    current_errand(session).is_shown = True
+    current_command(session).is_shown = True
     reply = here(session, args)
     return (yield from greet(session)) or reply
 
 
-@errand("select")
+@multistep("select")
 def select(session: Session, args: list[bytes]) -> Steps[bytes]:
     reply = yield from permitted_here(session, args)
     session.reroute(session.route.login)
     return reply
 
 
-@errand("client|kill")
+@multistep("client|kill")
 def kill(session: Session, args: list[bytes]) -> Steps[bytes]:
     yield from check_permission(session, args)
     # The node's handler would look for a user that has no client among users of its own.
@@ -154,7 +159,7 @@ def kill(session: Session, args: list[bytes]) -> Steps[bytes]:
 
 def _become_default_user(session: Session) -> Steps[None]:
     _set_user(session, OPEN_LOGIN, False)
-    reply = yield from _try_at_door(session, [b"HELLO"])
+    reply = yield from _try_at_node(session, [b"HELLO"])
     if not reply.startswith(b"-NOAUTH"):
         checked(reply)
         _set_user(session, OPEN_LOGIN, True)
@@ -163,14 +168,14 @@ def _become_default_user(session: Session) -> Steps[None]:
 def _log_in(session: Session, credentials: list[bytes]) -> Steps[None]:
     if max(map(len, credentials)) > _LONGEST_CREDENTIAL:
         raise CommandError(WRONG_PASSWORD)
-    checked((yield from _try_at_door(session, [b"AUTH", *credentials])))
+    checked((yield from _try_at_node(session, [b"AUTH", *credentials])))
     name, password = [_DEFAULT, *credentials][-2:]
     _set_user(session, [name, password_hash(password).encode()], True)
 
 
-def _try_at_door(session: Session, args: list[bytes]) -> Steps[bytes]:
+def _try_at_node(session: Session, args: list[bytes]) -> Steps[bytes]:
     request = session.request(args, ANY_SHARD)
-    request.route, request.preamble = session.pool.door, [[b"RESET"]]
+    request.route, request.preamble = session.pool.login_route, [[b"RESET"]]
     return (yield from ask(request))
 
 

@@ -6,10 +6,10 @@ from typing import cast
 from slotwise.node.commands import table
 from slotwise.node.commands.table import Command
 from slotwise.node.wire.responses import decode
-from slotwise.proxy.errands import (
+from slotwise.proxy.multistep import (
     Steps,
     checked,
-    current_errand,
+    current_command,
     current_map,
     primaries,
     rendered,
@@ -37,7 +37,7 @@ def applies_to(command: Command) -> bool:
 def by_policy(session: Session, args: list[bytes]) -> Steps[bytes]:
     command = table.lookup(args)
     to_all = _policy(command, "request") == "all_nodes" and not command.name.startswith(_REPLICATED)
-    current_errand(session).counts_as_blocked = bool(command.flags & table.BLOCKING)
+    current_command(session).counts_as_blocked = bool(command.flags & table.BLOCKING)
     replies = yield from (ask_nodes if to_all else ask_shards)(session, args)
     return combined(session, _policy(command, "response"), replies)
 

@@ -4,14 +4,14 @@ import re
 from collections import defaultdict
 from typing import cast
 
-from slotwise.node.commands.server.info import gather, render
-from slotwise.node.commands.server.memory import human_size
-from slotwise.node.engine.seams import InfoSections
+from slotwise.node.engine.interfaces import InfoSections
+from slotwise.node.engine.memory_limit import human_size
 from slotwise.node.metrics.records import parse_record
+from slotwise.node.monitoring.info import gather, render
 from slotwise.node.wire.errors import text
 from slotwise.node.wire.responses import decode
 from slotwise.proxy.commands.fan_out import ask_each
-from slotwise.proxy.errands import Steps, checked, current_map, errand, primaries, verbatim
+from slotwise.proxy.multistep import Steps, checked, current_map, multistep, primaries, verbatim
 from slotwise.proxy.session import Session
 
 _OWN_SECTIONS = ("server", "replication")
@@ -27,7 +27,7 @@ _LARGEST = re.compile(
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 
 
-@errand("info")
+@multistep("info")
 def info(session: Session, args: list[bytes]) -> Steps[bytes]:
     # This is what an operator asks during an outage, so it does not wait for shards that are down.
     shards = primaries(session)

@@ -3,32 +3,43 @@
 from typing import cast
 
 from slotwise.cluster.slots import key_slot
-from slotwise.node.commands.server.limits import ClientLimits
+from slotwise.node.clients.limits import ClientLimits
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import Part
-from slotwise.node.pubsub.broker import CHANNEL, PATTERN, SHARD_CHANNEL, Broker
+from slotwise.node.engine.interfaces import Service
+from slotwise.node.pubsub.broker import CHANNEL, PATTERN, SHARD_CHANNEL
 from slotwise.node.wire.responses import decode
 from slotwise.proxy.commands.fan_out import ask_shards, concatenated
-from slotwise.proxy.errands import OK, Steps, ask, checked, current_errand, errand, here, rendered
-from slotwise.proxy.feeds import MONITOR, Subscriber, Topic
-from slotwise.proxy.front import Front
-from slotwise.proxy.request import HOME_SLOT, Peer
+from slotwise.proxy.multistep import (
+    OK,
+    Steps,
+    ask,
+    checked,
+    current_command,
+    here,
+    multistep,
+    rendered,
+)
+from slotwise.proxy.pool import Pool
+from slotwise.proxy.request import HOME_SLOT, NodeRun
+from slotwise.proxy.services import proxy_of
 from slotwise.proxy.session import Session
+from slotwise.proxy.subscriptions import MONITOR, Subscriber, Topic
 
 _KINDS = {b"subscribe": CHANNEL, b"psubscribe": PATTERN, b"ssubscribe": SHARD_CHANNEL}
 # For how long at most a new primary gets no requests while subscribers move to it.
 _SETTLING_SECONDS = 1.0
 
 
-class Subscribers(Part):
-    def __init__(self, engine: Engine) -> None:
+class Subscribers(Service):
+    def __init__(self, engine: Engine, pool: Pool, limits: ClientLimits) -> None:
         super().__init__(engine)
-        self._pool = cast(Front, engine).pool
+        self._pool = pool
+        self._limits = limits
         self._all: dict[Client, Subscriber] = {}
         self._sleeping: set[Subscriber] = set()
         self._moving: set[Subscriber] = set()
-        self._settling: set[Peer] = set()
+        self._settling: set[NodeRun] = set()
         self._settled_by = 0.0
 
     def of(self, session: Session) -> Subscriber:
@@ -60,7 +71,7 @@ class Subscribers(Part):
             self._settle()
 
     def client_reset(self, client: Client) -> None:
-        self.engine.part(ClientLimits).monitors.discard(client)
+        self._limits.monitors.discard(client)
         if (subscriber := self._all.pop(client, None)) is not None:
             subscriber.close()
             self._sleeping.discard(subscriber)
@@ -75,7 +86,7 @@ class Subscribers(Part):
                 self._settle()
         if subscriber in self._sleeping:
             self._sleeping.remove(subscriber)
-            subscriber.session.all_paid()
+            subscriber.session.all_replied()
 
     def _settle(self) -> None:
         self._moving.clear()
@@ -84,16 +95,16 @@ class Subscribers(Part):
         self._pool.retry_now()
 
 
-@errand("subscribe", "psubscribe", "ssubscribe")
+@multistep("subscribe", "psubscribe", "ssubscribe")
 def subscribe(session: Session, args: list[bytes]) -> Steps[bytes]:
     yield from _listen(session, args, [Topic(args[0].lower(), name) for name in args[1:]])
     return _confirmations(session, args)
 
 
-@errand("unsubscribe", "punsubscribe", "sunsubscribe")
+@multistep("unsubscribe", "punsubscribe", "sunsubscribe")
 def unsubscribe(session: Session, args: list[bytes]) -> Steps[bytes]:
-    subscribers, verb = session.engine.part(Subscribers), args[0].lower().replace(b"un", b"")
-    names = args[1:] or session.engine.part(Broker).topics[_KINDS[verb]].names_of(session)
+    subscribers, verb = proxy_of(session).subscribers, args[0].lower().replace(b"un", b"")
+    names = args[1:] or proxy_of(session).broker.topics[_KINDS[verb]].names_of(session)
     subscriber = subscribers.of(session)
     subscriber.remove([Topic(verb, name) for name in names])
     yield from subscribers.confirmed(subscriber)
@@ -102,21 +113,21 @@ def unsubscribe(session: Session, args: list[bytes]) -> Steps[bytes]:
     return _confirmations(session, args)
 
 
-@errand("monitor")
+@multistep("monitor")
 def monitor(session: Session, args: list[bytes]) -> Steps[bytes]:
     yield from _listen(session, args, [MONITOR])
-    limits = session.engine.part(ClientLimits)
+    limits = proxy_of(session).limits
     limits.monitors.add(session)
     limits.classify(session)
     return OK + _held_messages(session)
 
 
-@errand("pubsub|shardchannels")
+@multistep("pubsub|shardchannels")
 def shard_channels(session: Session, args: list[bytes]) -> Steps[bytes]:
     return concatenated(list(map(checked, (yield from ask_shards(session, args)))))
 
 
-@errand("pubsub|shardnumsub")
+@multistep("pubsub|shardnumsub")
 def shard_numsub(session: Session, args: list[bytes]) -> Steps[bytes]:
     replies = yield from ask_shards(session, args)
     counts = [cast(list[int], decode(checked(reply)))[1::2] for reply in replies]
@@ -128,7 +139,7 @@ def _listen(session: Session, args: list[bytes], topics: list[Topic]) -> Steps[N
     # Asking the node that will be listened to holds the client for as long as that is down.
     slot = key_slot(args[1]) if topics[0].verb == b"ssubscribe" else HOME_SLOT
     checked((yield from ask(session.request([b"PROXY", b"CHECK", *args], slot))))
-    subscribers = session.engine.part(Subscribers)
+    subscribers = proxy_of(session).subscribers
     subscriber = subscribers.of(session)
     subscriber.held = []
     subscriber.add(topics)
@@ -137,7 +148,7 @@ def _listen(session: Session, args: list[bytes], topics: list[Topic]) -> Steps[N
 
 def _confirmations(session: Session, args: list[bytes]) -> bytes:
     # CLIENT REPLY OFF silences replies, but not these.
-    current_errand(session).is_shown = True
+    current_command(session).is_shown = True
     muted, session.muted = session.muted, 0
     confirmations = here(session, args)
     session.muted = muted
@@ -145,6 +156,6 @@ def _confirmations(session: Session, args: list[bytes]) -> bytes:
 
 
 def _held_messages(session: Session) -> bytes:
-    subscriber = session.engine.part(Subscribers).of(session)
+    subscriber = proxy_of(session).subscribers.of(session)
     held, subscriber.held = subscriber.held, None
     return b"".join(held or ())

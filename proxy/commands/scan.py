@@ -9,16 +9,16 @@ from typing import cast
 from slotwise.cluster.map import ClusterMap
 from slotwise.cluster.slots import SLOT_COUNT, key_slot
 from slotwise.node.commands.arguments import ScanOptions, as_cursor
-from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.errors import Code, Refusal
 from slotwise.node.wire.responses import decode
-from slotwise.proxy.errands import Steps, checked, current_map, errand, rendered
+from slotwise.proxy.multistep import Steps, checked, current_map, multistep, rendered
 from slotwise.proxy.session import Session
 
 _MARKS = 4096
 _EPOCH = [b"PROXY", b"EPOCH"]
 
 
-@errand("scan")
+@multistep("scan")
 def scan(session: Session, args: list[bytes]) -> Steps[bytes]:
     cursor = as_cursor(args[1])
     wanted = ScanOptions(args, 2, "type").count
@@ -62,7 +62,7 @@ def _ask_owner(
         if before == after == b":%d\r\n" % cluster.epoch and current_map(session) is cluster:
             return cluster, reply
         if session.pool.now > deadline:
-            raise CommandError("TRYAGAIN The shard has not caught up with the cluster's map")
+            raise Refusal(Code.TRYAGAIN, "The shard has not caught up with the cluster's map")
         session.pipeline().pause()
 
 

@@ -5,21 +5,21 @@ from operator import xor
 from typing import Any, cast
 
 from slotwise.cluster.slots import key_slot
+from slotwise.node.clients.facts import is_local
 from slotwise.node.commands import table
-from slotwise.node.commands.server.client_facts import is_local
-from slotwise.node.commands.server.debug import ENABLE_DEBUG
+from slotwise.node.handlers.server.debug import ENABLE_DEBUG
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.numbers import parse_int
 from slotwise.node.wire.responses import ResponseSplitter, decode
 from slotwise.proxy.commands.fan_out import ask_nodes, ask_shards, by_policy, combined
-from slotwise.proxy.errands import (
+from slotwise.proxy.multistep import (
     OK,
     Steps,
     as_map,
     ask,
     check_permission,
     checked,
-    errand,
+    multistep,
     rendered,
 )
 from slotwise.proxy.request import ANY_SHARD
@@ -28,7 +28,7 @@ from slotwise.proxy.session import Session
 _USUAL_COUNT = 10
 
 
-@errand("dbsize", "keys", "randomkey", "flushdb", "flushall", "swapdb")
+@multistep("dbsize", "keys", "randomkey", "flushdb", "flushall", "swapdb")
 def on_whole_keyspace(session: Session, args: list[bytes]) -> Steps[bytes]:
     """On a private connection, a node runs these on all shards as one transaction."""
     request = session.request(args, ANY_SHARD)
@@ -36,38 +36,38 @@ def on_whole_keyspace(session: Session, args: list[bytes]) -> Steps[bytes]:
     return (yield from ask(request))
 
 
-@errand("save", "bgsave", "bgrewriteaof")
+@multistep("save", "bgsave", "bgrewriteaof")
 def on_every_shard(session: Session, args: list[bytes]) -> Steps[bytes]:
     return combined(session, "all_succeeded", (yield from ask_shards(session, args)))
 
 
-@errand("lastsave")
+@multistep("lastsave")
 def lastsave(session: Session, args: list[bytes]) -> Steps[bytes]:
     return combined(session, "agg_min", (yield from ask_shards(session, args)))
 
 
-@errand("role")
+@multistep("role")
 def role(session: Session, args: list[bytes]) -> Steps[bytes]:
     yield from check_permission(session, args)
     return rendered(session, ["master", 0, []])
 
 
-@errand("config|resetstat")
+@multistep("config|resetstat")
 def resetstat(session: Session, args: list[bytes]) -> Steps[bytes]:
     reply = yield from by_policy(session, args)
-    for part in session.engine.parts.values():
-        part.reset_stats()
+    for service in session.engine.services:
+        service.reset_stats()
     return reply
 
 
-@errand("script|flush")
+@multistep("script|flush")
 def script_flush(session: Session, args: list[bytes]) -> Steps[bytes]:
     reply = yield from by_policy(session, args)
     session.pool.scripts.clear()
     return reply
 
 
-@errand("script|exists")
+@multistep("script|exists")
 def script_exists(session: Session, args: list[bytes]) -> Steps[bytes]:
     """A script is there if every shard has it, or one has and the proxy can tell the others."""
     replies = yield from ask_shards(session, args)
@@ -82,20 +82,20 @@ def script_exists(session: Session, args: list[bytes]) -> Steps[bytes]:
     )
 
 
-@errand("function|stats")
+@multistep("function|stats")
 def function_stats(session: Session, args: list[bytes]) -> Steps[bytes]:
     # The longest answer is that of a shard where a function is running.
     return max((yield from ask_shards(session, args)), key=len)
 
 
-@errand("slowlog|get")
+@multistep("slowlog|get")
 def slowlog_get(session: Session, args: list[bytes]) -> Steps[bytes]:
     entries = _entries((yield from ask_nodes(session, args)))
     entries.sort(key=lambda entry: cast(list[int], decode(entry))[1], reverse=True)
     return _first(entries, args)
 
 
-@errand("acl|log")
+@multistep("acl|log")
 def acl_log(session: Session, args: list[bytes]) -> Steps[bytes]:
     replies = yield from ask_shards(session, args)
     if replies[0] == OK:
@@ -105,7 +105,7 @@ def acl_log(session: Session, args: list[bytes]) -> Steps[bytes]:
     return _first(entries, args)
 
 
-@errand("latency|latest", "latency|history")
+@multistep("latency|latest", "latency|history")
 def latency_events(session: Session, args: list[bytes]) -> Steps[bytes]:
     rows = sorted(cast(Any, decode(row)) for row in _entries((yield from ask_nodes(session, args))))
     if args[1].lower() == b"latest":
@@ -114,7 +114,7 @@ def latency_events(session: Session, args: list[bytes]) -> Steps[bytes]:
     return rendered(session, rows)
 
 
-@errand("memory|stats")
+@multistep("memory|stats")
 def memory_stats(session: Session, args: list[bytes]) -> Steps[bytes]:
     reports = [as_map(checked(reply)) for reply in (yield from ask_shards(session, args))]
     totals: dict[bytes, float] = {}
@@ -127,7 +127,7 @@ def memory_stats(session: Session, args: list[bytes]) -> Steps[bytes]:
     return rendered(session, totals)
 
 
-@errand("debug")
+@multistep("debug")
 def debug(session: Session, args: list[bytes]) -> Steps[bytes]:
     # To a node on the same machine, all of the proxy's clients look local.
     if not is_local(session) and session.engine.config[ENABLE_DEBUG] != "yes":

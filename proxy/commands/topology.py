@@ -3,15 +3,20 @@
 from slotwise.cluster.slots import key_slot
 from slotwise.node.clustering import views
 from slotwise.node.clustering.router import CROSSSLOT, MANY_SLOTS, NO_SLOT, slot_of
-from slotwise.node.commands.server.cluster import NO_CLUSTER_SUPPORT
 from slotwise.node.commands.table import Command
-from slotwise.node.wire.errors import CommandError, encoded
-from slotwise.proxy.errands import (
+from slotwise.node.handlers.server.cluster import NO_CLUSTER_SUPPORT
+from slotwise.node.wire.errors import (
+    Code,
+    CommandError,
+    Refusal,
+    encoded,
+)
+from slotwise.proxy.multistep import (
     OK,
     Steps,
     check_permission,
     current_map,
-    errand,
+    multistep,
     rendered,
     verbatim,
 )
@@ -24,14 +29,14 @@ def redirect(pool: Pool, listener: str, command: Command, args: list[bytes]) -> 
     if slot == NO_SLOT:
         return
     if slot == MANY_SLOTS:
-        raise CommandError(CROSSSLOT)
+        raise CROSSSLOT.again()
     shard = cluster.shard_of_slot(slot) if cluster else None
     if cluster is None or shard is None or not cluster.is_up(shard):
-        raise CommandError("CLUSTERDOWN The cluster is down")
-    raise CommandError(f"MOVED {slot} {cluster.members[shard.primary].address(listener)}")
+        raise Refusal(Code.CLUSTERDOWN, "The cluster is down")
+    raise Refusal(Code.MOVED, f"{slot} {cluster.members[shard.primary].address(listener)}")
 
 
-@errand("cluster|slots", "cluster|shards", "cluster|nodes", "cluster|info", "cluster|keyslot")
+@multistep("cluster|slots", "cluster|shards", "cluster|nodes", "cluster|info", "cluster|keyslot")
 def describe(session: Session, args: list[bytes]) -> Steps[bytes]:
     yield from _check(session, args)
     cluster, listener = current_map(session), session.listener
@@ -47,13 +52,13 @@ def describe(session: Session, args: list[bytes]) -> Steps[bytes]:
     return rendered(session, key_slot(args[2]))
 
 
-@errand("readonly", "readwrite", "asking")
+@multistep("readonly", "readwrite", "asking")
 def accept(session: Session, args: list[bytes]) -> Steps[bytes]:
     yield from _check(session, args)
     return OK
 
 
-@errand("snapshot|sources")
+@multistep("snapshot|sources")
 def sources(session: Session, args: list[bytes]) -> Steps[bytes]:
     yield from check_permission(session, args)
     return rendered(session, views.slots_view(current_map(session), session.listener))

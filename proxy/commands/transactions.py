@@ -5,17 +5,17 @@ from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import Transaction
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.responses import ResponseSplitter
-from slotwise.proxy import front
-from slotwise.proxy.errands import (
+from slotwise.proxy import dispatch
+from slotwise.proxy.multistep import (
     OK,
     Refused,
     Steps,
     ask,
     checked,
-    errand,
+    engine_of,
     error_reply,
-    front_of,
     here,
+    multistep,
 )
 from slotwise.proxy.request import Request
 from slotwise.proxy.session import Session
@@ -28,7 +28,7 @@ _INSIDE |= {"function|load", "function|delete", "function|flush", "function|rest
 _INSIDE_TOO = {"select", "script|flush"}
 
 
-@errand("watch")
+@multistep("watch")
 def watch(session: Session, args: list[bytes]) -> Steps[bytes]:
     if session.transaction is not None:
         return here(session, args)
@@ -45,20 +45,20 @@ def watch(session: Session, args: list[bytes]) -> Steps[bytes]:
     return reply or OK
 
 
-@errand("unwatch")
+@multistep("unwatch")
 def unwatch(session: Session, args: list[bytes]) -> Steps[bytes]:
     yield from _stop_watching(session)
     return OK
 
 
-@errand("discard")
+@multistep("discard")
 def discard(session: Session, args: list[bytes]) -> Steps[bytes]:
     reply = checked(here(session, args))
     yield from _stop_watching(session)
     return reply
 
 
-@errand("exec")
+@multistep("exec")
 def exec_(session: Session, args: list[bytes]) -> Steps[bytes]:
     transaction = session.transaction
     assert transaction is not None
@@ -82,12 +82,12 @@ def exec_(session: Session, args: list[bytes]) -> Steps[bytes]:
 
 
 def _commit(session: Session, transaction: Transaction) -> Steps[bytes]:
-    switchboard = front_of(session).switchboard
+    proxy_dispatcher = engine_of(session).proxy_dispatcher
     inside = Transaction()
     for command, args in transaction.requests:
         is_inside = not _runs_after(session, command) or command.name in _INSIDE_TOO
         inside.add(command, args if is_inside or command.key_specs else [b"UNWATCH"])
-    request = switchboard.transaction_request(session, inside)
+    request = proxy_dispatcher.transaction_request(session, inside)
     request.writes = request.writes or any(
         _runs_after(session, each) for each, _ in inside.requests
     )
@@ -108,16 +108,16 @@ def _commit(session: Session, transaction: Transaction) -> Steps[bytes]:
 
 
 def _runs_after(session: Session, command: Command) -> bool:
-    kind = front_of(session).switchboard.kinds[command.index]
-    is_errand = kind == front.ERRAND or command.name == "client|reply"
-    return is_errand and not command.key_specs and command.name not in _INSIDE
+    kind = engine_of(session).proxy_dispatcher.kinds[command.index]
+    is_multistep = kind == dispatch.MULTISTEP or command.name == "client|reply"
+    return is_multistep and not command.key_specs and command.name not in _INSIDE
 
 
 def _run_after(session: Session, command: Command, args: list[bytes]) -> Steps[bytes]:
     try:
         if command.name == "client|reply":
             raise CommandError("ERR CLIENT REPLY is not available inside a transaction")
-        return (yield from front_of(session).desk.steps(session, command, args))
+        return (yield from engine_of(session).policy.steps(session, command, args))
     except (CommandError, Refused) as error:
         return error_reply(session, error)
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import trio
 
-from slotwise.chaos.connection import Connection, NoAnswer, NotSent
-from slotwise.chaos.history import Append
+from slotwise.chaos.connection import ClientConnection, NoAnswer, NotSent
+from slotwise.chaos.history import ListAppend
 from slotwise.chaos.record import Record
-from slotwise.chaos.watcher import Watcher
+from slotwise.chaos.watcher import TopologyWatcher
 from slotwise.chaos.workloads import Lists
 from slotwise.local.process import Process
 from slotwise.local.testbed import Testbed
@@ -49,7 +49,7 @@ class Clients:
         tasks: trio.Nursery,
     ) -> None:
         self.workload = workload
-        self.watcher = Watcher(cluster, record, tasks, self._assign)
+        self.watcher = TopologyWatcher(cluster, record, tasks, self._assign)
         # How many are at work, or still wait for an answer.
         self.count = 0
         self._cluster = cluster
@@ -59,7 +59,7 @@ class Clients:
         self._crews: dict[bytes, Crew] = {}
         self._loyal: list[Crew] = []
         self._is_stopped = False
-        self._latest = {key: Append(key, b"", 0, 0) for key in workload.keys}
+        self._latest = {key: ListAppend(key, b"", 0, 0) for key in workload.keys}
         self._assign()
         tasks.start_soon(self._worry)
 
@@ -100,12 +100,12 @@ class Clients:
     async def _work(
         self,
         crew: Crew,
-        act: Callable[[Crew, Connection], Awaitable[None]],
+        act: Callable[[Crew, ClientConnection], Awaitable[None]],
         period: float,
         phase: float,
     ) -> None:
         is_local = crew.is_loyal or crew.process is self._proxy
-        with closing(Connection(self._cluster, crew.process, is_local)) as connection:
+        with closing(ClientConnection(self._cluster, crew.process, is_local)) as connection:
             await trio.sleep(phase)
             while not (crew.is_dismissed or self._is_stopped):
                 await act(crew, connection)
@@ -114,10 +114,10 @@ class Clients:
                 await trio.sleep(step - (self._record.now() - phase * step / period) % step)
         self.count -= 1
 
-    async def _write(self, crew: Crew, connection: Connection) -> None:
+    async def _write(self, crew: Crew, connection: ClientConnection) -> None:
         record = self._record
         value, requests = self.workload.write(crew.key)
-        write = Append(crew.key, value, record.now())
+        write = ListAppend(crew.key, value, record.now())
         record.history.append(write)
         try:
             reply = (await connection.ask(*requests))[-1]
@@ -140,7 +140,7 @@ class Clients:
             case _:
                 record.findings.append(("misanswered", f"a write was answered with {reply!r}"))
 
-    async def _read(self, crew: Crew, connection: Connection) -> None:
+    async def _read(self, crew: Crew, connection: ClientConnection) -> None:
         start = self._record.now()
         try:
             [reply] = await connection.ask(self.workload.read(crew.key))

@@ -26,7 +26,7 @@ class NoAnswer(Exception):
     pass
 
 
-class Connection:
+class ClientConnection:
     """Clients pass no relay, so they keep to partitions themselves. They are outside every
     partition, unless `is_local` puts them beside the process."""
 

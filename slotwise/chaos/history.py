@@ -12,7 +12,7 @@ from typing import Literal
 
 
 @dataclass
-class Append:
+class ListAppend:
     key: bytes
     value: bytes
     start: float
@@ -35,7 +35,7 @@ class Read:
     may_be_stale: bool = False
 
 
-Operation = Append | Read
+Operation = ListAppend | Read
 Kind = Literal["lost", "duplicated", "phantom", "undone", "reordered", "stale"]
 
 
@@ -62,9 +62,11 @@ def _judge(key: bytes, operations: list[Operation], final: Sequence[bytes]) -> I
     counts = Counter(final)
     lengths: dict[bytes | None, int] = {value: index + 1 for index, value in enumerate(final)}
     lengths[None] = 0
-    sent = {each.value for each in operations if isinstance(each, Append) and not each.is_refused}
+    sent = {
+        each.value for each in operations if isinstance(each, ListAppend) and not each.is_refused
+    }
     yield from (
-        Violation("phantom", Append(key, value, 0)) for value in counts if value not in sent
+        Violation("phantom", ListAppend(key, value, 0)) for value in counts if value not in sent
     )
     ranked: list[tuple[int, Operation]] = []
     for operation in operations:

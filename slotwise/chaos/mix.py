@@ -28,7 +28,7 @@ _GAPS = ((0.1, 1.5), (2.5, 5.0))
 
 
 @dataclass(frozen=True)
-class Step:
+class MixStep:
     time: float
     kind: Kind
     # Indexes of the nodes. The one after the last is the proxy.
@@ -45,9 +45,9 @@ class Step:
         return [] if self.kind in ("failover", "move") else sorted(self.targets)
 
 
-def plan(seed: int, seconds: float, node_count: int) -> list[Step]:
+def plan(seed: int, seconds: float, node_count: int) -> list[MixStep]:
     random = Random(seed)
-    steps: list[Step] = []
+    steps: list[MixStep] = []
     taken_until: dict[int, float] = {}
     time = 0.0
     while time < seconds:
@@ -55,7 +55,7 @@ def plan(seed: int, seconds: float, node_count: int) -> list[Step]:
         pool = range(node_count + (kind in ("kill", "restart")))
         size = min(random.choice((1, 1, 1, 1, 2, 3)), node_count - 1)
         length = random.uniform(0.2, 3.0) * (kind != "restart")
-        step = Step(time, kind, tuple(random.sample(pool, size)), length, random.random())
+        step = MixStep(time, kind, tuple(random.sample(pool, size)), length, random.random())
         if all(taken_until.get(each, 0) <= time for each in step.needs):
             steps.append(step)
             taken_until |= dict.fromkeys(step.needs, time + length)
@@ -65,12 +65,12 @@ def plan(seed: int, seconds: float, node_count: int) -> list[Step]:
     return steps
 
 
-async def play(stage: Stage, steps: list[Step], processes: list[Process]) -> None:
+async def play(stage: Stage, steps: list[MixStep], processes: list[Process]) -> None:
     start = trio.current_time()
     # On a busy machine, a fault may not be over when the plan says.
     turns = defaultdict[int, trio.Lock](trio.Lock)
 
-    async def take_in_turn(step: Step) -> None:
+    async def take_in_turn(step: MixStep) -> None:
         async with AsyncExitStack() as held:
             for each in step.needs:
                 await held.enter_async_context(turns[each])
@@ -84,7 +84,7 @@ async def play(stage: Stage, steps: list[Step], processes: list[Process]) -> Non
             faults.start_soon(take_in_turn, step)
 
 
-async def _take(stage: Stage, step: Step, targets: list[Process]) -> None:
+async def _take(stage: Stage, step: MixStep, targets: list[Process]) -> None:
     match step.kind:
         case "kill" | "restart":
             await stage.kill(*targets)

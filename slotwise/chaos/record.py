@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Literal
 
-from slotwise.chaos.history import Append, Operation
+from slotwise.chaos.history import ListAppend, Operation
 
 FaultKind = Literal["dead", "frozen", "cut off", "delayed", "handing over", "moving slots"]
 Role = Literal["primary", "replica", "spare", "removed"]
@@ -29,7 +29,7 @@ class RoleChange:
 class Record:
     history: list[Operation] = field(default_factory=list)
     # Answered writes, but for those of clients that stay with a deposed primary.
-    served: list[Append] = field(default_factory=list)
+    served: list[ListAppend] = field(default_factory=list)
     # When a write failed, and the first word of the reason.
     failures: list[tuple[float, str]] = field(default_factory=list)
     # The first error reply with each first word.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from math import inf
 from statistics import median
 
-from slotwise.chaos.history import Append, Read, Violation, violations
+from slotwise.chaos.history import ListAppend, Read, Violation, violations
 from slotwise.chaos.record import Fault, Record, RoleChange
 
 _FINEST_STEP = 0.05
@@ -68,7 +68,7 @@ class Report:
 def measure(record: Record, lists: Mapping[bytes, Sequence[bytes]]) -> Measures:
     found = violations(record.history, lists)
     findings = [(each.kind, _describe(each)) for each in found] + record.findings
-    writes = [each for each in record.history if isinstance(each, Append) and each.end < inf]
+    writes = [each for each in record.history if isinstance(each, ListAppend) and each.end < inf]
     outage, outage_start = _longest_outage(record)
     step = max(_FINEST_STEP, record.seconds / _MOST_MOMENTS)
     lost = {id(each.operation) for each in found if each.kind == "lost"}
@@ -114,9 +114,11 @@ def _count_failovers(changes: list[RoleChange]) -> int:
     return count
 
 
-def _timeline(record: Record, writes: list[Append], lost: set[int], step: float) -> list[Moment]:
+def _timeline(
+    record: Record, writes: list[ListAppend], lost: set[int], step: float
+) -> list[Moment]:
     moments = [Moment() for _ in range(int(record.seconds / step))]
-    ended: dict[int, list[Append]] = {}
+    ended: dict[int, list[ListAppend]] = {}
     for write in writes:
         ended.setdefault(int(write.end / step), []).append(write)
     failures = Counter(int(time / step) for time, _ in record.failures)

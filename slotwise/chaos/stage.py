@@ -8,11 +8,11 @@ import trio
 from trio.to_thread import run_sync as in_thread
 
 from slotwise.chaos.clients import Clients
-from slotwise.chaos.connection import Connection, NoAnswer, NotSent
+from slotwise.chaos.connection import ClientConnection, NoAnswer, NotSent
 from slotwise.chaos.record import Fault, FaultKind, Record
 from slotwise.local.process import Process
 from slotwise.local.testbed import Testbed
-from slotwise.local.view import Entry, slot_of
+from slotwise.local.view import NodeLine, slot_of
 
 _PATIENCE_SECONDS = 90.0
 _LINGER_SECONDS = 0.5
@@ -70,13 +70,13 @@ class Stage:
         """A planned failover. The node refuses unless it is a fit replica."""
         await self._order("handing over", node, "CLUSTER FAILOVER")
 
-    def next_shard(self, key: bytes) -> Entry:
+    def next_shard(self, key: bytes) -> NodeLine:
         """The primary to move the key to: that of the shard after its own."""
         primaries = [entry for entry in self.clients.watcher.view.entries if entry.slots]
         own = next(index for index, each in enumerate(primaries) if each.serves(slot_of(key)))
         return primaries[(own + 1) % len(primaries)]
 
-    async def move(self, key: bytes, target: Entry) -> object:
+    async def move(self, key: bytes, target: NodeLine) -> object:
         """Moves the key's slot. Returns the reply, which is None if the source did not give one."""
         source = self.clients.watcher.shard(key)[0]
         command = f"CLUSTER SETSLOT {slot_of(key)} NODE {target.id}"
@@ -129,7 +129,7 @@ class Stage:
         fault.end = self._record.now()
 
     async def _order(self, kind: FaultKind, node: Process, command: str) -> object:
-        connection = Connection(self.cluster, node, is_local=True)
+        connection = ClientConnection(self.cluster, node, is_local=True)
         with closing(connection), self.awaiting(kind, node, command), suppress(NotSent, NoAnswer):
             return (await connection.ask(command.encode().split()))[0]
         return None

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import trio
 
-from slotwise.chaos.connection import Connection, NoAnswer, NotSent
+from slotwise.chaos.connection import ClientConnection, NoAnswer, NotSent
 from slotwise.chaos.record import Record, Role, RoleChange
 from slotwise.local.process import Process
 from slotwise.local.testbed import Testbed
@@ -15,7 +15,7 @@ from slotwise.local.view import View, slot_of
 _CALM_SECONDS = 0.2
 
 
-class Watcher:
+class TopologyWatcher:
     def __init__(
         self, cluster: Testbed, record: Record, tasks: trio.Nursery, changed: Callable[[], None]
     ) -> None:
@@ -44,7 +44,7 @@ class Watcher:
 
     async def _poll(self, node: Process) -> None:
         latest: list[object] = []
-        with closing(Connection(self._cluster, node)) as connection:
+        with closing(ClientConnection(self._cluster, node)) as connection:
             while True:
                 with trio.move_on_after(_CALM_SECONDS):
                     await self._urged[node].wait()

@@ -8,7 +8,7 @@ from random import Random
 from slotwise.chaos.connection import Request
 from slotwise.chaos.history import Read
 from slotwise.chaos.record import Record
-from slotwise.local.view import Entry, View, slot_of
+from slotwise.local.view import NodeLine, View, slot_of
 
 _ACCOUNTS_PER_SHARD = 10
 # The list is not declared, as the keys of job queues' scripts often are not.
@@ -100,6 +100,6 @@ class Bank(Lists):
             self._record.findings.append(("unbalanced", seen))
 
 
-def _keys_of(shard: Entry, prefix: str) -> Iterator[bytes]:
+def _keys_of(shard: NodeLine, prefix: str) -> Iterator[bytes]:
     names = (f"{prefix}:{number}".encode() for number in count())
     return (name for name in names if shard.serves(slot_of(name)))

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from slotwise.local.errors import LaunchError
 from slotwise.local.layout import Layout
-from slotwise.local.network import Network
+from slotwise.local.network import RelayNetwork
 from slotwise.local.ports import check_free, claim_free_ports, supply_ports
 from slotwise.local.process import Process
 from slotwise.local.security import client_options, tls_ports, uses_tls
@@ -197,7 +197,7 @@ class LocalCluster(Testbed):
             settings["metrics-port"] = str(int(first) + 1 + index) if first.isdecimal() else first
         return self._new_process("node", directory.name, port, settings)
 
-    def _relay_to(self, port: int, front: int, network: Network) -> dict[str, str]:
+    def _relay_to(self, port: int, front: int, network: RelayNetwork) -> dict[str, str]:
         """Returns the settings that make the node announce the relay's ports."""
         back = next(self._spare_ports)
         network.add(port, front, back)

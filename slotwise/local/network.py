@@ -13,7 +13,7 @@ from slotwise.local.wiring import CUT, Wiring
 from slotwise.node.clustering.settings import BUS_PORT_OFFSET
 
 
-class Network:
+class RelayNetwork:
     def __init__(self, host: str, log: Path) -> None:
         self._wiring = Wiring(host)
         self._log = log

@@ -15,13 +15,13 @@ from math import inf
 
 from slotwise.local.diallers import dialler_of
 from slotwise.local.ports import listen
-from slotwise.local.tunnel import End, Tunnel
+from slotwise.local.tunnel import End, RelayedConnection
 from slotwise.local.wiring import CUT, Wiring
 
 _KNOCK_SECONDS = 0.01
 
 
-class Door:
+class RelayPort:
     """A port of the relay. It listens only while its target does, so refusals are real."""
 
     def __init__(self, port: int, target: tuple[str, int], owner: int) -> None:
@@ -38,13 +38,13 @@ class Door:
         return True
 
 
-class Relay:
+class FaultRelay:
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
         self._wiring = Wiring("")
-        self._doors: dict[int, Door] = {}
-        self._tunnels: dict[Tunnel, Door] = {}
-        self._due: dict[Tunnel, float] = {}
+        self._doors: dict[int, RelayPort] = {}
+        self._tunnels: dict[RelayedConnection, RelayPort] = {}
+        self._due: dict[RelayedConnection, float] = {}
         self._knock_at = inf
 
     def run(self) -> None:
@@ -69,13 +69,13 @@ class Relay:
             sys.exit()
         wiring = self._wiring = Wiring(**json.loads(line))
         for port, target, owner in wiring.routes:
-            self._tend(self._doors.setdefault(port, Door(port, (wiring.host, target), owner)))
+            self._tend(self._doors.setdefault(port, RelayPort(port, (wiring.host, target), owner)))
         for tunnel in list(self._tunnels):
             self._set_delay(tunnel)
             self._advance(tunnel)
         print(flush=True)
 
-    def _tend(self, door: Door) -> None:
+    def _tend(self, door: RelayPort) -> None:
         # No refusal crosses a partition.
         is_open = self._wiring.delay(None, door.owner) == CUT or door.target_listens()
         if is_open and door.listener is None:
@@ -88,24 +88,24 @@ class Relay:
                 self._close(door.listener)
                 door.listener = None
 
-    def _accept(self, door: Door) -> None:
+    def _accept(self, door: RelayPort) -> None:
         if door.listener is None:
             return
         try:
-            tunnel = Tunnel(door.listener.accept()[0], door.target)
+            tunnel = RelayedConnection(door.listener.accept()[0], door.target)
         except (BlockingIOError, ConnectionError):
             return
         self._tunnels[tunnel] = door
         self._set_delay(tunnel)
         self._advance(tunnel)
 
-    def _set_delay(self, tunnel: Tunnel) -> None:
+    def _set_delay(self, tunnel: RelayedConnection) -> None:
         if self._wiring.borders and tunnel.dialler is None:
             names = dict(self._wiring.pids)
             tunnel.dialler = names.get(dialler_of(tunnel.near.socket, names) or 0)
         tunnel.delay = self._wiring.delay(tunnel.dialler, self._tunnels[tunnel].owner)
 
-    def _serve(self, tunnel: Tunnel, end: End) -> None:
+    def _serve(self, tunnel: RelayedConnection, end: End) -> None:
         if tunnel not in self._tunnels:
             return
         end.read(time.monotonic())
@@ -114,7 +114,7 @@ class Relay:
             self._tend(self._tunnels[tunnel])
         self._advance(tunnel)
 
-    def _advance(self, tunnel: Tunnel) -> None:
+    def _advance(self, tunnel: RelayedConnection) -> None:
         due = tunnel.pass_on(time.monotonic())
         self._due.pop(tunnel, None)
         if tunnel.is_over:
@@ -145,4 +145,4 @@ class Relay:
 def main() -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    Relay().run()
+    FaultRelay().run()

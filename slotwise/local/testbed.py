@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from slotwise.local.errors import LaunchError
-from slotwise.local.network import Network
+from slotwise.local.network import RelayNetwork
 from slotwise.local.process import Process
-from slotwise.local.view import Entry, View, slot_of
+from slotwise.local.view import NodeLine, View, slot_of
 from slotwise.local.wiring import CUT
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Testbed(ABC):
         self.host = host
         self.password = password
         self.nodes: list[Process] = []
-        self.network: Network | None = None
+        self.network: RelayNetwork | None = None
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -101,7 +101,7 @@ class Testbed(ABC):
             return []
         return list(filter(None, map(self.node, [primary, *view.replicas(primary)])))
 
-    def node(self, entry: Entry) -> Process | None:
+    def node(self, entry: NodeLine) -> Process | None:
         return next((node for node in self.nodes if node.announced_port == entry.port), None)
 
     def kill(self, *processes: Process) -> None:
@@ -148,7 +148,7 @@ class Testbed(ABC):
     def _sees_all_well(self, process: Process) -> bool: ...
 
     def _start_relay(self) -> None:
-        self.network = Network(self.host, self.logs / "relay.log")
+        self.network = RelayNetwork(self.host, self.logs / "relay.log")
         self._cleanup.callback(self.network.close)
 
     def _launch(self, *processes: Process) -> None:

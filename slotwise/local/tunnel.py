@@ -92,7 +92,7 @@ class End:
                 self.socket.shutdown(socket.SHUT_WR)
 
 
-class Tunnel:
+class RelayedConnection:
     def __init__(self, accepted: socket.socket, target: tuple[str, int]) -> None:
         self.near = End(accepted)
         # Dialled once there is a way to it.

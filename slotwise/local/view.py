@@ -6,7 +6,7 @@ from slotwise.cluster.slots import key_slot
 
 
 @dataclass(frozen=True)
-class Entry:
+class NodeLine:
     """A line of CLUSTER NODES."""
 
     id: str
@@ -18,7 +18,7 @@ class Entry:
     slots: tuple[range, ...]
 
     @classmethod
-    def parse(cls, line: str) -> "Entry":
+    def parse(cls, line: str) -> "NodeLine":
         name, address, flags, primary, _, _, epoch, _, *slots = line.split()
         port = int(address.partition("@")[0].rpartition(":")[2])
         edges = [each.split("-") for each in slots if not each.startswith("[")]
@@ -33,7 +33,7 @@ class Entry:
 class View:
     def __init__(self, info: bytes, nodes: bytes) -> None:
         """From the replies to CLUSTER INFO and CLUSTER NODES."""
-        self.entries = [Entry.parse(line) for line in nodes.decode().splitlines()]
+        self.entries = [NodeLine.parse(line) for line in nodes.decode().splitlines()]
         fields = dict(line.split(":", 1) for line in info.decode().splitlines())
         self.is_ok = fields["cluster_state"] == "ok"
         # Higher is newer. Within an epoch, a Redis node hears who won it, and who follows whom.
@@ -41,10 +41,10 @@ class View:
         following = sum(entry.follows is not None for entry in self.entries)
         self.recency = int(fields["cluster_current_epoch"]), len(serving), sum(serving), following
 
-    def primary(self, slot: int) -> Entry | None:
+    def primary(self, slot: int) -> NodeLine | None:
         return next((entry for entry in self.entries if entry.serves(slot)), None)
 
-    def replicas(self, primary: Entry) -> list[Entry]:
+    def replicas(self, primary: NodeLine) -> list[NodeLine]:
         return [entry for entry in self.entries if entry.follows == primary.id]
 
 

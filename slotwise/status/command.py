@@ -15,7 +15,7 @@ from rich.live import Live
 from slotwise.primaries import DEFAULT_ADDRESS, TransferError
 from slotwise.status.diagnosis import diagnose
 from slotwise.status.display import display
-from slotwise.status.report import Report
+from slotwise.status.report import StatusReport
 from slotwise.status.survey import Surveyor
 
 _EXIT_CODES = {"healthy": 0, "degraded": 1, "down": 2}
@@ -64,13 +64,13 @@ def status(
         sys.exit(_EXIT_CODES[report.health])
 
 
-def _reports(surveyor: Surveyor, interval: float) -> Iterator[Report]:
+def _reports(surveyor: Surveyor, interval: float) -> Iterator[StatusReport]:
     while True:
         yield diagnose(surveyor.survey())
         sleep(interval)
 
 
-def _watch(reports: Iterator[Report], as_json: bool) -> None:
+def _watch(reports: Iterator[StatusReport], as_json: bool) -> None:
     if as_json or not sys.stdout.isatty():
         for report in reports:
             _print(report, as_json)
@@ -80,7 +80,7 @@ def _watch(reports: Iterator[Report], as_json: bool) -> None:
                 live.update(display(report), refresh=True)
 
 
-def _print(report: Report, as_json: bool) -> None:
+def _print(report: StatusReport, as_json: bool) -> None:
     if as_json:
         print(dumps(msgspec.to_builtins(report)), flush=True)
     else:

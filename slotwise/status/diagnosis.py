@@ -7,14 +7,14 @@ from slotwise.cluster.slots import SLOT_COUNT
 from slotwise.node.metrics.records import parse_record
 from slotwise.node.wire.link import join_address
 from slotwise.status import report
-from slotwise.status.report import Health, Node, Report, Role, State
+from slotwise.status.report import Health, Node, Role, State, StatusReport
 from slotwise.status.survey import Reading
 
 _VOTERS_FOR_FAILOVER = 3
 _NEARLY_FULL = 0.95
 
 
-def diagnose(readings: list[Reading]) -> Report:
+def diagnose(readings: list[Reading]) -> StatusReport:
     """The first reading is that of the address that the user gave."""
     entry = readings[0]
     mapped = [(each.cluster, each) for each in readings if each.cluster and not each.error]
@@ -33,7 +33,7 @@ def diagnose(readings: list[Reading]) -> Report:
         for each in readings
         if each.node_id and not each.error
     )
-    return Report("down", problems)
+    return StatusReport("down", problems)
 
 
 class _Diagnosis:
@@ -48,13 +48,13 @@ class _Diagnosis:
         }
         self._nodes = {node: self._describe(member) for node, member in cluster.members.items()}
 
-    def report(self) -> Report:
+    def report(self) -> StatusReport:
         cluster, nodes = self._cluster, self._nodes
         outages = list(self._outages())
         problems = [*outages, *self._problems()]
         health: Health = "down" if outages else "degraded" if problems else "healthy"
         shards = [
-            report.Shard(
+            report.ShardStatus(
                 number, shard.id, shard.term, list(shard.slots), [nodes[n] for n in shard.nodes]
             )
             for number, shard in enumerate(cluster.shards, 1)
@@ -62,11 +62,11 @@ class _Diagnosis:
         spares = [node for node in nodes.values() if node.role == "spare"]
         numbers = {shard.id: shard.number for shard in shards}
         moves = [
-            report.Move(numbers[move.source], numbers[move.target], list(move.slots))
+            report.MoveStatus(numbers[move.source], numbers[move.target], list(move.slots))
             for move in cluster.moves
         ]
         warnings = list(self._warnings())
-        return Report(health, problems, warnings, cluster.epoch, shards, spares, moves)
+        return StatusReport(health, problems, warnings, cluster.epoch, shards, spares, moves)
 
     def _facts(self, node: str) -> dict[str, str]:
         return self._readings[node].facts if node in self._readings else {}
@@ -159,14 +159,14 @@ def _unanswered(reading: Reading) -> str:
     return f"Cannot ask {join_address(*reading.place)}: {reading.error.rstrip('.')}."
 
 
-def _standalone(reading: Reading) -> Report:
+def _standalone(reading: Reading) -> StatusReport:
     address = join_address(*reading.place)
     is_loading = reading.facts.get("loading") == "1"
     node = Node("", address, "standalone", "loading" if is_loading else "serving")
     problems = list(_own_problems(f"Node {address}", reading.facts))
     health: Health = "down" if is_loading else "degraded" if problems else "healthy"
     problems += [f"Node {address} is loading its data."] * is_loading
-    return Report(health, problems, other_nodes=[_with_figures(node, reading.facts)])
+    return StatusReport(health, problems, other_nodes=[_with_figures(node, reading.facts)])
 
 
 def _state(member: Member, shard: Shard | None, facts: dict[str, str]) -> State:

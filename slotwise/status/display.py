@@ -6,13 +6,13 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from slotwise.status.report import Node, Report
+from slotwise.status.report import Node, StatusReport
 
 _HEALTH_STYLES = {"healthy": "bold green", "degraded": "bold yellow", "down": "bold red"}
 _STATE_STYLES = {"failed": "red", "no answer": "red", "loading": "yellow", "catching up": "yellow"}
 
 
-def display(report: Report) -> RenderableType:
+def display(report: StatusReport) -> RenderableType:
     parts: list[RenderableType] = [_headline(report)]
     parts += [Text(f"! {_printable(line)}", "red") for line in report.problems]
     parts += [Text(f"Note: {line}", "yellow") for line in report.warnings]
@@ -25,7 +25,7 @@ def display(report: Report) -> RenderableType:
     return Group(*parts)
 
 
-def _headline(report: Report) -> Text:
+def _headline(report: StatusReport) -> Text:
     headline = Text.assemble((report.health.capitalize(), _HEALTH_STYLES[report.health]))
     if report.shards:
         nodes = [node for shard in report.shards for node in shard.nodes] + report.other_nodes
@@ -42,7 +42,7 @@ def _headline(report: Report) -> Text:
     return headline
 
 
-def _table(report: Report) -> Table:
+def _table(report: StatusReport) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=0)
     table.add_column("Shard")
     table.add_column("Slots", justify="right")

@@ -25,7 +25,7 @@ class Node(Struct):
     commands_per_second: int | None = None
 
 
-class Shard(Struct):
+class ShardStatus(Struct):
     # Its place in the map, from 1.
     number: int
     id: str
@@ -35,21 +35,21 @@ class Shard(Struct):
     nodes: list[Node]
 
 
-class Move(Struct):
+class MoveStatus(Struct):
     # Numbers of shards.
     source: int
     target: int
     slots_left: list[tuple[int, int]]
 
 
-class Report(Struct):
+class StatusReport(Struct):
     health: Health
     # What is wrong now.
     problems: list[str]
     # Risks that the cluster was set up with. They do not count against its health.
     warnings: list[str] = []
     epoch: int | None = None
-    shards: list[Shard] = []
+    shards: list[ShardStatus] = []
     # Spares, or the one standalone node.
     other_nodes: list[Node] = []
-    moves: list[Move] = []
+    moves: list[MoveStatus] = []

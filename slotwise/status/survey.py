@@ -6,7 +6,7 @@ from typing import Any
 
 from redis.exceptions import ResponseError
 
-import slotwise.node.features  # noqa: F401 (fills the table of settings)
+import slotwise.node.handlers.catalogue  # noqa: F401 (fills the table of settings)
 from slotwise.cluster.map import ClusterMap
 from slotwise.node.config.settings import SETTINGS
 from slotwise.node.wire.errors import text

@@ -7,10 +7,10 @@ import time
 import pytest
 
 from slotwise.cluster.detector import MOST_VOUCHES
-from slotwise.node.bus.companion import Companion
-from slotwise.node.bus.connection import Connection
-from slotwise.node.bus.frames import frame
-from slotwise.node.bus.handshake import Handshake
+from slotwise.node.network.bus.companion import Companion
+from slotwise.node.network.bus.connection import Connection
+from slotwise.node.network.bus.frames import frame
+from slotwise.node.network.bus.handshake import Handshake
 from slotwise.node.wire.link import Link
 from slotwise.node.wire.reactor import Reactor
 

@@ -10,10 +10,10 @@ from slotwise.cluster import changes, messages
 from slotwise.cluster.delta import difference
 from slotwise.cluster.map import Address, ClusterMap, Member
 from slotwise.cluster.placement import first_map
-from slotwise.node.bus import handshake
-from slotwise.node.bus.connection import DEFAULT_FRAME_LIMIT, Connection
-from slotwise.node.bus.frames import frame
-from slotwise.node.bus.handshake import Handshake, Proof
+from slotwise.node.network.bus import handshake
+from slotwise.node.network.bus.connection import DEFAULT_FRAME_LIMIT, Connection
+from slotwise.node.network.bus.frames import frame
+from slotwise.node.network.bus.handshake import Handshake, Proof
 from slotwise.node.wire.ends import Outlet
 
 CLUSTER = "c" * 40
@@ -160,8 +160,8 @@ def sample_envelopes():
     old = first_map(CLUSTER, members, shards=1, replicas=2)
     promote = changes.Promote.of(old.shards[0], members[1].id, "a test")
     samples = [
-        messages.Status(1, True, 2, (1, 2), True, (members[0].id,)),
-        messages.Append(messages.Entry(1, old)),
+        messages.Heartbeat(1, True, 2, (1, 2), True, (members[0].id,)),
+        messages.Append(messages.LogEntry(1, old)),
         messages.Advanced(difference(old, promote.apply(old))),
         messages.Propose(promote),
         messages.Propose(changes.Join(members[0])),

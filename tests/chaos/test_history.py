@@ -2,9 +2,9 @@
 
 import pytest
 
-from slotwise.chaos.history import Append, Read, violations
+from slotwise.chaos.history import ListAppend, Read, violations
 
-FIRST, SECOND = Append(b"k", b"1", 0, 1), Append(b"k", b"2", 2, 3)
+FIRST, SECOND = ListAppend(b"k", b"1", 0, 1), ListAppend(b"k", b"2", 2, 3)
 
 
 @pytest.mark.parametrize(
@@ -15,17 +15,17 @@ FIRST, SECOND = Append(b"k", b"1", 0, 1), Append(b"k", b"2", 2, 3)
             "12",
             [],
         ),
-        ([Append(b"k", b"3", 0)], "12", []),
-        ([Append(b"k", b"3", 0)], "123", []),
+        ([ListAppend(b"k", b"3", 0)], "12", []),
+        ([ListAppend(b"k", b"3", 0)], "123", []),
         ([Read(b"k", b"1", 4, 5, may_be_stale=True)], "12", []),
         ([], "1", ["lost"]),
         ([], "122", ["duplicated"]),
         ([], "21", ["reordered"]),
-        ([Append(b"k", b"3", 4, 5, length=2)], "123", ["reordered"]),
-        ([Append(b"k", b"3", 4, is_refused=True)], "123", ["phantom"]),
+        ([ListAppend(b"k", b"3", 4, 5, length=2)], "123", ["reordered"]),
+        ([ListAppend(b"k", b"3", 4, is_refused=True)], "123", ["phantom"]),
         ([Read(b"k", b"1", 4, 5)], "12", ["stale"]),
         ([Read(b"k", b"2", 2.1, 2.2), Read(b"k", b"1", 2.3, 2.4)], "12", ["stale"]),
-        ([Append(b"k", b"3", 4), Read(b"k", b"3", 5, 6, may_be_stale=True)], "12", ["undone"]),
+        ([ListAppend(b"k", b"3", 4), Read(b"k", b"3", 5, 6, may_be_stale=True)], "12", ["undone"]),
     ],
 )
 def test_verdicts(more, final, kinds):

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from slotwise.chaos import mix, summary
-from slotwise.chaos.history import Append, Read
+from slotwise.chaos.history import ListAppend, Read
 from slotwise.chaos.page import render
 from slotwise.chaos.record import Fault, Record, RoleChange
 from slotwise.chaos.result import Report, Result, measure
@@ -24,11 +24,11 @@ def failover():
     """Key `k` is out from 1.0 s to 2.5 s. Meanwhile its old primary answers a write, and a read."""
     record = Record(seconds=3.0)
     record.served = [
-        Append(b"k", b"1", 0.9, 1.0),
-        *(Append(b"other", b"%d" % n, n - 0.1, n) for n in (1, 2)),
-        Append(b"k", b"3", 2.4, 2.5),
+        ListAppend(b"k", b"1", 0.9, 1.0),
+        *(ListAppend(b"other", b"%d" % n, n - 0.1, n) for n in (1, 2)),
+        ListAppend(b"k", b"3", 2.4, 2.5),
     ]
-    record.history = [*record.served, Append(b"k", b"2", 1.7, 1.8), Read(b"k", b"1", 2.6, 2.7)]
+    record.history = [*record.served, ListAppend(b"k", b"2", 1.7, 1.8), Read(b"k", b"1", 2.6, 2.7)]
     record.roles = [
         RoleChange("node-1", "primary", 0),
         RoleChange("node-2", "replica", 0),

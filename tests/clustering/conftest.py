@@ -3,7 +3,6 @@ from msgspec.structs import replace
 
 from slotwise.cluster.map import Address, Member
 from slotwise.cluster.placement import first_map
-from slotwise.node.clustering.topology import Topology
 from tests.support.local import LocalNode
 
 
@@ -20,7 +19,7 @@ class MappedNode(LocalNode):
 
     def __init__(self, index=0):
         super().__init__(cluster_enabled="yes", cluster_listeners="outside:6380=[::1]:8000")
-        self.topology = self.engine.part(Topology)
+        self.topology = self.services.topology
         self.topology.me = member(index)
         self.follow(first_map("c" * 40, [member(each) for each in range(6)], 3, 1))
 

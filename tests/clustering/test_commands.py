@@ -2,7 +2,7 @@ import pytest
 
 from slotwise.cluster.changes import DropInSync, Promote
 from slotwise.cluster.map import ClusterMap
-from slotwise.node.engine.seams import CommitGate
+from slotwise.node.engine.interfaces import CommitGate
 from tests.support.local import LocalNode
 from tests.support.processes import start_redis
 

@@ -6,13 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from slotwise.cluster.map import Address
-from slotwise.node.access.keyring import Keyring
 from slotwise.node.access.secret import configured_secret
 from slotwise.node.clustering import identity, settings
 from slotwise.node.clustering.state_file import StateFile
 from slotwise.node.config.settings import Config, ConfigError
 from slotwise.node.config.sources import load_config
-from slotwise.node.process import StartError
+from slotwise.node.system.errors import StartError
 from tests.support.disk import ManualWorker, MemoryDisk
 from tests.support.local import LocalNode
 
@@ -64,8 +63,9 @@ def test_bad_settings_are_refused(given):
 
 
 def check_secret(**settings):
-    engine = LocalNode(**settings).engine
-    identity.check_secret(engine.config, engine.part(Keyring))
+    node = LocalNode(**settings)
+    identity.require_secret_beyond_loopback(node.engine.config)
+    identity.require_keys(node.services.keyring)
 
 
 @pytest.mark.parametrize("bind", ["0.0.0.0", "*", "127.0.0.1 -::*", "192.0.2.1", "somewhere"])

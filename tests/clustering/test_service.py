@@ -6,18 +6,16 @@ from random import Random
 import pytest
 import trio
 
-from slotwise.node.bus.bus import Bus
 from slotwise.node.clustering import identity
-from slotwise.node.clustering.node import ClusterNode
 from slotwise.node.clustering.state_file import StateFile
-from slotwise.node.commands.server.persistence import Persistence
 from slotwise.node.config.settings import Config
-from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import Clock, Host
+from slotwise.node.engine.interfaces import Clock, Host
+from slotwise.node.network.bus.bus import Bus
+from slotwise.node.network.transport import Transport
 from slotwise.node.replication.context import Pace
-from slotwise.node.storage.segments import Sizes
+from slotwise.node.server.build import Membership, build_node
+from slotwise.node.storage.storage import Files
 from slotwise.node.storage.threads import ThreadWorker
-from slotwise.node.transport import Transport
 from slotwise.node.wire.listener import listen
 from slotwise.node.wire.reactor import Reactor
 from tests.support.cluster import serves_every_slot
@@ -32,16 +30,18 @@ async def until(condition):
 
 
 @pytest.fixture
-async def service(nursery):
+async def service(nursery, request, monkeypatch):
+    for limit, value in getattr(request, "param", {}).items():
+        monkeypatch.setattr(f"slotwise.node.network.bus.bus.{limit}", value)
     port, reactor, disk = free_port(), Reactor(), MemoryDisk()
     config = Config(cluster_enabled="yes", port=port, seeds=f"localhost:{port}")
     file = StateFile(disk, ThreadWorker(reactor))
     state = file.load(Random())
     me = await identity.describe_self(config, state.node_id)
     bus = Bus(Transport(config, reactor), nursery, me.id, lambda _: [b""], patience=60)
-    engine, worker = Engine(config, Clock(), Host()), ThreadWorker(reactor)
-    storage = engine.part(Persistence).open(MemoryDisk(), worker, worker, Sizes())
-    service = ClusterNode(engine, storage, bus, me, state, file, Random(), Pace())
+    worker = ThreadWorker(reactor)
+    membership = Membership(me, state, file, lambda _: bus, Random(), Pace())
+    service = build_node(config, Clock(), Host(), Files(MemoryDisk(), worker, worker), membership)
     service.disk = disk
     (listener,) = listen(reactor, ["127.0.0.1"], me.bus.port, bus.accept)
     nursery.start_soon(reactor.run)
@@ -51,14 +51,14 @@ async def service(nursery):
 
 async def keep_turning(service):
     while True:
-        await trio.sleep(max(0, min(service.finish_turn(), 0.001)))
+        await trio.sleep(max(0, min(service.engine.finish_turn(), 0.001)))
 
 
 async def test_nothing_is_decided_until_the_disk_works_again(service, nursery, caplog):
     service.disk.fails_syncs = True
     nursery.start_soon(keep_turning, service)
     await until(lambda: "Cannot vote" in caplog.text)
-    assert service.control.map is None
+    assert service.cluster.control.map is None
     service.disk.fails_syncs = False
     await until(lambda: service.topology.map)
     assert serves_every_slot(service.topology.map)
@@ -70,10 +70,11 @@ async def test_a_listener_that_fails_stops_the_node(service):
         await keep_turning(service)
 
 
-@pytest.mark.parametrize(("limit", "value"), [("_STRANGER_SECONDS", 0.01), ("_MAX_STRANGERS", 1)])
-async def test_a_connection_that_proves_nothing_is_closed(service, monkeypatch, limit, value):
-    monkeypatch.setattr(f"slotwise.node.bus.bus.{limit}", value)
-    address = ("127.0.0.1", service.control.me.bus.port)
+@pytest.mark.parametrize(
+    "service", [{"_PROOF_SECONDS": 0.01}, {"_MOST_UNPROVED": 1}], indirect=True
+)
+async def test_a_connection_that_proves_nothing_is_closed(service):
+    address = ("127.0.0.1", service.cluster.control.me.bus.port)
     with socket.create_connection(address) as first, socket.create_connection(address):
         with trio.fail_after(9):
             await trio.lowlevel.wait_readable(first)

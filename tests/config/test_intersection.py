@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-import slotwise.node.features  # noqa: F401
+import slotwise.node.handlers.catalogue  # noqa: F401
 from slotwise.node.access.intersection import intersect_users
 from slotwise.node.access.rules import RuleError, build_user, password_hash, rules_of
 from slotwise.node.commands import table

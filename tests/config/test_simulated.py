@@ -6,26 +6,18 @@ import msgspec
 import pytest
 
 from slotwise.cluster.map import ClusterMap
-from slotwise.node.access.users import Access
 from slotwise.node.wire.errors import CommandError
 from tests.simulation.runs import recording
 from tests.simulation.session import HUNG_UP, Session
-from tests.simulation.simulation import Simulation, Workload
+from tests.simulation.simulation import Simulation
 from tests.support.proxying import attach
 from tests.support.replies import error_of
 
 NO_PROXY_SETTINGS = msgspec.msgpack.encode({})
 
 
-class NoticingEdits(Workload):
-    def node_started(self, process):
-        process.engine.part(Access).attach(process.machine.disk)
-
-
 def started(seed=1, **settings):
-    sim = Simulation(seed, 2, 1, 1, **settings)
-    NoticingEdits(sim)
-    sim.start()
+    sim = Simulation(seed, 2, 1, 1, **settings).start()
     sim.wait(lambda: sim.map.config.users and sim.is_settled())
     return sim
 
@@ -75,8 +67,8 @@ def restart(sim, *machines, **edits):
 def test_a_change_sent_to_any_node_is_on_all_when_it_is_answered(sim, index):
     assert sim.ask(sim.machines[index], "CONFIG SET requirepass word") == b"OK"
     for machine in sim.machines:
-        saved = machine.node.control.map.config.users[b"default"]
-        assert b"nopass" not in saved.rules and machine.node.control.is_saved
+        saved = machine.cluster.control.map.config.users[b"default"]
+        assert b"nopass" not in saved.rules and machine.cluster.control.is_saved
     assert all(error_of(each).startswith("NOAUTH") for each in everywhere(sim, "PING"))
     assert everywhere(sim, "AUTH word") == [b"OK"] * 5
 
@@ -154,7 +146,7 @@ def test_a_login_at_a_node_that_was_cut_off_is_judged_again(sim):
 def test_without_a_majority_nothing_changes(sim):
     alone = sim.machines[0]
     sim.partition([alone])
-    sim.wait(lambda: alone.node.control.leader is None)
+    sim.wait(lambda: alone.cluster.control.leader is None)
     assert "Nothing was changed" in error_of(sim.ask(alone, "ACL SETUSER app"))
     sim.converge()
     assert everywhere(sim, "ACL USERS") == [[b"default"]] * 5

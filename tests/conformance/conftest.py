@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from slotwise import LocalCluster
-from slotwise.node.engine.seams import Clock
+from slotwise.node.engine.interfaces import Clock
 from tests.conformance.differential import ListeningPair, Pair
 from tests.conformance.scope import NOT_THROUGH_THE_PROXY
 from tests.support.local import LocalNode, Session

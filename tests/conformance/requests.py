@@ -5,13 +5,13 @@ from itertools import pairwise
 from random import Random
 
 from slotwise.node.commands import table
-from slotwise.node.commands.server.grammar import (
-    Group,
+from slotwise.node.handlers.server.grammar import (
     Keyword,
     Maybe,
     OneOf,
     Placeholder,
     Repeated,
+    Sequence,
     parse_syntax,
 )
 from tests.conformance.vocabulary import ANY_KEY, INT64_MAX, KEYS, LEX_KEYS, ODD_WORDS, WORDS
@@ -62,7 +62,7 @@ class Requests:
         if places := [at for at, term in enumerate(terms) if isinstance(term, Maybe | OneOf)]:
             place = self.random.choice(places)
             option = terms[place].item if isinstance(terms[place], Maybe) else terms[place]
-            terms[place] = Group((option, option))
+            terms[place] = Sequence((option, option))
         return self._build(command, terms)
 
     def _mistyped(self, command):
@@ -89,7 +89,7 @@ class Requests:
 
     def _expand(self, term, repeats):
         match term:
-            case Group(items):
+            case Sequence(items):
                 return self._expand_all(items, repeats)
             case OneOf(choices):
                 return self._expand(self.random.choice(choices), repeats)

@@ -2,7 +2,7 @@
 
 import os
 
-import slotwise.node.features  # noqa: F401
+import slotwise.node.handlers.catalogue  # noqa: F401
 from slotwise.node.commands.table import ALL_COMMANDS
 
 MEMBER_EXPIRY = """

@@ -3,7 +3,7 @@
 import pytest
 
 from slotwise.node.commands import table
-from slotwise.node.commands.server.object import encoding_of
+from slotwise.node.handlers.server.object import encoding_of
 from slotwise.node.rdb.payload import dump_value
 from slotwise.node.store.collection import Collection
 from slotwise.node.store.events import KeyListener
@@ -86,7 +86,7 @@ def picture(node, keys=()):
 
 def roster_size(value):
     """A roster is built and tidied by reads too, which is neither undone nor copied."""
-    return value._roster.size() if isinstance(value, Collection) and value._roster else 0
+    return value._scan_index.size() if isinstance(value, Collection) and value._scan_index else 0
 
 
 def inner_picture(node, keys):

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from slotwise.cluster.changes import Forget
-from slotwise.cluster.messages import Append, Entry, Envelope, Status, Vote, VoteRequest
+from slotwise.cluster.messages import Append, Envelope, Heartbeat, LogEntry, Vote, VoteRequest
 
 from .simulator import Simulation
 
@@ -47,7 +47,7 @@ class Script:
         return vote.granted
 
     def next_entry(self, term):
-        return Entry(term, replace(self.map, epoch=self.epoch + 1))
+        return LogEntry(term, replace(self.map, epoch=self.epoch + 1))
 
 
 @pytest.fixture
@@ -69,8 +69,8 @@ def test_one_vote_in_a_term_even_across_a_restart(script):
 
 def test_an_entry_is_acknowledged_only_from_the_disk(script):
     entry = script.next_entry(script.term + 1)
-    script.say(0, Append(entry), Status(entry.term, True, script.epoch, entry.stamp, True))
-    answers = script.answers(Status)
+    script.say(0, Append(entry), Heartbeat(entry.term, True, script.epoch, entry.stamp, True))
+    answers = script.answers(Heartbeat)
     assert [status.durable for status, _ in answers] == [script.stamp, entry.stamp]
     assert all(status.durable == disk.stamp for status, disk in answers)
 

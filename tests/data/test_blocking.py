@@ -2,7 +2,7 @@
 
 import pytest
 
-from slotwise.node.engine.seams import ROUTING, Guard, Postpone, Wait
+from slotwise.node.engine.interfaces import ROUTING, Guard, Postpone, Wait
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.reply import encode_request
 from tests.support.processes import wait_until

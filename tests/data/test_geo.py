@@ -3,7 +3,7 @@
 import random
 import re
 
-from slotwise.node.commands.data.geo import place_in
+from slotwise.node.handlers.data.geo import place_in
 from slotwise.node.store.geohash import Area, Place
 
 

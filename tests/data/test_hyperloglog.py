@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from slotwise.node.engine.seams import CommitGate
+from slotwise.node.engine.interfaces import CommitGate
 from tests.support.local import LocalNode
 from tests.support.replay import Follower, run_and_undo
 

@@ -107,7 +107,7 @@ def _build(kind, size, extras):
     names = [b"member:%d" % number for number in range(size)]
     value = Set(names) if kind is Set else Hash({name: name.upper() for name in names})
     if extras:
-        value.roster()
+        value.scan_index()
         for number, name in enumerate(names):
             value.set_deadline(name, 1_800_000_000_000 + number)
     return value

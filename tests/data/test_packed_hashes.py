@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from slotwise.node.store.accounting import MemoryAccount, UndoLog
 from slotwise.node.store.hash import Hash
-from slotwise.node.store.ledger import Ledger, UndoLog
 from tests.support.local import LocalNode
 
 PAIRS = [b"name", b"Ada", b"city", b"\xff\x00", b"age", b"36", b"", b"", b"plan", b"free"]
@@ -39,7 +39,7 @@ def change(hash_, model, rng, names, lengths):
 )
 def test_a_hash_changes_like_a_dict_and_back(names, lengths):
     rng, hash_, model = random.Random(1), Hash({}), {}
-    hash_.ledger = Ledger(undo := UndoLog())
+    hash_.account = MemoryAccount(undo := UndoLog())
     for _ in range(80):
         size, trial = hash_.size, model.copy()
         undo.start()

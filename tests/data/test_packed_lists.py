@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from slotwise.node.store.accounting import MemoryAccount, UndoLog
 from slotwise.node.store.item_list import ItemList
-from slotwise.node.store.ledger import Ledger, UndoLog
 
 
 def an_index(rng, length):
@@ -47,7 +47,7 @@ def assert_reads_like(items, model, rng, words):
 def test_a_list_changes_like_a_python_list_and_back(width):
     rng, items, model = random.Random(width), ItemList([]), []
     words = [b"", b"\xff", *(b"%0*d" % (width + number % 3 - 1, number) for number in range(90))]
-    items.ledger = Ledger(undo := UndoLog())
+    items.account = MemoryAccount(undo := UndoLog())
     for _ in range(250):
         twin, before = items.copy(), model.copy()
         undo.start()

@@ -1,6 +1,6 @@
 import pytest
 
-from slotwise.node.engine.seams import CommitGate, Observer
+from slotwise.node.engine.interfaces import CommitGate, Observer
 
 
 class ManualGate(CommitGate):

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slotwise.cluster.slots import key_slot
-from slotwise.local.network import Network
+from slotwise.local.network import RelayNetwork
 from slotwise.local.view import slot_of
 from slotwise.local.wiring import CUT
 from tests.support.processes import free_port, wait_until
@@ -29,7 +29,7 @@ class Rig:
         self.bystander = SimpleNamespace(port=2)
         self._cleanup = cleanup
         self.listen()
-        self._network = cleanup.enter_context(closing(Network(HOST, directory / "relay.log")))
+        self._network = cleanup.enter_context(closing(RelayNetwork(HOST, directory / "relay.log")))
         self._network.add(self.server.port, self.front, self.server.port)
         self.heal()
 

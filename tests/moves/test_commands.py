@@ -125,6 +125,6 @@ def test_a_forgotten_primary_without_slots_takes_its_shard_along_even_if_it_is_d
     others[0].kill()
     for other in others[:2]:
         assert bare.ask(first, "CLUSTER", "FORGET", other.id) == b"OK"
-        bare.wait(lambda gone=other.id: gone not in first.node.topology.map.members)
+        bare.wait(lambda gone=other.id: gone not in first.process.topology.map.members)
         assert bare.ask(first, "CLUSTER", "FORGET", other.id) == b"OK"
     assert len(bare.map.shards) == 2

@@ -3,7 +3,7 @@
 from itertools import count
 
 from slotwise.cluster.slots import key_slot
-from slotwise.node.storage.examination import examine
+from slotwise.examination import examine
 from tests.support.disk import MemoryDisk
 from tests.support.stored import StoredNode
 

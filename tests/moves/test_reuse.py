@@ -6,7 +6,6 @@ import pytest
 
 from slotwise import resize
 from slotwise.cluster.orders import Replicate, Resize
-from slotwise.node.txn.records import Records
 from slotwise.primaries import TransferError
 from slotwise.resizing.remote import Remote
 from tests.simulation.moving import order
@@ -21,7 +20,7 @@ def strand_a_decision(sim):
     coordinator, participant, heir = map(sim.primary_of, (A, B, C))
     caller = Caller(sim)
     caller.post("MSET", A, "new", B, "new")
-    sim.wait(lambda: coordinator.process.engine.part(Records).decided, step=0.00005)
+    sim.wait(lambda: coordinator.process.services.txn_records.decided, step=0.00005)
     participant.kill()
     assert caller.read() == b"OK"
     old = sim.map.shard_of_node(coordinator.id)

@@ -5,8 +5,7 @@ import pytest
 from slotwise.cluster.changes import Promote
 from slotwise.cluster.moves import Abandon, Flip, Round
 from slotwise.cluster.orders import Cancel, Resize
-from slotwise.node.moves.records import Records
-from slotwise.node.moves.source import Source
+from slotwise.node.migration.source import Source
 from tests.moves.conftest import Scene, Talker
 from tests.simulation.moving import order, slots_of
 from tests.simulation.runs import recording
@@ -42,11 +41,11 @@ CHANGES = [
 
 
 def is_copying(scene):
-    return bool(scene.target.process.engine.part(Records).saved_state()[1:])
+    return bool(scene.target.process.services.round_log.saved_state()[1:])
 
 
 def may_flip(scene):
-    side = scene.source.node.mover._side
+    side = scene.source.cluster.migrator._side
     return isinstance(side, Source) and side._may_flip
 
 
@@ -81,7 +80,7 @@ def test_the_target_shows_nothing_until_the_flip(scene):
     listener("PSUBSCRIBE *")
     listener.session._waiting.append(listener.replies.append)
     scene.start_move()
-    scene.until(lambda: len(scene.target.process.engine.part(Records).saved_state()) > 10)
+    scene.until(lambda: len(scene.target.process.services.round_log.saved_state()) > 10)
     asked = [sim.send(scene.target, each) for each in ("DBSIZE", "KEYS *", "RANDOMKEY", "SCAN 0")]
     sim.wait(lambda: all(asked))
     assert asked == [[0], [[]], [None], [[b"0", []]]]
@@ -126,7 +125,7 @@ def test_a_power_cut_at_any_stage_loses_nothing(scene, stage, victims):
 def test_a_snapshot_in_the_middle_of_a_copy_holds_what_has_arrived(scene):
     sim, keys, heir = scene.sim, scene.fill(300), scene.replica_of(scene.target)
     scene.start_move()
-    scene.until(lambda: len(heir.process.engine.part(Records).saved_state()) > 10)
+    scene.until(lambda: len(heir.process.services.round_log.saved_state()) > 10)
     sim.ask(heir, "BGREWRITEAOF")
     scene.until(lambda: heir.process.storage.directory.manifest.snapshot_size)
     assert sim.map.moves
@@ -253,7 +252,7 @@ def test_a_new_shard_gets_functions_scripts_and_users_and_can_go_again(scene):
     client("ACL SETUSER ann on >secret ~* +@all")
     (spare,) = [each for each in sim.machines if not sim.map.shard_of_node(each.id)]
     scene.start_move(to=spare)
-    scene.until(lambda: len(spare.process.engine.part(Records).saved_state()) > 2)
+    scene.until(lambda: len(spare.process.services.round_log.saved_state()) > 2)
     digest = client("SCRIPT", "LOAD", "return 8")
     scene.finish()
     spare.kill()

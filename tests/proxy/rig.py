@@ -2,17 +2,14 @@
 
 from msgspec.structs import replace
 
-import slotwise.node.features  # noqa: F401
 from slotwise.cluster.changes import TakeOver
 from slotwise.cluster.placement import first_map
 from slotwise.node.config.settings import Config
-from slotwise.node.engine.seams import Host
+from slotwise.node.engine.interfaces import Host
 from slotwise.node.wire.ends import Outlet
 from slotwise.node.wire.reply import encode_request
 from slotwise.node.wire.requests import RequestParser
-from slotwise.proxy.desk import CommandDesk
-from slotwise.proxy.front import Front
-from slotwise.proxy.pool import Pool
+from slotwise.proxy.build import build_proxy
 from slotwise.proxy.upstream import OPEN_LOGIN
 from tests.clustering.conftest import member
 from tests.support.local import ManualClock, Session, words
@@ -67,10 +64,12 @@ class Rig:
         self.unreachable = set()
         self.loading = set()
         self._dials = []
-        config = Config()
-        self.pool = Pool(self.clock, lambda *dial: self._dials.append(dial), "outside")
-        self.pool.keeps_order, self.pool.hold_seconds = keeps_order, 10.0
-        self.engine = Front(config, self.clock, Host(), self.pool, CommandDesk(config))
+        order = "strict" if keeps_order else "per-shard"
+        config = Config(proxy_node_listener="outside", pipeline_order=order)
+        # The test plays the nodes, so it dials for the pool and gives it the maps.
+        proxy = build_proxy(config, self.clock, Host(), lambda *_: None)
+        self.engine, self.pool = proxy.engine, proxy.pool
+        self.pool.dial = lambda *dial: self._dials.append(dial)
         self.pool.follow(first_map("c" * 40, [member(each) for each in range(6)], 3, 1))
 
     def connect(self):

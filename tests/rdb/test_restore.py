@@ -1,4 +1,4 @@
-from slotwise.node.engine.seams import CommitGate
+from slotwise.node.engine.interfaces import CommitGate
 from tests.rdb.samples import FAR, contents, sealed
 from tests.support.local import LocalNode
 

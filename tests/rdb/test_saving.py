@@ -2,8 +2,7 @@ from random import Random
 
 import pytest
 
-from slotwise.node.commands.server.saving import Saver
-from slotwise.node.engine.seams import CommitGate
+from slotwise.node.engine.interfaces import CommitGate
 from tests.rdb.samples import contents, loaded
 from tests.support.disk import ManualWorker, MemoryDisk
 from tests.support.local import LocalNode
@@ -14,7 +13,7 @@ class SavingNode(LocalNode):
     def __init__(self, is_logged=True, **settings):
         super().__init__(**settings)
         self.disk, self.worker = MemoryDisk(), ManualWorker()
-        self.saver = self.engine.part(Saver)
+        self.saver = self.services.saver
         self.saver.attach(self.disk, self.worker, is_logged)
         self.run = self.connect()
 

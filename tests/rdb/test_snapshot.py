@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from slotwise.cluster.slots import key_slot
-from slotwise.node.engine.seams import Part
+from slotwise.node.engine.interfaces import Service
 from slotwise.node.rdb.loader import Loader
 from slotwise.node.rdb.parser import Parser, Sink
 from slotwise.node.rdb.writer import Snapshot
@@ -116,19 +116,19 @@ def test_an_ended_snapshot_leaves_nothing_behind(node, run, end):
     run("SET a 3")
     end(snapshot)
     snapshot.close()
-    assert (space.listeners, space.reaper.holds) == (listeners, 0)
+    assert (space.listeners, space.lazy_free.holds) == (listeners, 0)
     assert [slot.unsaved for slot in space.databases[0].table.occupied] == [None, None]
 
 
 def test_aux_fields_and_saved_state_travel():
     state = [[b"SET", b"from state", b""], [b"FUNCTION", b"LOAD", b"REPLACE", LIBRARY.encode()]]
 
-    class Keeper(Part):
+    class Keeper(Service):
         def saved_state(self):
             return state
 
     node = filled()
-    node.engine.part(Keeper)
+    node.engine.services.append(Keeper(node.engine))
     data = drained(Snapshot(node.engine, {b"term": b"7"}))
     parser = Parser(Sink())
     parser.feed(data)

@@ -114,9 +114,9 @@ def test_an_abandoned_export_lets_go(node, run):
     for session in run, idle:
         assert session("SNAPSHOT BEGIN FUNCTIONS") == 0
     run.close()
-    assert node.engine.space.reaper.holds == 1
+    assert node.engine.space.lazy_free.holds == 1
     node.advance(61)
-    assert node.engine.space.reaper.holds == 0
+    assert node.engine.space.lazy_free.holds == 0
     assert "no snapshot is open" in idle("SNAPSHOT READ").message
 
 

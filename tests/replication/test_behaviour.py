@@ -2,9 +2,9 @@
 
 import pytest
 
+from slotwise.examination import examine
 from slotwise.node.rdb.writer import Snapshot
 from slotwise.node.replication.context import LEASE_SECONDS
-from slotwise.node.storage.examination import examine
 from tests.replication.conftest import cast, logged
 from tests.simulation.session import Session
 from tests.support.disk import MemoryDisk

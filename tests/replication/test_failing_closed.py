@@ -33,12 +33,12 @@ def test_an_heir_runs_only_harmless_commands_until_it_leads(sim):
     primary, heir = cast(sim)
     heir.log_slowness = 200
     primary.kill()
-    sim.wait(lambda: heir.node.topology.my_shard.primary == heir.id)
+    sim.wait(lambda: heir.process.topology.my_shard.primary == heir.id)
     held = [sim.send(heir, each) for each in ("SNAPSHOT HOLD", "SCRIPT EXISTS x", "DEBUG DIGEST")]
     assert not any(isinstance(sim.ask(heir, each), Exception) for each in HARMLESS)
-    assert not heir.node.replication.is_leading and not any(held)
+    assert not heir.cluster.replication.is_leading and not any(held)
     sim.wait(lambda: all(held))
-    assert heir.node.replication.is_leading
+    assert heir.cluster.replication.is_leading
 
 
 def test_an_export_just_after_a_failover_holds_all_of_an_answered_mset(new_cluster):
@@ -52,7 +52,7 @@ def test_an_export_just_after_a_failover_holds_all_of_an_answered_mset(new_clust
     participant.kill()
     assert replies == [b"OK", b"OK"] and key_count(heir) == 0
     assert error_of(sim.ask(heir, "SNAPSHOT HOLD")).startswith("TRYAGAIN")
-    sim.wait(lambda: heir.node.topology.my_shard.primary == heir.id)
+    sim.wait(lambda: heir.process.topology.my_shard.primary == heir.id)
     exporter, counts = Session(heir), []
     exporter.request(["SNAPSHOT HOLD"], counts.append)
     exporter.request(["SNAPSHOT BEGIN NOFUNCTIONS"], counts.append)
@@ -84,7 +84,7 @@ def test_a_replica_is_not_reset_while_its_primary_is_away(new_cluster):
     primary, replica = cast(sim)
     sim.ask(primary, "SET k v")
     primary.kill()
-    sim.wait(lambda: not replica.node.replication.role.is_streaming)
+    sim.wait(lambda: not replica.cluster.replication.role.is_streaming)
     assert "only good copy" in error_of(sim.ask(replica, "CLUSTER RESET"))
 
 
@@ -106,5 +106,5 @@ def test_wiped_seeds_rejoin_the_cluster_that_the_others_hold(new_cluster, seed_c
     sim.run(absence * sim.timeout)
     for machine in wiped:
         machine.start()
-    sim.wait(lambda: all(machine.node.control.map for machine in wiped))
-    assert {machine.node.control.cluster_id for machine in wiped} == {cluster_id}
+    sim.wait(lambda: all(machine.cluster.control.map for machine in wiped))
+    assert {machine.cluster.control.cluster_id for machine in wiped} == {cluster_id}

@@ -3,6 +3,7 @@
 import pytest
 
 from slotwise.node.replication.role import RoleListener
+from slotwise.node.storage.barrier import Barrier
 from tests.replication.conftest import attach_as_proxy, cast, logged
 from tests.simulation.session import Session
 from tests.support.replies import error_of
@@ -42,7 +43,7 @@ def test_the_primary_of_two_can_do_without_a_lost_voter(new_cluster):
     sim = new_cluster(1, 1, 0).start()
     voter, heir = cast(sim)
     sim.ask(heir, "CLUSTER FAILOVER")
-    sim.wait(lambda: heir.node.replication.is_leading)
+    sim.wait(lambda: heir.cluster.replication.is_leading)
     voter.kill()
     assert "may or may not" in error_of(sim.ask(heir, "SET k v"))
     assert sim.ask(heir, "CLUSTER FAILOVER TAKEOVER") == b"OK"
@@ -79,9 +80,9 @@ def test_a_handover_that_cannot_finish_is_given_up(sim):
             return True
 
     primary, replica = cast(sim)
-    primary.node.replication.listeners.append(Busy())
+    primary.cluster.replication.listeners.append(Busy())
     sim.send(replica, "CLUSTER FAILOVER")
-    sim.wait(lambda: primary.node.replication.is_handing_over)
+    sim.wait(lambda: primary.cluster.replication.is_handing_over)
     assert sim.ask(primary, "SET k v") == b"OK"
     assert logged(sim, "Giving up the handover") == 1
 
@@ -90,7 +91,7 @@ def test_a_primary_whose_disk_fails_steps_aside(sim):
     primary, replica = cast(sim)
     primary.disk.fails_syncs = True
     assert error_of(sim.ask(primary, "SET k v")).startswith("MISCONF")
-    sim.wait(lambda: replica.node.replication.is_leading)
+    sim.wait(lambda: replica.cluster.replication.is_leading)
     assert sim.ask(replica, "SET k w") == b"OK"
 
 
@@ -98,7 +99,7 @@ def test_a_primary_whose_disk_hangs_steps_aside(sim):
     primary, replica = cast(sim)
     primary.disk_slowness = 10**7
     sim.send(primary, "SET k v")
-    sim.wait(lambda: replica.node.replication.is_leading, seconds=10 * sim.timeout)
+    sim.wait(lambda: replica.cluster.replication.is_leading, seconds=10 * sim.timeout)
     assert sim.ask(replica, "SET k w") == b"OK"
 
 
@@ -126,7 +127,7 @@ def test_a_proxy_is_not_told_that_a_change_which_met_a_handover_was_made(sim, ch
     primary, replica = cast(sim)
     proxy, output = attach_as_proxy(sim, primary)
     sim.send(replica, "CLUSTER FAILOVER")
-    sim.wait(lambda: primary.node.replication.is_handing_over, step=0.0001)
+    sim.wait(lambda: primary.cluster.replication.is_handing_over, step=0.0001)
     proxy.request([change], None)
     assert sim.wait(lambda: output)[0].startswith(b"!CLUSTERDOWN")
 
@@ -141,20 +142,37 @@ def test_features_hear_of_each_term_that_a_node_leads(sim):
 
     primary, replica = cast(sim)
     term = sim.map.shards[0].term
-    replica.node.replication.listeners.append(diary := Diary())
+    replica.cluster.replication.listeners.append(diary := Diary())
     for heir in (replica, primary):
         sim.ask(heir, "CLUSTER FAILOVER")
-        sim.wait(lambda heir=heir: heir.node.replication.is_leading and sim.is_settled())
+        sim.wait(lambda heir=heir: heir.cluster.replication.is_leading and sim.is_settled())
     assert diary == [term + 1, "stopped"]
 
 
-@pytest.mark.parametrize(
-    "change", ["ACL SETUSER ann on", "SCRIPT LOAD return", "CONFIG SET requirepass word"]
-)
-def test_a_change_that_waited_for_a_handover_is_not_kept_by_one_replica(sim, change):
+def test_a_script_that_waited_for_a_handover_is_not_kept_by_one_replica(sim):
     primary, replica = cast(sim)
-    users = sim.ask(primary, "ACL LIST")
     sim.send(replica, "CLUSTER FAILOVER")
-    sim.wait(lambda: primary.node.replication.is_handing_over, step=0.00005)
-    assert error_of(sim.ask(primary, change)).startswith("ERR The primary changed")
-    assert sim.ask(primary, "ACL LIST") == users
+    sim.wait(lambda: primary.cluster.replication.is_handing_over, step=0.00005)
+    assert error_of(sim.ask(primary, "SCRIPT LOAD return")).startswith("ERR The primary changed")
+    assert b"number_of_cached_scripts:0" in sim.ask(primary, "INFO memory")
+
+
+def test_users_can_change_while_writes_are_refused(sim):
+    primary, _ = cast(sim)
+    assert sim.ask(primary, "CONFIG SET min-replicas-to-write 2") == b"OK"
+    assert error_of(sim.ask(primary, "SET k v")).startswith("NOREPLICAS")
+    assert sim.ask(primary, "ACL SETUSER ann") == b"OK"
+
+
+def test_a_request_that_waited_does_not_run_once_its_client_has_given_up(sim):
+    primary, _ = cast(sim)
+    barrier = primary.cluster.replication.barriers.requests
+    barrier.delay = barrier.lift = lambda: None
+    primary.process.run(lambda: Barrier.delay(barrier))
+    gone, patient = Session(primary), sim.send(primary, "INCR k")
+    gone.request(["INCR k"], lambda reply: None)
+    sim.run(0.15)
+    # Its sending side has closed, and the node has not dropped the connection for that.
+    gone.peer_has_left = lambda: True
+    primary.process.run(lambda: Barrier.lift(barrier))
+    assert (sim.wait(lambda: patient), sim.ask(primary, "GET k")) == ([1], b"1")

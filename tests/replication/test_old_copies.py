@@ -34,7 +34,7 @@ def start_all_but(sim, absent):
 
 
 def wait_for_refusal(sim, machine):
-    sim.wait(lambda: getattr(machine.node.replication.role, "stuck_on", ""))
+    sim.wait(lambda: getattr(machine.cluster.replication.role, "stuck_on", ""))
     return error_of(sim.ask(machine, "LLEN k"))
 
 

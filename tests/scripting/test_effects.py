@@ -5,7 +5,7 @@ import hashlib
 import pytest
 
 from slotwise.node.commands import table
-from slotwise.node.engine.seams import RESOURCES, CommitGate, Guard
+from slotwise.node.engine.interfaces import RESOURCES, CommitGate, Guard
 from slotwise.node.scripting.cache import MOST_EVICTABLE
 from tests.support.local import LocalNode
 
@@ -32,7 +32,7 @@ def batches(node):
 def copy(request, node, batches):
     def make():
         other = LocalNode()
-        saved = [part.saved_state() for part in node.engine.parts.values()]
+        saved = [service.saved_state() for service in node.engine.services]
         for batch in batches if request.param == "log" else saved:
             other.engine.apply(batch)
         return other.connect()

@@ -5,7 +5,7 @@ import weakref
 
 import pytest
 
-from slotwise.node.engine.seams import Clock
+from slotwise.node.engine.interfaces import Clock
 from slotwise.node.scripting.bytecode import MOST_NAMED_WITH_VARARGS
 from slotwise.node.scripting.runtime import Runtime
 from tests.support.local import LocalNode

@@ -1,12 +1,12 @@
 import pytest
 
-from slotwise.node.access.users import Access
 from slotwise.node.config.settings import ConfigError
 from tests.server.helpers import send
 from tests.support.disk import MemoryDisk
 from tests.support.local import LocalNode, ManualClock, Session
 from tests.support.replay import Follower
 from tests.support.replies import error_of, info
+from tests.support.stored import StoredNode
 
 
 def log_in(node, rules):
@@ -136,7 +136,7 @@ def test_changes_are_logged_as_hashes_and_replay(node, run):
     run("ACL SETUSER gone on")
     run("ACL DELUSER gone")
     run("CONFIG SET requirepass hunter3")
-    state = node.engine.part(Access).saved_state()
+    state = node.services.access.saved_state()
     assert "hunter" not in repr((log.effects, state))
     restored = LocalNode()
     restored.engine.apply(state)
@@ -165,16 +165,13 @@ class Restarts:
 
     def __init__(self, **settings):
         self.settings = settings
-        self.disk, self.clock, self.logs = MemoryDisk(), ManualClock(), []
+        self.disk, self.clock = MemoryDisk(), ManualClock()
 
     def start(self, **settings):
         self.clock.seconds += 1
-        node = LocalNode(self.clock, **self.settings, **settings)
-        node.engine.part(Access).attach(self.disk)
-        for log in self.logs:
-            node.engine.apply(log.effects)
-        self.logs.append(Follower(node))
-        return node
+        return StoredNode(
+            self.disk, self.clock, appendfsync="no", **self.settings, **settings
+        ).work()
 
 
 def test_the_later_of_a_command_and_an_edit_wins():

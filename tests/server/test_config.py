@@ -4,8 +4,6 @@ import pytest
 
 from slotwise.node.config.settings import Config, ConfigError, find_setting
 from slotwise.node.config.sources import load_config
-from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import Host
 from tests.support.local import LocalNode
 from tests.support.replies import error_of
 
@@ -26,9 +24,7 @@ def shown(config, name):
 
 
 def connect(config):
-    node = LocalNode()
-    node.engine = Engine(config, node.clock, Host())
-    return node.connect()
+    return LocalNode(config=config).connect()
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
-from slotwise.node.commands.server.memory import MAXMEMORY
 from slotwise.node.engine.eviction import used_memory
+from slotwise.node.engine.memory_limit import MAXMEMORY
 from slotwise.node.wire.reply import encode_request
 from tests.support.local import LocalNode
 from tests.support.replay import Follower

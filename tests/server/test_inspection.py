@@ -3,13 +3,13 @@ from pathlib import Path
 import pytest
 
 from slotwise.manual import refreshed
-from slotwise.node.commands.server.grammar import (
-    Group,
+from slotwise.node.handlers.server.grammar import (
     Keyword,
     Maybe,
     OneOf,
     Placeholder,
     Repeated,
+    Sequence,
     parse_syntax,
 )
 from tests.support.local import LocalNode, ManualClock
@@ -124,7 +124,7 @@ def test_the_digest_depends_on_content_and_not_on_order():
 def test_grammar():
     assert parse_syntax("key [<EX seconds | *>] [field...]") == (
         Placeholder("key"),
-        Maybe(OneOf((Group((Keyword("EX"), Placeholder("seconds"))), Keyword("*")))),
+        Maybe(OneOf((Sequence((Keyword("EX"), Placeholder("seconds"))), Keyword("*")))),
         Maybe(Repeated(Placeholder("field"))),
     )
 

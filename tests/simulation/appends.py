@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from slotwise.chaos.history import Append, Read, violations
+from slotwise.chaos.history import ListAppend, Read, violations
 from slotwise.cluster.map import Address
 from slotwise.cluster.slots import key_slot
 from slotwise.node.wire.errors import CommandError
@@ -89,7 +89,7 @@ class Appends(Workload):
             answered(reply)
 
         padding = b"." * self.sim.random.choice([0, 0, 0, 0, 300])
-        append = Append(key, b"%d%b" % (len(self.history), padding), self.sim.now)
+        append = ListAppend(key, b"%d%b" % (len(self.history), padding), self.sim.now)
         self.history.append(append)
         session.request(["RPUSH", key, append.value], record)
 
@@ -106,7 +106,7 @@ class Appends(Workload):
             self.sim.random.choice(self._clients).act()
             self.sim.after(self.sim.random.expovariate(8 / self.sim.timeout), self.start)
 
-    def stir(self):
+    def disturb(self):
         for client in self._clients:
             self.sim.after(self.sim.random.uniform(0, 0.002), client.act)
 

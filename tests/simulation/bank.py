@@ -8,7 +8,7 @@ from collections import Counter
 from functools import partial
 from itertools import count
 
-from slotwise.node.txn.messages import Setback, Status
+from slotwise.node.txn.messages import AttemptFailed, AttemptStatus
 from slotwise.node.wire.errors import CommandError
 from tests.simulation.appends import REFUSALS
 from tests.simulation.session import HUNG_UP, Session
@@ -73,7 +73,7 @@ class Bank(Workload):
             self._act()
             self.sim.after(self.sim.random.expovariate(8 / self.sim.timeout), self.start)
 
-    def stir(self):
+    def disturb(self):
         for _ in range(5):
             self.sim.after(self.sim.random.uniform(0, 0.003), self._act)
 
@@ -96,8 +96,8 @@ class Bank(Workload):
     def _unwind_the_dead(self):
         """A greenlet that stands still is never collected, and would keep the whole run alive."""
         for process in self._processes:
-            for attempt in list(process.node.transactions.coordinator.attempts.values()):
-                attempt.fail(Setback(Status.REFUSED))
+            for attempt in list(process.cluster.transactions.coordinator.attempts.values()):
+                attempt.fail(AttemptFailed(AttemptStatus.REFUSED))
                 attempt._switch()
 
     def _check_books(self):
@@ -118,8 +118,10 @@ class Bank(Workload):
             assert found[name] in allowed, f"{name} was {outcome}, and is there {found[name]} times"
 
     def _is_at_rest(self):
-        nodes = [machine.node for machine in self.sim.machines if machine.process]
-        return all(each.transactions.is_settled and not each.engine.space.locked for each in nodes)
+        nodes = [machine.process for machine in self.sim.machines if machine.process]
+        return all(
+            each.cluster.transactions.is_settled and not each.engine.space.locked for each in nodes
+        )
 
     def _act(self):
         if not self._is_stopped and self.sim.map and len(self._sessions) < 12:

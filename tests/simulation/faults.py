@@ -163,8 +163,8 @@ def _is_dispensable(sim, machine):
     if not (sim.is_settled() and len(sim.map.voters) > 2 and _has_heir(sim, machine)):
         return False
     copies = [sim.machine_of(node) for shard in sim.map.shards for node in shard.nodes]
-    are_verified = all(each.node.replication.context.is_verified for each in copies)
-    return are_verified and all(each.node.control.is_saved for each in sim.machines)
+    are_verified = all(each.cluster.replication.context.is_verified for each in copies)
+    return are_verified and all(each.cluster.control.is_saved for each in sim.machines)
 
 
 def _has_heir(sim, machine):
@@ -172,7 +172,7 @@ def _has_heir(sim, machine):
     shard = sim.map.shard_of_node(machine.id)
     if shard is None:
         return True
-    is_proposing = sim.machine_of(shard.primary).node.replication.role.is_proposing
+    is_proposing = sim.machine_of(shard.primary).cluster.replication.role.is_proposing
     return bool(shard.replicas) and not is_proposing
 
 
@@ -219,7 +219,7 @@ class Nemesis:
         if self._left > 0:
             self._left -= 1
             for workload in self._sim.workloads:
-                workload.stir()
+                workload.disturb()
             self._lag(self._sim.random.choice(self._sim.machines))
             self._sim.after(self._sim.random.uniform(0, 0.003), self._strike)
 

@@ -4,18 +4,17 @@ from collections import deque
 from functools import partial
 from math import inf
 
-import slotwise.node.features  # noqa: F401 (fills the tables of commands and settings)
+import slotwise.node.handlers.catalogue  # noqa: F401 (fills the tables of commands and settings)
 from slotwise.cluster.map import Address, Member
-from slotwise.node.clustering.node import ClusterNode
 from slotwise.node.clustering.state_file import StateFile
-from slotwise.node.commands.server.persistence import Persistence
 from slotwise.node.config.settings import Config
-from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import Clock, Host
-from slotwise.node.process import StartError
+from slotwise.node.engine.interfaces import Clock, Host
 from slotwise.node.replication.context import Pace
-from slotwise.node.storage.disk import Worker
+from slotwise.node.server.build import Membership, build_node
 from slotwise.node.storage.segments import Sizes
+from slotwise.node.storage.storage import Files
+from slotwise.node.system.disk import Worker
+from slotwise.node.system.errors import StartError
 from tests.simulation.network import Network
 from tests.support.disk import MemoryDisk, PowerCut
 
@@ -106,19 +105,19 @@ class Process(Host):
     def boot(self):
         sim, machine, disk = self.sim, self.machine, self.machine.disk
         seed = sim.random.getrandbits(32)
-        self.engine = engine = Engine(Config(**sim.settings), self._clock, self, seed)
-        commits, chores = _Worker(self, syncs_log=True), _Worker(self)
-        self.storage = engine.part(Persistence).open(disk, commits, chores, _SIZES)
+        files = Files(disk, _Worker(self, syncs_log=True), _Worker(self), _SIZES)
         file = StateFile(disk, _Worker(self))
         state = file.load(sim.random)
         self.id = machine.id = state.node_id
         listeners = {"default": Address(machine.name, PORT)}
         boot = sim.random.randrange(1, 2**62)
         me = Member(self.id, Address(machine.name, BUS_PORT), listeners, machine.name, boot=boot)
-        self.node = ClusterNode(
-            engine, self.storage, self.network, me, state, file, sim.random, _PACE
-        )
-        self.node.topology.listeners.append(partial(sim.observe_map, self))
+        membership = Membership(me, state, file, lambda _: self.network, sim.random, _PACE)
+        config = Config(**sim.settings)
+        self.services = build_node(config, self._clock, self, files, membership, seed)
+        self.engine, self.storage = self.services.engine, self.services.storage
+        self.cluster, self.topology = self.services.cluster, self.services.topology
+        self.topology.listeners.append(partial(sim.observe_map, self))
         for workload in sim.workloads:
             workload.node_started(self)
 
@@ -148,7 +147,7 @@ class Process(Host):
         if not self.is_alive:
             return
         self._is_woken = False
-        delay = self.node.finish_turn() / self._clock.rate
+        delay = self.engine.finish_turn() / self._clock.rate
         when = self.sim.now + _TURN_SECONDS + (0 if self._is_woken else max(0, delay))
         if when < self._turn_at:
             self._turn_at = when
@@ -177,8 +176,8 @@ class Machine:
         return self.name
 
     @property
-    def node(self):
-        return self.process.node
+    def cluster(self):
+        return self.process.cluster
 
     def start(self):
         if self.process is None:
@@ -208,7 +207,7 @@ class Machine:
             process.is_leaving = True
             stop = partial(process.after, 0, self.kill)
             close = partial(process.storage.close, lambda error: stop())
-            process.run(partial(process.node.replication.leave, close))
+            process.run(partial(process.cluster.replication.leave, close))
 
     def lose_files(self, kept=()):
         self.kill()

@@ -5,7 +5,6 @@ from msgspec import msgpack
 from slotwise.cluster.orders import Cancel, Resize
 from slotwise.cluster.ranges import ALL_SLOTS, assigned_slots, bits_of, ranges_of
 from slotwise.cluster.slots import key_slot
-from slotwise.node.moves.records import Records
 from tests.simulation.appends import KEYS
 from tests.simulation.simulation import Workload
 
@@ -22,9 +21,9 @@ def slots_of(*keys):
 
 
 def is_at_rest(sim):
-    nodes = [machine.node for machine in sim.machines if machine.process]
+    nodes = [machine.process for machine in sim.machines if machine.process]
     return not sim.map.moves and not any(
-        node.engine.part(Records).round or node.engine.space.fence for node in nodes
+        node.services.round_log.round or node.engine.space.fence for node in nodes
     )
 
 
@@ -54,7 +53,7 @@ class Moves(Workload):
                 sim.run(2.5)
         self._act_now_and_then()
 
-    def stir(self):
+    def disturb(self):
         self._act()
         # So that the fault strikes at any stage of the move.
         self.sim.after(self.sim.random.uniform(0, 0.05), self._act)

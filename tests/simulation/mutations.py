@@ -50,7 +50,7 @@ RULES = {
     ],
     "new-term-at-restart": [(CHANGES, "replace(shard, term=shard.term + 1), f", "shard, f")],
     "no-role-from-an-old-map": [
-        ("node/clustering/host.py", "if self.control.is_current:", "if True:")
+        ("node/clustering/environment.py", "if self.control.is_current:", "if True:")
     ],
     "term-commits-first": [
         (
@@ -85,7 +85,7 @@ RULES = {
     ],
     "promote-only-in-sync": [
         (
-            "cluster/upkeep.py",
+            "cluster/reconciler.py",
             "for node in shard.in_sync if not",
             "for node in shard.replicas if not",
         ),
@@ -103,9 +103,11 @@ RULES = {
     ],
     "abandon-when-deposed": [(ROLES, "engine.outbox.abandon()", "engine.outbox.release(2**62)")],
     "reads-need-a-lease": [(GATE, " and time < self._lease_until", "")],
-    "lease-runs-from-the-send": [(FEED, "ack.stamp + LEASE", "self._context.agenda.now() + LEASE")],
+    "lease-runs-from-the-send": [
+        (FEED, "ack.stamp + LEASE", "self._context.scheduler.now() + LEASE")
+    ],
     "wait-out-the-lease": [
-        (PRIMARY, "if context.agenda.now() < context.promised_until:", "if False:")
+        (PRIMARY, "if context.scheduler.now() < context.promised_until:", "if False:")
     ],
     "a-restart-keeps-the-promise": [
         ("node/replication/context.py", "now.\n        self.promise()", "now.")
@@ -139,11 +141,11 @@ RULES = {
         ("node/replication/replica.py", "writer.log.term == mark_of(self.shard)", "True")
     ],
     "a-later-log-wins-from-out-of-sync": [(COMPARISON, "else hello.durable", "else 0")],
-    "moves-send-the-tail": [("node/moves/source.py", "self._tail.note(effects)", "pass")],
-    "moves-pause-the-slots": [("node/moves/fence.py", "client.id <= 0 or", "True or")],
+    "moves-send-the-tail": [("node/migration/source.py", "self._tail.note(effects)", "pass")],
+    "moves-pause-the-slots": [("node/migration/fence.py", "client.id <= 0 or", "True or")],
     "moves-wait-for-locks": [
-        ("node/moves/source.py", "while not self._pause.is_drained:", "while False:"),
-        ("node/moves/fence.py", "begin(each_slot(slots),", "begin((),"),
+        ("node/migration/source.py", "while not self._pause.is_drained:", "while False:"),
+        ("node/migration/fence.py", "begin(each_slot(slots),", "begin((),"),
     ],
 }
 # No story moves slots.

@@ -43,7 +43,7 @@ class _Recorder(logging.Handler):
 @contextmanager
 def recording(sim):
     """The nodes' log goes to `sim.log`, whose end is added to a failure."""
-    logger, recorder = logging.getLogger("node"), _Recorder(sim)
+    logger, recorder = logging.getLogger("slotwise"), _Recorder(sim)
     logger.addHandler(recorder)
     logger.setLevel(logging.INFO)
     logger.propagate = False

@@ -45,7 +45,7 @@ class MeteredSimulation(Simulation):
 
     @property
     def leader(self):
-        leaders = Counter(each.node.control.leader for each in self.machines if each.process)
+        leaders = Counter(each.cluster.control.leader for each in self.machines if each.process)
         return self.machine_of(leaders.most_common(1)[0][0])
 
     def measure(self, seconds, fault=None):
@@ -88,7 +88,9 @@ class MeteredSimulation(Simulation):
         leader = self.leader
         if self.map.shard_of_node(leader.id).primary != leader.id:
             assert self.ask(leader, "CLUSTER FAILOVER") == b"OK"
-            self.wait(lambda: leader.node.replication.is_leading and self.is_settled(), step=0.05)
+            self.wait(
+                lambda: leader.cluster.replication.is_leading and self.is_settled(), step=0.05
+            )
         return leader
 
 

@@ -23,7 +23,7 @@ class Workload:
     def start(self):
         pass
 
-    def stir(self):
+    def disturb(self):
         """A fault is about to strike, or the map has changed: put requests in flight."""
 
     def stop(self):
@@ -146,12 +146,12 @@ class Simulation:
         if cluster is None or len(cluster.members) != len(self.machines):
             return False
         for machine in self.machines:
-            known = machine.process and machine.node.topology.map
-            if not known or known.epoch != cluster.epoch or not machine.node.control.leader:
+            known = machine.process and machine.process.topology.map
+            if not known or known.epoch != cluster.epoch or not machine.cluster.control.leader:
                 return False
         return not any(member.failed for member in cluster.members.values()) and all(
             len(shard.in_sync) == len(shard.nodes)
-            and self.machine_of(shard.primary).node.replication.is_leading
+            and self.machine_of(shard.primary).cluster.replication.is_leading
             for shard in cluster.shards
         )
 

@@ -4,8 +4,8 @@ closes. They assert nothing themselves: the workload's checks judge them, as in 
 import itertools
 from random import Random
 
-from slotwise.node.bus.handshake import CONTROL_CHANNEL as CONTROL
 from slotwise.node.clustering.settings import STATE_FILE
+from slotwise.node.network.bus.handshake import CONTROL_CHANNEL as CONTROL
 from slotwise.node.replication.primary import Primary
 from tests.simulation import damage
 from tests.simulation.appends import KEYS
@@ -78,7 +78,7 @@ class Stage:
             self.sim.run(_MOMENT if meanwhile else 0.0002)
 
     def until_leading(self, machine, meanwhile=None):
-        self.until(lambda: machine.node.replication.is_leading, meanwhile=meanwhile)
+        self.until(lambda: machine.cluster.replication.is_leading, meanwhile=meanwhile)
 
     def stall(self, channel, sources, targets=None):
         pairs = itertools.product(sources, targets or self.sim.machines)
@@ -112,7 +112,7 @@ class Stage:
 
     def go_on_alone(self, machine):
         """A restarted in-sync copy has every answered write, so this must lose none."""
-        self.until(lambda: isinstance(machine.node.replication.role, Primary))
+        self.until(lambda: isinstance(machine.cluster.replication.role, Primary))
         if machine.id == self.shard.primary:
             self.sim.send(machine, "CLUSTER FAILOVER TAKEOVER")
             self.until_leading(machine)
@@ -188,7 +188,7 @@ def a_replica_holds_a_write_that_the_heir_lacks(stage):
 @story(replicas=1, spares=1)
 def a_write_races_a_replica_into_the_in_sync_set(stage):
     stage.drop_and_restart(stage.heir)
-    stage.until(lambda: getattr(stage.primary.node.replication.role, "is_proposing", True))
+    stage.until(lambda: getattr(stage.primary.cluster.replication.role, "is_proposing", True))
     stage.stall(REPLICATION, [stage.primary])
     stage.write(stage.primary)
     stage.pause(0.02)
@@ -209,7 +209,7 @@ def a_returning_replica_is_slow_to_sync(stage):
 def a_proposal_arrives_a_term_late(stage):
     sim, primary, heir, other = stage.sim, stage.primary, stage.heir, stage.other
     stage.drop_and_restart(other)
-    stage.until(lambda: getattr(other.node.replication.role, "is_streaming", False))
+    stage.until(lambda: getattr(other.cluster.replication.role, "is_streaming", False))
     stage.stall(CONTROL, [primary])
     stage.pause()
     stage.sever(REPLICATION, other)
@@ -301,7 +301,7 @@ def a_primary_restarts_out_of_the_maps_reach(stage):
     sim.cuts.remove((primary, stage.heir, REPLICATION))
     sim.retransmit()
     stage.write(primary)
-    stage.until(lambda: primary.node.replication.context.is_verified)
+    stage.until(lambda: primary.cluster.replication.context.is_verified)
     sim.cuts = {cut for cut in sim.cuts if cut[2] == CONTROL}
     sim.retransmit()
     stage.write(primary, wait=True)
@@ -333,7 +333,7 @@ def an_old_copy_is_promoted_while_it_catches_up(stage):
     stage.primary.kill()
     stage.primary.start()
     stage.heir.start()
-    stage.until(lambda: getattr(stage.heir.node.replication.role, "is_streaming", False))
+    stage.until(lambda: getattr(stage.heir.cluster.replication.role, "is_streaming", False))
     stage.stall(REPLICATION, [stage.heir])
     stage.pause()
     stage.primary.kill()
@@ -359,6 +359,6 @@ def the_only_in_sync_copy_returns_without_its_log(stage):
     stage.until_leading(stage.primary)
     stage.read(stage.primary)
     stage.heir.start()
-    stage.until(lambda: stage.heir.node.topology.map)
+    stage.until(lambda: stage.heir.process.topology.map)
     stage.sim.send(stage.heir, "CLUSTER FAILOVER TAKEOVER")
     stage.until_leading(stage.heir)

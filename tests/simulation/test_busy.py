@@ -34,7 +34,7 @@ def test_a_transaction_waits_for_a_busy_copy_of_another_shard(sim, role, is_link
     assert not caller.has_reply
     busy.thaw()
     assert caller.read() == b"OK"
-    assert caller.machine.node.transactions.coordinator.retries == 0
+    assert caller.machine.cluster.transactions.coordinator.retries == 0
     assert sim.map == before
 
 
@@ -42,7 +42,7 @@ def test_a_replica_keeps_its_link_to_a_busy_primary(sim):
     primary, replica = copies_of(sim, A).values()
     primary.work()
     sim.run(LONG_SECONDS)
-    assert replica.node.replication.role.is_streaming
+    assert replica.cluster.replication.role.is_streaming
 
 
 @pytest.mark.parametrize("role", ["primary", "replica"])
@@ -58,7 +58,7 @@ def test_a_busy_copy_that_freezes_leaves_the_in_sync_set(sim, role):
 @pytest.mark.parametrize("role", ["primary", "replica"])
 def test_a_sync_is_given_time_for_its_size_and_no_more(sim, role):
     primary, slow, size = sim.primary_of(A), copies_of(sim, A)[role], 3000
-    primary.node.replication.context.pace = Pace(disk_rate=size // 2)
+    primary.cluster.replication.context.pace = Pace(disk_rate=size // 2)
     slow.log_slowness = 10**7
     sim.send(primary, "SET", A, bytes(size))
     sim.run(2)
@@ -84,4 +84,6 @@ def test_a_replica_that_has_restarted_gets_vouches_again(sim):
     sim.run(sim.timeout)
     primary.work()
     sim.run(sim.timeout)
-    assert replica.node.control._detector.vouched_for(replica.node.agenda.now()) == (primary.id,)
+    assert replica.cluster.control._detector.vouched_for(
+        replica.process.engine.scheduler.now()
+    ) == (primary.id,)

@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
-from slotwise.node.storage.disk import RealDisk
 from slotwise.node.storage.segments import Sizes
+from slotwise.node.system.disk import RealDisk
 from slotwise.node.wire.reactor import Reactor, Watcher
 from slotwise.node.wire.reply import encode_request
 from tests.support.stored import StoredNode

@@ -8,12 +8,12 @@ from random import Random
 import pytest
 
 from slotwise.check import check
-from slotwise.node.process import StartError
+from slotwise.examination import examine
 from slotwise.node.rdb import format
 from slotwise.node.rdb.parser import Parser, Sink
-from slotwise.node.storage.examination import examine
 from slotwise.node.storage.extents import Outline
 from slotwise.node.storage.segments import Sizes
+from slotwise.node.system.errors import StartError
 from slotwise.node.wire.responses import ResponseSplitter, decode
 from tests.support.disk import MemoryDisk, PowerCut
 from tests.support.old_cluster import FOLDER, PASSWORD, old_cluster
@@ -79,7 +79,7 @@ def test_an_unreadable_key_is_named_and_saved_and_the_rest_is_kept(tmp_path, cap
     (folder,) = tmp_path.glob("before-repair-*")
     copies, saved = read_in(folder), ResponseSplitter()
     saved.feed(copies.pop("set-aside.resp"))
-    assert copies == {name: files[name] for name in files if not name.endswith(".tmp")}
+    assert copies == {name: files[name] for name in files if not name.endswith((".tmp", ".json"))}
     _, restore, _, later = map(decode, iter(saved.next, None))
     assert later == [b"SADD", b"bad", b"later"]
     restore[3] = edited(restore[3], b"\x05twin1\x05twin1", b"\x05twin1\x05twin2")
@@ -110,7 +110,7 @@ def test_a_lost_key_is_followed_through_the_log(later, lost, left):
 def test_a_write_that_does_not_replay_costs_its_key_and_not_the_rest_of_the_log():
     node = StoredNode().work()
     node("RPUSH list a"), node("SET before 1")
-    node.engine.space.journal.add(0, [b"LSET", b"list", b"5", b"b"])
+    node.engine.space.effect_buffer.add(0, [b"LSET", b"list", b"5", b"b"])
     node("SET after 1")
     disk = MemoryDisk(node.disk.contents())
     remedy = examine(disk).remedy

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from slotwise.node.storage import placement
-from slotwise.node.storage.disk import RealFile
 from slotwise.node.storage.placement import Placement, Sharing, Usage
 from slotwise.node.storage.threads import CommitWorker
+from slotwise.node.system.disk import RealFile
 from slotwise.node.wire.reactor import Reactor
 from tests.support.processes import wait_until
 

@@ -5,10 +5,10 @@ from zlib import crc32
 
 import pytest
 
-from slotwise.node.process import StartError
-from slotwise.node.storage.examination import examine
+from slotwise.examination import examine
 from slotwise.node.storage.frames import HEADER_SIZE
 from slotwise.node.storage.segments import Sizes
+from slotwise.node.system.errors import StartError
 from tests.support.disk import MemoryDisk
 from tests.support.stored import StoredNode
 
@@ -233,7 +233,7 @@ def test_a_damaged_dump_stops_the_node():
 def test_appendonly_no_keeps_no_log_until_it_is_turned_on():
     node = start(dump(), appendonly="no")
     assert node.send("SET a 1").read_raw() == b"+OK\r\n"
-    assert node.disk.names() == ["dump.rdb"]
+    assert node.disk.names() == ["configured-users.json", "dump.rdb"]
     for value in (2, 3):
         node.send("CONFIG SET appendonly yes")
         assert b"aof_rewrite_in_progress:1" in node.send("INFO persistence").read()

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from slotwise.node.process import StartError
+from slotwise.node.system.errors import StartError
 from slotwise.node.wire.errors import CommandError
 from tests.support.disk import MemoryDisk
 from tests.support.processes import (
@@ -28,7 +28,8 @@ PONG = b"+PONG\r\n"
 
 def node_after(preparation):
     """The command of a node whose process runs these statements first."""
-    script = f"import os, resource, sys, node.server; {preparation}; node.server.main(sys.argv[1:])"
+    imports = "import os, resource, sys; from slotwise.node.server.main import main"
+    script = f"{imports}; {preparation}; main(sys.argv[1:])"
     return [sys.executable, "-c", script]
 
 

@@ -6,8 +6,8 @@ import select
 import pytest
 
 from slotwise.node.storage import ring
-from slotwise.node.storage.disk import RealDisk, RealFile
 from slotwise.node.storage.threads import CommitWorker, ThreadWorker
+from slotwise.node.system.disk import RealDisk, RealFile
 from slotwise.node.wire.reactor import Reactor
 from tests.support.processes import wait_until
 

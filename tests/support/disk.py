@@ -4,7 +4,7 @@ import errno
 import os
 from collections import deque
 
-from slotwise.node.storage.disk import Worker
+from slotwise.node.system.disk import Worker
 
 SECTOR = 512
 

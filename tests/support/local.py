@@ -1,9 +1,8 @@
 """An engine inside the test process, with a clock that the test moves."""
 
-import slotwise.node.features  # noqa: F401 (fills the tables of commands and settings)
 from slotwise.node.config.settings import Config
-from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.seams import Clock, Host
+from slotwise.node.engine.interfaces import Clock, Host
+from slotwise.node.server.build import build_node
 from slotwise.node.wire.ends import Outlet
 from slotwise.node.wire.inline import split_words
 from slotwise.node.wire.reply import encode_request
@@ -76,9 +75,11 @@ class Session(Outlet):
 
 
 class LocalNode:
-    def __init__(self, clock=None, **settings):
+    def __init__(self, clock=None, files=None, config=None, host=None, **settings):
         self.clock = clock or ManualClock()
-        self.engine = Engine(Config(**settings), self.clock, Host(), seed=1)
+        config = config or Config(**settings)
+        self.services = build_node(config, self.clock, host or Host(), files, seed=1)
+        self.engine = self.services.engine
 
     def connect(self):
         return Session(self)

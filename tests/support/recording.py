@@ -1,6 +1,6 @@
 """Ways to see what an engine logs and announces."""
 
-from slotwise.node.engine.seams import CommitGate
+from slotwise.node.engine.interfaces import CommitGate
 from slotwise.node.store.events import KeyListener
 
 

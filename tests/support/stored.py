@@ -1,7 +1,7 @@
 """An engine with real storage code on a disk in memory."""
 
-from slotwise.node.commands.server.persistence import Persistence
 from slotwise.node.storage.segments import Sizes
+from slotwise.node.storage.storage import Files
 from slotwise.node.wire.reply import encode_request
 from tests.support.disk import ManualWorker, MemoryDisk
 from tests.support.local import LocalNode, words
@@ -21,11 +21,10 @@ class StoredNode(LocalNode):
     """Its workers run only in `work`, so `session(...)` cannot get a reply that needs them."""
 
     def __init__(self, disk=None, clock=None, sizes=SMALL, **settings):
-        super().__init__(clock, **settings)
         self.disk = MemoryDisk() if disk is None else disk
         self.commits, self.chores = ManualWorker(), ManualWorker()
-        part = self.engine.part(Persistence)
-        self.storage = part.open(self.disk, self.commits, self.chores, sizes)
+        super().__init__(clock, Files(self.disk, self.commits, self.chores, sizes), **settings)
+        self.storage = self.services.storage
         self.writer = self.storage.writer
         self._session = self.connect()
 

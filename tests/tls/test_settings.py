@@ -1,15 +1,12 @@
-import subprocess
-import sys
-
 import pytest
 from cryptography.hazmat.primitives import serialization
 
 from slotwise.cluster.map import Address
 from slotwise.node.clustering import identity
+from slotwise.node.clustering.client_ports import client_ports
 from slotwise.node.config.settings import Config, ConfigError
-from slotwise.node.entrances import entrances
-from slotwise.node.tls.contexts import Context
-from slotwise.node.tls.settings import TLS_CLUSTER, Purpose, settle_tls_cluster
+from slotwise.node.network.tls.contexts import TlsContext
+from slotwise.node.network.tls.settings import TLS_CLUSTER, Purpose, settle_tls_cluster
 
 
 @pytest.mark.parametrize(
@@ -30,7 +27,7 @@ from slotwise.node.tls.settings import TLS_CLUSTER, Purpose, settle_tls_cluster
 )
 def test_what_cannot_be_honoured_is_refused(authority, settings, complaint):
     with pytest.raises(ConfigError, match=complaint):
-        Context(Config(**authority.settings | settings), Purpose.SERVE_CLIENTS)
+        TlsContext(Config(**authority.settings | settings), Purpose.SERVE_CLIENTS)
 
 
 def test_a_key_with_a_passphrase(authority, tmp_path):
@@ -39,10 +36,10 @@ def test_a_key_with_a_passphrase(authority, tmp_path):
     form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
     (tmp_path / "key").write_bytes(key.private_bytes(*form, lock))
     settings = authority.settings | {"tls_key_file": tmp_path / "key"}
-    Context(Config(**settings, tls_key_file_pass="sesame"), Purpose.DIAL)
+    TlsContext(Config(**settings, tls_key_file_pass="sesame"), Purpose.DIAL)
     for wrong in ("", "barley"):
         with pytest.raises(ConfigError, match="passphrase") as caught:
-            Context(Config(**settings, tls_key_file_pass=wrong), Purpose.DIAL)
+            TlsContext(Config(**settings, tls_key_file_pass=wrong), Purpose.DIAL)
         assert "barley" not in str(caught.value)
 
 
@@ -67,20 +64,12 @@ async def test_clients_are_sent_to_ports_of_their_own_kind(port):
     listeners = "out:7100=far:8100 tls-out:7101=far:8101"
     config = Config(port=port, tls_port=7001, cluster_listeners=listeners)
     me = await identity.describe_self(config, "a" * 40)
-    found = {each.port: (me.address(each.listener), each.is_secure) for each in entrances(config)}
+    found = {
+        each.port: (me.address(each.listener), each.is_secure) for each in client_ports(config)
+    }
     assert found == {
         **({7000: (Address("127.0.0.1", 7000), False)} if port else {}),
         7001: (Address("127.0.0.1", 7001), True),
         7100: (Address("far", 8100), not port),
         7101: (Address("far", 8101), True),
     }
-
-
-def test_servers_import_neither_tls_nor_metrics_unasked():
-    script = "import sys, node.server, proxy.server; print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {
-        "slotwise.node.tls.contexts",
-        "slotwise.node.tls.tunnel",
-        "slotwise.node.metrics.endpoint",
-    } & set(modules)

@@ -5,9 +5,10 @@ import ssl
 import pytest
 
 from slotwise.node.config.settings import Config
-from slotwise.node.tls import handshakes
-from slotwise.node.tls.contexts import Context
-from slotwise.node.tls.settings import Purpose
+from slotwise.node.network.tls import handshakes
+from slotwise.node.network.tls.contexts import TlsContext
+from slotwise.node.network.tls.settings import Purpose
+from slotwise.node.system.scheduler import Scheduler
 from slotwise.node.wire.ends import Duplex, Receiver
 from slotwise.node.wire.reply import encode_request
 from tests.support.local import LocalNode
@@ -38,8 +39,8 @@ class Wire(Duplex):
 class Server:
     def __init__(self, authority, purpose=Purpose.SERVE_CLIENTS, **settings):
         self.node = LocalNode()
-        self.context = Context(Config(**authority.settings | settings), purpose)
-        self.handshakes = handshakes.Handshakes(self.node.clock.steady)
+        self.context = TlsContext(Config(**authority.settings | settings), purpose)
+        self.handshakes = handshakes.Handshakes(self.node.engine.scheduler)
 
     def accept(self):
         wire = Wire()
@@ -47,7 +48,6 @@ class Server:
         return wire
 
     def settle(self):
-        self.handshakes.finish_turn()
         self.node.settle()
 
     def _welcome(self, link):
@@ -145,7 +145,7 @@ class Recorder(Receiver):
 def test_a_dialler_sends_nothing_to_a_node_of_another_authority(authority, stranger, is_trusted):
     server = Server(authority if is_trusted else stranger, tls_auth_clients="no")
     near, far = Wire(), server.accept()
-    tunnel = server.handshakes.connect(Context(Config(**authority.settings), Purpose.DIAL), near)
+    tunnel = server.handshakes.connect(TlsContext(Config(**authority.settings), Purpose.DIAL), near)
     tunnel.receiver = recorder = Recorder()
     tunnel.send(b"PING\r\n")
     assert tunnel.backlog == 6
@@ -186,7 +186,6 @@ def test_handshakes_are_bounded_in_number_and_time(authority, monkeypatch):
     client(b"PING")
     silent = [server.accept() for _ in range(3)]
     assert [wire.is_open for wire in silent] == [False, True, True]
-    assert server.handshakes.finish_turn() == handshakes.HANDSHAKE_SECONDS
     server.node.advance(handshakes.HANDSHAKE_SECONDS)
     server.settle()
     assert not any(wire.is_open for wire in silent)
@@ -202,16 +201,18 @@ def test_a_handshake_that_waits_its_turn_cannot_fill_memory(server):
 
 def test_a_crowd_is_signed_for_over_several_turns(server, authority):
     ticks = iter(range(10**6))
-    server.handshakes = handshakes.Handshakes(lambda: next(ticks) / 1000)
+    scheduler = Scheduler(lambda: next(ticks) / 1000, lambda: None)
+    server.handshakes = handshakes.Handshakes(scheduler)
     crowd = [Client(server, authority.client()) for _ in range(8)]
     for client in crowd:
         with pytest.raises(ssl.SSLWantReadError):
             client.tls.do_handshake()
         client.wire.receiver.received(client.output.read())
-    assert server.handshakes.finish_turn() == 0
+    scheduler.run_due(scheduler.now())
     assert 0 < sum(client.wire.sent.pending > 0 for client in crowd) < len(crowd)
-    while server.handshakes.finish_turn() == 0:
-        pass
+    server.settle = lambda: (scheduler.run_due(scheduler.now()), server.node.settle())
+    while scheduler.is_due(scheduler.now()):
+        server.settle()
     assert all(client(b"PING") == b"+PONG\r\n" for client in crowd)
 
 

@@ -87,11 +87,11 @@ def engines(sim):
 
 def is_at_rest(sim):
     """No lock, promise or decision is left on any node."""
-    nodes = [machine.node for machine in sim.machines if machine.process]
+    nodes = [machine.process for machine in sim.machines if machine.process]
     return all(
-        node.transactions.is_settled
+        node.cluster.transactions.is_settled
         and not node.engine.space.has_locks
         and not node.engine.space.locked
-        and not node.transactions.participant.locks.waiting
+        and not node.cluster.transactions.participant.locks.waiting
         for node in nodes
     )

@@ -224,4 +224,4 @@ def test_cheap_commands_copy_no_large_value(sim, monkeypatch):
     assert replies[4:] == [1, 2, 0, b"OK", 3]
     assert 0 < max(copied) < 50 * 128
     assert sum(machine.process.storage.writer.end for machine in sim.machines) < 10_000
-    sim.wait(lambda: is_at_rest(sim) and space.reaper.freed == 3)
+    sim.wait(lambda: is_at_rest(sim) and space.lazy_free.freed == 3)

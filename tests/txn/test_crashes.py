@@ -5,7 +5,6 @@ from itertools import count
 
 import pytest
 
-from slotwise.node.txn.records import Records
 from tests.simulation.session import HUNG_UP
 from tests.txn.harness import A, B, C, Caller, cluster, code_of, is_at_rest, key_on
 
@@ -22,9 +21,9 @@ def by_script(caller):
 
 def progress(sim):
     def of(process):
-        writer, records = process.storage.writer, process.engine.part(Records)
+        writer, records = process.storage.writer, process.services.txn_records
         held = len(process.engine.space.locked), len(records.prepared), len(records.decided)
-        return *held, process.node.replication.is_leading and writer.settled
+        return *held, process.cluster.replication.is_leading and writer.settled
 
     return [of(machine.process) for machine in sim.machines]
 
@@ -91,7 +90,7 @@ def prepare_at_b(sim):
     caller = Caller(sim)
     caller.post("MSET", A, "new", B, "new")
     participant = sim.primary_of(B).process
-    sim.wait(lambda: participant.engine.part(Records).prepared, step=0.00005)
+    sim.wait(lambda: participant.services.txn_records.prepared, step=0.00005)
     caller.machine.freeze()
     sim.run(0.02)
     return caller
@@ -124,7 +123,7 @@ def test_a_snapshot_holds_the_promise_and_not_its_changes():
         assert participant.process.storage.directory.manifest.snapshot_size > 0
         participant.kill()
         participant.start()
-        sim.wait(lambda: participant.process.engine.part(Records).prepared)
+        sim.wait(lambda: participant.process.services.txn_records.prepared)
         assert participant.process.engine.space.databases[0].table.peek(B) == b"old"
         caller.machine.kill()
         caller.machine.start()

@@ -41,7 +41,7 @@ def test_an_outcome_shares_the_participants_next_commit(sim, monkeypatch):
         assert caller("MSET", A, number, B, number) == b"OK"
     sim.wait(lambda: is_at_rest(sim))
     assert sum(map(bool, batches)) <= 12
-    assert writer.engine.space.journal.effects == []
+    assert writer.engine.space.effect_buffer.effects == []
 
 
 def test_calls_whose_replies_are_ignored_travel_together(sim, rounds):

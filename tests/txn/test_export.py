@@ -1,6 +1,5 @@
 """Snapshots of all shards that show each transaction whole or not at all."""
 
-from slotwise.node.txn.records import Records
 from tests.rdb.samples import loaded
 from tests.txn.harness import A, B, Caller, code_of
 
@@ -14,7 +13,7 @@ def test_a_hold_waits_for_transactions_under_way_and_keeps_new_ones_out(sim):
     readers = {key: Caller(sim, key, None) for key in (A, B)}
     writer, later = Caller(sim), Caller(sim)
     writer.post("MSET", A, "first", B, "first")
-    sim.wait(lambda: writer.machine.process.engine.part(Records).decided, step=0.00005)
+    sim.wait(lambda: writer.machine.process.services.txn_records.decided, step=0.00005)
     assert [reader("SNAPSHOT HOLD") for reader in reversed(readers.values())] == [b"OK", b"OK"]
     assert Caller(sim)("SET", b"{%b}alone" % A, 1) == b"OK"
     later.post("MSET", A, "second", B, "second")

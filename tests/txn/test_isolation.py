@@ -159,12 +159,12 @@ def test_requests_that_arrive_together_share_their_commits(sim, by_script):
         else:
             caller.post_multi(["INCR", A], ["INCR", B])
     assert sorted(caller.read() for caller in callers) == [[n, n] for n in range(1, 31)]
-    assert sim.primary_of(A).node.transactions.coordinator.commits <= 3
+    assert sim.primary_of(A).cluster.transactions.coordinator.commits <= 3
 
 
 def test_slots_can_be_drained_of_locks_and_kept_so(sim):
     stalled, drained = Stalled(sim, ["SET", B, 1]), []
-    transactions = sim.primary_of(B).node.transactions
+    transactions = sim.primary_of(B).cluster.transactions
     hold = transactions.holds.begin([key_slot(B)], lambda: drained.append(True))
     sim.run(0.01)
     assert not drained

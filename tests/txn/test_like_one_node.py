@@ -5,8 +5,9 @@ from random import Random
 import pytest
 
 from slotwise.node.commands import table
+from slotwise.node.commands.table import ALL_COMMANDS
 from slotwise.node.store.events import KeyListener
-from slotwise.node.txn.footprint import KEYSPACE_WIDE, is_keyless
+from slotwise.node.txn.footprint import _KEYSPACE_WIDE, is_keyless
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.inline import split_words
 from slotwise.node.wire.responses import decode
@@ -171,7 +172,8 @@ def test_the_requests_cover_every_command_that_can_span_shards():
     }
     tested_elsewhere = {"watch", "randomkey", "scan", "migrate"}
     covered = {template.split()[0].lower() for template in TEMPLATES}
-    assert (spanning | KEYSPACE_WIDE) - covered <= tested_elsewhere
+    keyspace_wide = {each.name for each in ALL_COMMANDS if each.span in _KEYSPACE_WIDE}
+    assert (spanning | keyspace_wide) - covered <= tested_elsewhere
 
 
 @pytest.mark.parametrize("protocol", [2, 3])

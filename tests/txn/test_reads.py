@@ -2,7 +2,7 @@
 
 import pytest
 
-from slotwise.node.txn.records import Records
+from slotwise.node.txn.records import TxnRecords
 from tests.txn.harness import A, B, C, Caller, cluster, is_at_rest, key_on
 
 EXPIRED = key_on(1, "expired")
@@ -20,13 +20,13 @@ READS = {
 @pytest.fixture
 def promises(monkeypatch):
     """The engine of each shard that has logged one."""
-    logged, prepare = [], Records.prepare
+    logged, prepare = [], TxnRecords.prepare
 
     def counted(records, name, promise):
         logged.append(records.engine)
         prepare(records, name, promise)
 
-    monkeypatch.setattr(Records, "prepare", counted)
+    monkeypatch.setattr(TxnRecords, "prepare", counted)
     return logged
 
 

@@ -1,8 +1,8 @@
 """A pop that is sent again, and a coordinator whose slots go elsewhere."""
 
 from slotwise.cluster.orders import Resize
-from slotwise.node.txn.records import Records
 from tests.simulation.moving import order, slots_of
+from tests.support.proxying import attach
 from tests.txn.harness import A, B, C, Caller, cluster, code_of
 
 
@@ -18,8 +18,7 @@ def test_the_token_of_a_refused_write_does_not_pass_to_the_next(sim):
 
 
 def test_a_proxys_pop_is_logged_only_where_the_proxy_would_ask_again(sim):
-    waiter = Caller(sim)
-    waiter("PROXY ATTACH PRIVATE 0")
+    waiter = attach(Caller(sim), "PRIVATE")
     waiter("CLIENT ONCE token")
     waiter.post("BLPOP", A, B, 0)
     order(sim, waiter.machine, Resize({sim.primary_of(C).id: slots_of(A)}))
@@ -35,10 +34,10 @@ def test_a_shard_that_is_about_to_leave_decides_nothing():
         leaver, shard = waiter.machine, sim.map.shard_of_node(waiter.machine.id)
         waiter.post("BLMOVE", B, C, "LEFT", "LEFT", 0)
         order(sim, leaver, Resize({pusher.machine.id: shard.slots}, retiring=shard.id))
-        sim.wait(lambda: leaver.node.mover._is_winding_up, step=0.00002)
+        sim.wait(lambda: leaver.cluster.migrator._is_winding_up, step=0.00002)
         sim.cuts.update((leaver, other, "control") for other in sim.machines)
         pusher.post("RPUSH", B, "item")
-        records = leaver.process.engine.part(Records)
+        records = leaver.process.services.txn_records
         sim.wait(lambda: records.decided or waiter.has_reply, step=0.00002)
         # One participant hears of the shard's end before it can hear of any decision.
         sim.heal()
@@ -55,9 +54,9 @@ def test_a_move_passes_on_a_kept_reply_only_once_it_is_committed():
         source.disk_slowness = 2000
         popper.post("BLPOP", A, 0)
         order(sim, target, Resize({target.id: slots_of(A)}))
-        sim.wait(lambda: target.node.mover._records.is_whole)
-        kept = target.process.engine.part(Records).kept_replies
-        assert source.process.engine.part(Records).kept_replies() and not kept()
+        sim.wait(lambda: target.cluster.migrator._records.is_whole)
+        kept = target.process.services.txn_records.kept_replies
+        assert source.process.services.txn_records.kept_replies() and not kept()
         assert not popper.has_reply
         source.disk_slowness = 1
         sim.wait(lambda: sim.primary_of(A) is target)

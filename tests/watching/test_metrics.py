@@ -1,11 +1,11 @@
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from slotwise.node.commands.server.info import gather
-from slotwise.node.metrics import endpoint, readings
+from slotwise.node.metrics import endpoint, health
 from slotwise.node.metrics.exposition import exposition
+from slotwise.node.monitoring.info import gather
 from slotwise.node.wire.ends import Duplex
-from tests.support.local import LocalNode, ManualClock
+from tests.support.local import LocalNode
 from tests.watching.scene import Scene
 
 
@@ -23,7 +23,7 @@ def parsed(text):
 def test_metrics_say_what_info_says(node, run):
     run("SET a 1 EX 100"), run("SET b 2"), run("GET a"), run("GET c"), run("LPOP a")
     run("CONFIG SET maxmemory 1gb")
-    found = parsed(readings.metrics(node.engine))
+    found = parsed(health.metrics(node.engine, node.services.topology))
     expected = {
         "ready": 1,
         "keys 0": 2,
@@ -44,7 +44,7 @@ def test_metrics_say_what_info_says(node, run):
 def test_a_script_cannot_break_the_format(node, run, codes):
     for code in codes:
         run("EVAL", "return redis.error_reply(ARGV[1] .. ' text')", 0, code)
-    found = parsed(readings.metrics(node.engine).encode().decode())
+    found = parsed(health.metrics(node.engine, node.services.topology).encode().decode())
     assert sum(name.startswith("errors_total") for name in found) == len(codes)
 
 
@@ -60,8 +60,8 @@ def test_the_map_and_replicas():
 
 def test_a_node_outside_the_map_is_not_ready():
     node = LocalNode(cluster_enabled="yes")
-    assert readings.hindrance(node.engine) == "not in the cluster's map"
-    assert parsed(readings.metrics(node.engine))["ready"] == 0
+    assert health.hindrance(node.engine, node.services.topology) == "not in the cluster's map"
+    assert parsed(health.metrics(node.engine, node.services.topology))["ready"] == 0
 
 
 @pytest.mark.parametrize(
@@ -77,8 +77,8 @@ def test_a_node_outside_the_map_is_not_ready():
 def test_readiness(node, monkeypatch, section, fields, expected):
     facts = gather(node.engine)
     facts[section] |= fields
-    monkeypatch.setattr(readings, "gather", lambda engine: facts)
-    assert readings.hindrance(node.engine) == expected
+    monkeypatch.setattr(health, "gather", lambda engine: facts)
+    assert health.hindrance(node.engine, node.services.topology) == expected
 
 
 class Caller(Duplex):
@@ -112,7 +112,9 @@ class Caller(Duplex):
     ids=lambda value: str(value)[:20],
 )
 def test_http(request_, status, body):
-    caller = Caller(endpoint.Endpoint(ManualClock().steady, lambda: "figures", lambda: "asleep"))
+    caller = Caller(
+        endpoint.Endpoint(LocalNode().engine.scheduler, lambda: "figures", lambda: "asleep")
+    )
     for at in range(0, len(request_), 3):
         caller.receiver.received(request_[at : at + 3])
     head, content = caller.response.split(b"\r\n\r\n")
@@ -121,10 +123,9 @@ def test_http(request_, status, body):
 
 
 def test_silent_callers_are_bounded_in_number_and_time():
-    clock = ManualClock()
-    server = endpoint.Endpoint(clock.steady, str, str)
+    node = LocalNode()
+    server = endpoint.Endpoint(node.engine.scheduler, str, str)
     callers = [Caller(server) for _ in range(endpoint.MOST_CONNECTIONS + 1)]
     assert [caller for caller in callers if not caller.is_open] == callers[:1]
-    clock.seconds += endpoint.CONNECTION_SECONDS
-    server.lobby.expire()
+    node.advance(endpoint.CONNECTION_SECONDS)
     assert not any(caller.is_open for caller in callers)

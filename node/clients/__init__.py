@@ -1,0 +1,1 @@
+"""What applies to connections as such: limits, pauses and descriptions."""

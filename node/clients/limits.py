@@ -1,0 +1,174 @@
+"""Ends connections that sit idle, read too slowly or hold too much memory."""
+
+import logging
+from typing import NamedTuple
+
+from slotwise.node.config.kinds import Integer, Kind, Memory
+from slotwise.node.config.settings import Setting
+from slotwise.node.engine.client import Client, buffered_bytes
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.interfaces import InfoSections, Service
+from slotwise.node.engine.memory_limit import MAXMEMORY
+
+log = logging.getLogger(__name__)
+
+
+_REVIEW_MS = 1000
+
+
+class Limit(NamedTuple):
+    hard: int
+    soft: int
+    soft_seconds: int
+
+
+class LimitsByClass(Kind[dict[str, Limit]]):
+    """`class hard soft seconds`, for any of the classes; the others keep their limits."""
+
+    def parse(self, text: str) -> dict[str, Limit]:
+        words = text.lower().replace("replica", "slave").split()
+        if len(words) % 4:
+            raise ValueError("Wrong number of arguments in buffer limit configuration.")
+        if not set(words[::4]) <= {"normal", "slave", "pubsub"}:
+            raise ValueError("Invalid client class specified in buffer limit configuration.")
+        return {words[at]: _limit(*words[at + 1 : at + 4]) for at in range(0, len(words), 4)}
+
+    def update(self, current: dict[str, Limit], text: str) -> dict[str, Limit]:
+        return current | self.parse(text)
+
+    def show(self, value: dict[str, Limit]) -> str:
+        return " ".join(f"{name} {' '.join(map(str, limit))}" for name, limit in value.items())
+
+
+class MemoryOrShare(Kind[int]):
+    """Bytes, or a percentage, which is kept as a negative number."""
+
+    def parse(self, text: str) -> int:
+        if not text.endswith("%"):
+            return Memory().parse(text)
+        percentage = Integer().parse(text[:-1])
+        if percentage > 100:
+            raise ValueError("percentage argument must be less or equal to 100")
+        return -percentage
+
+    def show(self, value: int) -> str:
+        return f"{-value}%" if value < 0 else str(value)
+
+
+TIMEOUT = Setting(
+    "timeout", Integer(0, 2**31 - 1), "0", "Seconds after which an idle client is closed, or 0."
+)
+OUTPUT_LIMITS = Setting(
+    "client-output-buffer-limit",
+    LimitsByClass(),
+    "normal 0 0 0 replica 256mb 64mb 60 pubsub 32mb 8mb 60",
+    "By class: the unsent output that ends a client at once, the amount that ends it if it lasts,"
+    " and for how many seconds. Monitors count as pubsub.",
+)
+MAXMEMORY_CLIENTS = Setting(
+    "maxmemory-clients",
+    MemoryOrShare(),
+    "0",
+    "The size of all clients' buffers above which the largest clients are closed, or 0. It may be"
+    " a percentage of `maxmemory`.",
+)
+
+
+class ClientLimits(Service):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self.spared: set[Client] = set()
+        self.monitors: set[Client] = set()
+        self._over_soft_limit_since: dict[Client, int] = {}
+        # By client number, at the last review. One that is reading a long reply is not idle.
+        self._backlogs: dict[int, int] = {}
+        self._evicted = 0
+        self._reviewed = 0
+        self._limits: dict[str, Limit] = {}
+        engine.config.watch(OUTPUT_LIMITS, self._set_limits)
+
+    def classify(self, client: Client) -> None:
+        """Give the client its class's limit. Call this as it starts or stops listening."""
+        client.output_limit = self._limit_of(client).hard
+
+    def listens(self, client: Client) -> bool:
+        return client.subscriptions > 0 or client in self.monitors
+
+    def client_opened(self, client: Client) -> None:
+        self.classify(client)
+
+    def client_reset(self, client: Client) -> None:
+        self.spared.discard(client)
+        self._over_soft_limit_since.pop(client, None)
+
+    def tick(self) -> None:
+        now = self.engine.space.now
+        if abs(now - self._reviewed) < _REVIEW_MS:
+            return
+        self._reviewed = now
+        timeout_ms = self.engine.config[TIMEOUT] * 1000
+        backlogs, self._backlogs = self._backlogs, {}
+        for client in list(self.engine.clients.values()):
+            if backlog := client.outlet.backlog:
+                self._backlogs[client.id] = backlog
+            if backlog != backlogs.get(client.id, 0):
+                client.active_at = now
+            if backlog or client in self._over_soft_limit_since:
+                self._hold_to_soft_limit(client, now)
+            if 0 < timeout_ms < now - client.active_at and self._is_idle(client):
+                client.kill()
+        budget = self.engine.config[MAXMEMORY_CLIENTS]
+        if budget < 0:
+            budget = self.engine.config[MAXMEMORY] * -budget // 100
+        if budget:
+            self._evict_largest(budget)
+
+    def describe_client(self, client: Client, fields: dict[str, object]) -> None:
+        if client in self.spared:
+            fields["flags"] = f"{fields['flags']}e"
+
+    def report(self, sections: InfoSections) -> None:
+        sections["stats"]["evicted_clients"] = self._evicted
+
+    def reset_stats(self) -> None:
+        self._evicted = 0
+
+    def _limit_of(self, client: Client) -> Limit:
+        return self._limits["pubsub" if self.listens(client) else "normal"]
+
+    def _is_idle(self, client: Client) -> bool:
+        is_busy = client.wait is not None or client.held_bytes > 0 or self.listens(client)
+        return not (is_busy or client.proxied)
+
+    def _set_limits(self, limits: dict[str, Limit]) -> None:
+        self._limits = limits
+        for client in self.engine.clients.values():
+            self.classify(client)
+
+    def _hold_to_soft_limit(self, client: Client, now: int) -> None:
+        limit = self._limit_of(client)
+        if not 0 < limit.soft <= client.unsent():
+            self._over_soft_limit_since.pop(client, None)
+        elif now - self._over_soft_limit_since.setdefault(client, now) > limit.soft_seconds * 1000:
+            log.warning("Closing client %s: it reads its output too slowly", client.outlet.peer)
+            self.engine.outbox.overflows += 1
+            client.kill()
+
+    def _evict_largest(self, budget: int) -> None:
+        clients = sorted(set(self.engine.clients.values()) - self.spared, key=buffered_bytes)
+        excess = sum(map(buffered_bytes, clients)) - budget
+        while excess > 0:
+            client = clients.pop()
+            excess -= buffered_bytes(client)
+            log.warning("Closing client %s: maxmemory-clients is reached", client.outlet.peer)
+            self._evicted += 1
+            client.kill()
+
+
+def _limit(hard: str, soft: str, seconds: str) -> Limit:
+    try:
+        return Limit(Memory().parse(hard), Memory().parse(soft), Integer().parse(seconds))
+    except ValueError:
+        raise ValueError(
+            "Error in hard, soft or soft_seconds setting in buffer limit configuration."
+        ) from None

@@ -1,0 +1,163 @@
+"""What the engine is given, and how features attach to it."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Final
+
+from librt.time import time as wall_time
+from mypy_extensions import i64, mypyc_attr
+
+if TYPE_CHECKING:
+    from slotwise.node.commands.table import Command
+    from slotwise.node.engine.client import Client
+    from slotwise.node.engine.engine import Engine
+    from slotwise.node.store.effects import Effect
+
+InfoSections = dict[str, dict[str, object]]
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Clock:
+    """The machine's clocks, in seconds. Tests and the simulator subclass it."""
+
+    def wall(self) -> float:
+        return wall_time()
+
+    def steady(self) -> float:
+        """Never steps back, and keeps running while the machine is suspended."""
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Host:
+    """The process around the engine."""
+
+    def wake(self) -> None:
+        """Call `Engine.finish_turn` soon."""
+
+    def poll(self) -> None:
+        """Serve whatever sockets are ready, from inside a long command."""
+
+    def shut_down(self) -> None:
+        pass
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class CommitGate:
+    """Decides when replies may leave. This base class keeps no log and holds nothing back."""
+
+    def submit(self, effects: list[Effect]) -> i64:
+        """Take a turn's effects as one indivisible batch, and return the ticket that the turn's
+        replies wait for. A turn that only read submits an empty list. Tickets never fall; the
+        gate lets replies go with `Outbox.release`."""
+        return 0
+
+    def is_occupied(self) -> bool:
+        """Whether a batch that is submitted now would first wait for an earlier one."""
+        return False
+
+
+@mypyc_attr(native_class=False)
+class Postpone(Exception):
+    """Raised by a guard that has parked the client: the request is tried again on resuming."""
+
+
+# The order of guards, which decides what error a request that fails several of them gets.
+ACCESS: Final = 10
+ROUTING: Final = 20
+RESOURCES: Final = 30
+STATE: Final = 40
+PAUSE: Final = 50
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Guard:
+    """Refuses requests by raising CommandError. Install one only while it may refuse."""
+
+    def check(self, client: Client, command: Command, args: list[bytes]) -> None:
+        """Before a request runs or is queued. EXEC has the flags of what is queued, and
+        `client.requests_of` gives those commands."""
+
+    def check_nested(self, client: Client, command: Command, args: list[bytes]) -> None:
+        """Before a command runs inside EXEC, or a script (`client.caller` is then set)."""
+
+    def permits(self, client: Client, command: Command, args: list[bytes]) -> bool:
+        """Whether the client's user has the right to this request. Nothing is run or logged."""
+        return True
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Supervisor:
+    """Runs the commands that may meet a locked key or reach beyond their slot."""
+
+    def run(self, client: Client, command: Command, args: list[bytes]) -> None:
+        client.engine.dispatcher.call(client, command, args)
+
+    def run_nested(self, client: Client, command: Command, args: list[bytes]) -> None:
+        client.engine.dispatcher.call(client, command, args)
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Observer:
+    """Sees every command that has run, nested ones too. Install one only while it is needed."""
+
+    def ran(self, client: Client, command: Command, args: list[bytes], seconds: float) -> None:
+        pass
+
+    def script_starting(self, client: Client, args: list[bytes]) -> None:
+        """Before the script's commands. `ran` sees EVAL and FCALL only after them."""
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Wait:
+    """Why a client is parked."""
+
+    def __init__(self, counts_as_blocked: bool) -> None:
+        # True for commands that block, which CLIENT UNBLOCK ends and INFO counts. A client that
+        # hangs up during such a wait is dropped; during any other, only if that lasts.
+        self.counts_as_blocked = counts_as_blocked
+        # False if it only keeps the client's own requests in order.
+        self.holds_back = True
+
+    def time_out(self, client: Client) -> None:
+        """Reply, as the wait's deadline has come."""
+
+    def forget(self, client: Client) -> None:
+        """The wait is over, for whatever reason."""
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Service:
+    """A feature's state in one engine, which calls these methods once it has been attached."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+
+    def tick(self) -> None:
+        """Ten times a second."""
+
+    def client_opened(self, client: Client) -> None:
+        pass
+
+    def client_reset(self, client: Client) -> None:
+        """Drop what is kept for the client: it sent RESET, or has gone."""
+
+    def report(self, sections: InfoSections) -> None:
+        """Add fields to INFO, as `sections["stats"]["name"] = value`."""
+
+    def describe_client(self, client: Client, fields: dict[str, object]) -> None:
+        """Overwrite fields of the client's line in CLIENT LIST. Append letters to "flags"."""
+
+    def reset_stats(self) -> None:
+        pass
+
+    def before_snapshot(self) -> None:
+        """Take out of the keyspace whatever is not in the log."""
+
+    def saved_state(self) -> list[list[bytes]]:
+        """Commands that rebuild whatever a snapshot must carry besides keys."""
+        return []
+
+    def clear_state(self) -> None:
+        """Forget what `saved_state` describes, before a snapshot is loaded."""

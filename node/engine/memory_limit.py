@@ -1,0 +1,106 @@
+"""`maxmemory` and its policy, and memory's part of INFO."""
+
+import resource
+from pathlib import Path
+
+from slotwise.node.config.kinds import Choice, Integer, Memory
+from slotwise.node.config.settings import Setting
+from slotwise.node.engine.client import buffered_bytes
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.eviction import BASE_MEMORY, Evictor, MemoryGuard, used_memory
+from slotwise.node.engine.interfaces import RESOURCES, InfoSections, Service
+
+MAXMEMORY = Setting("maxmemory", Memory(), "0", "The most memory that the data may take, or 0.")
+MAXMEMORY_POLICY = Setting(
+    "maxmemory-policy",
+    Choice(
+        *(f"volatile-{order}" for order in ("lru", "lfu", "random", "ttl")),
+        *(f"allkeys-{order}" for order in ("lru", "lfu", "random")),
+        "noeviction",
+    ),
+    "noeviction",
+    "Which keys are evicted at `maxmemory`. With none to evict, writes that add data are refused.",
+)
+MAXMEMORY_SAMPLES = Setting(
+    "maxmemory-samples", Integer(1, 64), "10", "How many keys are compared for each eviction."
+)
+LFU_LOG_FACTOR = Setting(
+    "lfu-log-factor", Integer(0, 2**31 - 1), "10", "How slowly a key's use counter rises."
+)
+LFU_DECAY_TIME = Setting(
+    "lfu-decay-time",
+    Integer(0, 2**31 - 1),
+    "1",
+    "The minutes without use that lower a key's counter by one, or 0.",
+)
+
+
+class MemoryLimit(Service):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self._evictor = Evictor(engine)
+        self._guard = MemoryGuard(self._evictor)
+        self._peak = 0
+        config, usage = engine.config, engine.space.usage
+        config.watch(MAXMEMORY_POLICY, self._evictor.set_policy)
+        config.watch(MAXMEMORY_SAMPLES, lambda count: setattr(self._evictor, "samples", count))
+        config.watch(LFU_LOG_FACTOR, lambda factor: setattr(usage, "log_factor", factor))
+        config.watch(LFU_DECAY_TIME, lambda minutes: setattr(usage, "decay_minutes", minutes))
+        config.watch(MAXMEMORY, self._set_limit)
+
+    def peak(self) -> int:
+        self._peak = max(self._peak, used_memory(self.engine.space))
+        return self._peak
+
+    def tick(self) -> None:
+        if self.peak() > self._evictor.limit > 0:
+            self._evictor.make_room()
+
+    def report(self, sections: InfoSections) -> None:
+        space, used, resident = self.engine.space, used_memory(self.engine.space), resident_bytes()
+        sizes = {
+            "used_memory": used,
+            "used_memory_rss": resident,
+            "used_memory_peak": self.peak(),
+            "maxmemory": self._evictor.limit,
+        }
+        memory = sections["memory"]
+        for name, size in sizes.items():
+            memory |= {name: size, f"{name}_human": human_size(size)}
+        memory |= {
+            "maxmemory_policy": self.engine.config[MAXMEMORY_POLICY],
+            "used_memory_startup": BASE_MEMORY,
+            "used_memory_dataset": used - BASE_MEMORY,
+            "mem_fragmentation_ratio": f"{resident / used:.2f}",
+            "mem_clients_normal": client_bytes(self.engine),
+            "mem_not_counted_for_evict": 0,
+            "mem_allocator": "pymalloc",
+            "lazyfree_pending_objects": space.lazy_free.pending(),
+            "lazyfreed_objects": space.lazy_free.freed,
+        }
+        sections["stats"]["evicted_keys"] = self._evictor.evicted
+
+    def reset_stats(self) -> None:
+        self._evictor.evicted = 0
+
+    def _set_limit(self, limit: int) -> None:
+        self._evictor.set_limit(limit)
+        if limit:
+            self.engine.dispatcher.add_guard(self._guard, RESOURCES)
+        else:
+            self.engine.dispatcher.remove_guard(self._guard)
+
+
+def client_bytes(engine: Engine) -> int:
+    return sum(map(buffered_bytes, engine.clients.values()))
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+def human_size(size: int) -> str:
+    for power, unit in ((40, "T"), (30, "G"), (20, "M"), (10, "K")):
+        if size >= 1 << power:
+            return f"{size / (1 << power):.2f}{unit}"
+    return f"{size}B"

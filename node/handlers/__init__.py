@@ -1,0 +1,1 @@
+"""The commands' handlers, which fill the command table as they are imported."""

@@ -1,0 +1,203 @@
+"""CLUSTER's commands that look at the map, and a connection's wishes about routing."""
+
+from slotwise.cluster.map import ClusterMap, Member, Shard
+from slotwise.cluster.ranges import words_of
+from slotwise.cluster.slots import SLOT_COUNT, key_slot
+from slotwise.node.clustering import views
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.commands.arguments import as_int
+from slotwise.node.commands.routing import Span
+from slotwise.node.commands.table import Family
+from slotwise.node.engine.client import Client
+from slotwise.node.handlers.context import node_of
+from slotwise.node.handlers.server.help import declare_help
+from slotwise.node.services.node import ClusterServices
+from slotwise.node.wire.errors import (
+    Code,
+    CommandError,
+    Refusal,
+    encoded,
+    text,
+)
+
+NO_CLUSTER_SUPPORT = "ERR This instance has cluster support disabled"
+
+family = Family("cluster")
+family.container("cluster", summary="Look at or change the cluster.")
+declare_help(family, "cluster")
+
+_VIEW = "loading stale nondeterministic_output"
+_QUOTED_LIMIT = 128
+
+
+def topology_of(client: Client) -> Topology:
+    topology = node_of(client).topology
+    if not topology.is_enabled:
+        raise CommandError(NO_CLUSTER_SUPPORT)
+    return topology
+
+
+def cluster_of(client: Client) -> ClusterServices:
+    cluster = node_of(client).cluster
+    if cluster is None:
+        raise CommandError(NO_CLUSTER_SUPPORT)
+    return cluster
+
+
+def _listener(client: Client) -> str:
+    return topology_of(client).router.listener_of(client.caller or client)
+
+
+def _directions(client: Client) -> ClusterMap | None:
+    topology = topology_of(client)
+    return topology.map or topology.last_known
+
+
+def _myself(client: Client) -> Member:
+    me = topology_of(client).me
+    if me is None:
+        raise Refusal(Code.LOADING, "The node is starting")
+    return me
+
+
+@family.command("cluster|info", 2, _VIEW, summary="Say whether every slot is served, with counts.")
+def info(client: Client, args: list[bytes]) -> None:
+    topology = topology_of(client)
+    lines = views.info_view(topology.map, topology.my_id)
+    cluster = node_of(client).cluster
+    leader = cluster.control.leader if cluster else None
+    client.reply.verbatim(encoded(f"{lines}cluster_leader:{leader or ''}\r\n"))
+
+
+@family.command("cluster|slots", 2, _VIEW, summary="List the slot ranges and their nodes.")
+def slots(client: Client, args: list[bytes]) -> None:
+    cluster = _directions(client)
+    client.reply.value(views.slots_view(cluster, _listener(client)) if cluster else [])
+
+
+@family.command("cluster|shards", 2, _VIEW, summary="List the shards with their slots and nodes.")
+def shards(client: Client, args: list[bytes]) -> None:
+    cluster, services = _directions(client), node_of(client).cluster
+    offsets = services.replication_admin.known_offsets() if services else {}
+    client.reply.value(views.shards_view(cluster, _listener(client), offsets) if cluster else [])
+
+
+@family.command("cluster|nodes", 2, _VIEW, summary="Describe every node, one to a line.")
+def nodes(client: Client, args: list[bytes]) -> None:
+    me, listener = _myself(client), _listener(client)
+    if cluster := topology_of(client).map:
+        lines = views.nodes_view(cluster, listener, me.id)
+    else:
+        services = node_of(client).cluster
+        claims = words_of(services.control.claims if services else ())
+        lines = " ".join([views.node_line(me, None, listener, me.id), *claims]) + "\n"
+    client.reply.verbatim(encoded(lines))
+
+
+@family.command("cluster|slaves node-id", 3, f"admin {_VIEW}", summary="The old name of REPLICAS.")
+@family.command(
+    "cluster|replicas node-id", 3, f"admin {_VIEW}", summary="Describe a primary's replicas."
+)
+def replicas(client: Client, args: list[bytes]) -> None:
+    me, cluster, node = _myself(client), topology_of(client).map, text(args[2][:_QUOTED_LIMIT])
+    if node not in (cluster.members if cluster else (me.id,)):
+        raise CommandError(f"ERR Unknown node {node}")
+    shard = cluster.shard_of_node(node) if cluster else None
+    if shard and shard.primary != node:
+        raise CommandError("ERR The specified node is not a master")
+    client.reply.value(_replica_lines(client, cluster, shard) if cluster and shard else [])
+
+
+def _replica_lines(client: Client, cluster: ClusterMap, shard: Shard) -> list[str]:
+    listener, myself = _listener(client), _myself(client).id
+    members = (cluster.members[node] for node in shard.replicas)
+    return [views.node_line(member, shard, listener, myself) for member in members]
+
+
+@family.command("cluster|myid", 2, "loading stale", summary="Give this node's id.")
+def myid(client: Client, args: list[bytes]) -> None:
+    client.reply.value(_myself(client).id)
+
+
+@family.command("cluster|myshardid", 2, _VIEW, summary="Give the id of this node's shard.")
+def myshardid(client: Client, args: list[bytes]) -> None:
+    # To clients, a node outside every shard is a primary without slots, in a shard of its own.
+    client.reply.value((topology_of(client).my_shard or _myself(client)).id)
+
+
+@family.command("cluster|links", 2, _VIEW, summary="List the links that keep the map.")
+def links(client: Client, args: list[bytes]) -> None:
+    topology_of(client)
+    cluster = node_of(client).cluster
+    client.reply.value(cluster.environment.describe_links() if cluster else [])
+
+
+@family.command(
+    "cluster|watchmap",
+    2,
+    f"noscript no_multi {_VIEW}",
+    summary="Send the encoded map, or null while there is none, now and at every change.",
+)
+def watchmap(client: Client, args: list[bytes]) -> None:
+    topology_of(client).watch(client)
+
+
+@family.command("cluster|keyslot key", 3, "loading stale", summary="Give a key's hash slot.")
+def keyslot(client: Client, args: list[bytes]) -> None:
+    topology_of(client)
+    client.reply.integer(key_slot(args[2]))
+
+
+@family.command(
+    "cluster|countkeysinslot slot",
+    3,
+    "stale",
+    summary="Count a slot's keys here.",
+    span=Span.THIS_SHARD,
+)
+def countkeysinslot(client: Client, args: list[bytes]) -> None:
+    topology_of(client)
+    client.reply.integer(len(_keys_in_slot(client, args[2], "ERR Invalid slot")))
+
+
+@family.command(
+    "cluster|getkeysinslot slot count",
+    4,
+    "stale nondeterministic_output",
+    summary="List some of a slot's keys here.",
+    span=Span.THIS_SHARD,
+)
+def getkeysinslot(client: Client, args: list[bytes]) -> None:
+    invalid = "ERR Invalid slot or number of keys"
+    topology_of(client)
+    count, keys = as_int(args[3]), _keys_in_slot(client, args[2], invalid)
+    if count < 0:
+        raise CommandError(invalid)
+    client.reply.bulks(keys[:count])
+
+
+def _keys_in_slot(client: Client, arg: bytes, invalid: str) -> list[bytes]:
+    number = as_int(arg)
+    if not 0 <= number < SLOT_COUNT:
+        raise CommandError(invalid)
+    client.saw_data = True
+    slot = client.db.table.slots[number]
+    return slot.keys if slot else []
+
+
+@family.command("asking", 1, "fast @connection", summary="Accepted; no slot is ever half moved.")
+def asking(client: Client, args: list[bytes]) -> None:
+    topology_of(client)
+    client.reply.ok()
+
+
+@family.command(
+    "readonly", 1, "loading stale fast @connection", summary="Let a replica answer reads."
+)
+@family.command(
+    "readwrite", 1, "loading stale fast @connection", summary="Send reads to the primary again."
+)
+def choose_reads(client: Client, args: list[bytes]) -> None:
+    topology_of(client)
+    client.reads_from_replica = args[0].lower() == b"readonly"
+    client.reply.ok()

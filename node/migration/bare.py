@@ -1,0 +1,33 @@
+"""The role of a node that has neither seeds nor a cluster yet."""
+
+import contextlib
+from math import inf
+
+from slotwise.node.replication.context import ShardContext
+from slotwise.node.replication.role import Role
+from slotwise.node.wire.errors import CommandError
+
+
+class Bare(Role):
+    """It serves no key, but keeps a log of its own, since tools give it functions beforehand."""
+
+    def __init__(self, context: ShardContext) -> None:
+        self._context = context
+        self._router = context.topology.router
+        self.review()
+
+    def review(self) -> None:
+        context = self._context
+        if context.storage.is_loading:
+            return
+        if not self._router.is_bare:
+            # A full disk is reported by the writer, and `review` follows its recovery.
+            with contextlib.suppress(CommandError):
+                context.writer.lead(0)
+                self._router.is_bare = True
+        context.gate.advance(context.writer.settled, inf)
+
+    def end(self) -> None:
+        self._router.is_bare = False
+        self._context.engine.outbox.flush()
+        self._context.writer.follow()

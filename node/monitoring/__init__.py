@@ -1,0 +1,1 @@
+"""What INFO, LATENCY, SLOWLOG and MONITOR show."""

@@ -1,0 +1,228 @@
+"""INFO's fields. These are a lone node's; other services add to them and overwrite them."""
+
+import os
+import resource
+import sys
+from collections import defaultdict, deque
+
+from slotwise.node.clients.facts import is_blocked
+from slotwise.node.commands.table import ALL_COMMANDS
+from slotwise.node.config.general import CLUSTER_ENABLED, MAXCLIENTS, PORT
+from slotwise.node.engine.engine import TICK_SECONDS, Engine
+from slotwise.node.engine.interfaces import InfoSections, Service
+from slotwise.node.engine.stats import Stats
+from slotwise.node.network.tls.settings import TLS_PORT
+from slotwise.node.store.database import Database
+from slotwise.node.wire.errors import encoded, text
+
+REDIS_VERSION = "7.4.0"
+
+_ORDER = (
+    "server clients memory persistence stats replication cpu modules commandstats errorstats"
+    " latencystats cluster keyspace"
+)
+_ONLY_WHEN_ASKED = {"commandstats", "latencystats"}
+_RATE_SAMPLES = 16
+_TTL_SAMPLE_SLOTS = 16
+
+
+class ServerInfo(Service):
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self.run_id = os.urandom(20).hex()
+        self._started = engine.clock.steady()
+        # The time, then the totals of commands, bytes in and bytes out.
+        self._samples: deque[tuple[float, int, int, int]] = deque(maxlen=_RATE_SAMPLES)
+
+    def tick(self) -> None:
+        engine = self.engine
+        totals = engine.dispatcher.stats.commands, engine.bytes_received, engine.outbox.bytes_sent
+        self._samples.append((engine.clock.steady(), *totals))
+
+    def reset_stats(self) -> None:
+        engine, space = self.engine, self.engine.space
+        engine.dispatcher.stats = Stats()
+        engine.bytes_received = engine.outbox.bytes_sent = engine.outbox.overflows = 0
+        space.hits = space.misses = space.expired_keys = space.expired_members = 0
+        space.lazy_free.freed = 0
+        self._samples.clear()
+
+    def report(self, sections: InfoSections) -> None:
+        for name, fields in self._basics().items():
+            sections[name] = fields | sections[name]
+
+    def _basics(self) -> InfoSections:
+        clustered = self.engine.config[CLUSTER_ENABLED]
+        return {
+            "server": self._server(clustered),
+            "clients": _clients(self.engine),
+            "persistence": _persistence(),
+            "stats": _counters(self.engine) | self._rates(),
+            "replication": self._replication(),
+            "cpu": _cpu(),
+            "commandstats": _command_stats(self.engine.dispatcher.stats),
+            "errorstats": _error_stats(self.engine.dispatcher.stats),
+            "cluster": {"cluster_enabled": clustered},
+            "keyspace": _keyspace(self.engine),
+        }
+
+    def _server(self, clustered: bool) -> dict[str, object]:
+        engine, system = self.engine, os.uname()
+        uptime = int(engine.clock.steady() - self._started)
+        return {
+            "redis_version": REDIS_VERSION,
+            "server_name": "slotwise",
+            "redis_mode": "cluster" if clustered else "standalone",
+            "os": f"{system.sysname} {system.release} {system.machine}",
+            "arch_bits": sys.maxsize.bit_length() + 1,
+            "python_version": sys.version.split()[0],
+            "compiled": not str(sys.modules[Engine.__module__].__file__).endswith(".py"),
+            "process_id": os.getpid(),
+            "run_id": self.run_id,
+            "tcp_port": engine.config[PORT] or engine.config[TLS_PORT],
+            "server_time_usec": int(engine.clock.wall() * 1e6),
+            "uptime_in_seconds": uptime,
+            "uptime_in_days": uptime // 86_400,
+            "hz": round(1 / TICK_SECONDS),
+            "executable": sys.executable,
+            "config_file": engine.config.path or "",
+        }
+
+    def _rates(self) -> dict[str, object]:
+        commands = received = sent = 0.0
+        if len(self._samples) > 1:
+            first, last = self._samples[0], self._samples[-1]
+            seconds, *growth = (new - old for old, new in zip(first, last, strict=True))
+            commands, received, sent = (amount / seconds for amount in growth)
+        return {
+            "instantaneous_ops_per_sec": round(commands),
+            "instantaneous_input_kbps": f"{received / 1024:.2f}",
+            "instantaneous_output_kbps": f"{sent / 1024:.2f}",
+        }
+
+    def _replication(self) -> dict[str, object]:
+        return {
+            "role": "master",
+            "connected_slaves": 0,
+            "master_failover_state": "no-failover",
+            "master_replid": self.run_id,
+            "master_repl_offset": 0,
+        }
+
+
+def gather(engine: Engine) -> InfoSections:
+    sections: InfoSections = defaultdict(dict, {name: {} for name in _ORDER.split()})
+    for service in engine.services:
+        service.report(sections)
+    return sections
+
+
+def render(sections: InfoSections, asked: list[bytes]) -> bytes:
+    """INFO's text for the sections that its arguments ask for."""
+    names = {text(name).lower() for name in asked} or {"default"}
+    if names & {"all", "everything"}:
+        names |= sections.keys()
+    if "default" in names:
+        names |= sections.keys() - _ONLY_WHEN_ASKED
+    return encoded(
+        "\r\n".join(_section(name, sections[name]) for name in sections if name in names)
+    )
+
+
+def _section(name: str, fields: dict[str, object]) -> str:
+    lines = [f"# {'CPU' if name == 'cpu' else name.capitalize()}"]
+    for field, value in fields.items():
+        lines.append(f"{field}:{int(value) if isinstance(value, bool) else value}")
+    return "".join(line.replace("\r", " ").replace("\n", " ") + "\r\n" for line in lines)
+
+
+def _clients(engine: Engine) -> dict[str, object]:
+    clients = engine.clients.values()
+    queues = engine.blocking.queues.values()
+    return {
+        "connected_clients": len(clients),
+        "maxclients": engine.config[MAXCLIENTS],
+        "blocked_clients": sum(map(is_blocked, clients)),
+        "tracking_clients": 0,
+        "pubsub_clients": 0,
+        "total_blocking_keys": len(queues),
+        "total_blocking_keys_on_nokey": sum(
+            any(wait.wakes_on_loss for wait in queue.values()) for queue in queues
+        ),
+    }
+
+
+def _persistence() -> dict[str, object]:
+    return {
+        "loading": 0,
+        "async_loading": 0,
+        "rdb_bgsave_in_progress": 0,
+        "aof_enabled": 0,
+        "aof_rewrite_in_progress": 0,
+        "aof_rewrite_scheduled": 0,
+    }
+
+
+def _counters(engine: Engine) -> dict[str, object]:
+    stats, space = engine.dispatcher.stats, engine.space
+    return {
+        "total_connections_received": stats.connections,
+        "total_commands_processed": stats.commands,
+        "total_net_input_bytes": engine.bytes_received,
+        "total_net_output_bytes": engine.outbox.bytes_sent,
+        "rejected_connections": stats.rejected_connections,
+        "expired_keys": space.expired_keys,
+        "expired_subkeys": space.expired_members,
+        "keyspace_hits": space.hits,
+        "keyspace_misses": space.misses,
+        "total_error_replies": stats.error_replies,
+        "client_query_buffer_limit_disconnections": stats.query_overflows,
+        "client_output_buffer_limit_disconnections": engine.outbox.overflows,
+    }
+
+
+def _cpu() -> dict[str, object]:
+    own = resource.getrusage(resource.RUSAGE_SELF)
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return {
+        "used_cpu_sys": f"{own.ru_stime:.6f}",
+        "used_cpu_user": f"{own.ru_utime:.6f}",
+        "used_cpu_sys_children": f"{children.ru_stime:.6f}",
+        "used_cpu_user_children": f"{children.ru_utime:.6f}",
+    }
+
+
+def _command_stats(stats: Stats) -> dict[str, object]:
+    lines: dict[str, object] = {}
+    for command, counts in zip(ALL_COMMANDS, stats.by_command, strict=False):
+        if counts.calls or counts.rejected or counts.failed:
+            usec = max(0, int(counts.seconds * 1e6))
+            lines[f"cmdstat_{command.name}"] = (
+                f"calls={counts.calls},usec={usec},usec_per_call={usec / (counts.calls or 1):.2f},"
+                f"rejected_calls={counts.rejected},failed_calls={counts.failed}"
+            )
+    return lines
+
+
+def _error_stats(stats: Stats) -> dict[str, object]:
+    return {
+        f"errorstat_{code.replace(':', '_')}": f"count={count}"
+        for code, count in sorted(stats.errors.items())
+    }
+
+
+def _keyspace(engine: Engine) -> dict[str, object]:
+    return {
+        f"db{db.index}": f"keys={db.table.count},expires={db.table.expiring},"
+        f"avg_ttl={_average_ttl(db)},subexpiry={len(db.table.member_alarms.times)}"
+        for db in engine.space.databases
+        if db.table.count
+    }
+
+
+def _average_ttl(db: Database) -> int:
+    """Estimated from one key in each of a few slots."""
+    slots = db.table.occupied
+    sample = slots[:: 1 + len(slots) // _TTL_SAMPLE_SLOTS] if db.table.expiring else []
+    left = [slot.deadline(0) - db.space.now for slot in sample if slot.deadline(0) > db.space.now]
+    return sum(left) // len(left) if left else 0

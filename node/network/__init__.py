@@ -1,0 +1,1 @@
+"""Listening and dialling: TLS, and the bus between nodes."""

@@ -1,0 +1,96 @@
+"""Dials and accepts bus connections. Each carries one channel, so bulk never delays heartbeats."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Final
+
+import trio
+
+from slotwise.cluster.map import Address
+from slotwise.node.network.bus.companion import Companion
+from slotwise.node.network.bus.connection import Connection
+from slotwise.node.network.bus.handshake import Handshake
+from slotwise.node.network.pending import PendingConnections
+from slotwise.node.network.transport import Transport
+from slotwise.node.system.log_throttle import ThrottledLog
+from slotwise.node.wire.ends import Duplex
+
+Opened = Callable[[Connection], None]
+
+_MOST_UNPROVED: Final = 1024
+_PROOF_SECONDS: Final = 10.0
+
+
+class Bus:
+    def __init__(
+        self,
+        transport: Transport,
+        tasks: trio.Nursery,
+        node_id: str,
+        keys: Callable[[bool], list[bytes]],
+        patience: float,
+    ) -> None:
+        """`keys` gives those that count just now, for dialling or for accepting."""
+        self.cluster_id = ""
+        self.companion = Companion(transport.reactor)
+        self._transport = transport
+        self._tasks = tasks
+        self.node_id = node_id
+        self._keys = keys
+        self._patience = patience
+        self._services: dict[str, Opened] = {}
+        self._unproved = PendingConnections(
+            _MOST_UNPROVED, _PROOF_SECONDS, transport.reactor.scheduler
+        )
+        self._log = ThrottledLog()
+
+    def serve(self, channel: str, opened: Opened) -> None:
+        self._services[channel] = opened
+
+    def dial(
+        self, address: Address, channel: str, opened: Opened, failed: Callable[[], None]
+    ) -> None:
+        """Later calls one of the two. Addresses get reused, so check `Connection.node`."""
+        self._tasks.start_soon(self._dial, address, channel, opened, failed)
+
+    def accept(self, link: Duplex) -> None:
+        complain = partial(self._complain, f"from {link.peer.rpartition(':')[0]}")
+        connection = link.receiver = Connection(link, self._handshake(), self._hand_over, complain)
+        connection.on_closed = partial(self._unproved.discard, link)
+        self._unproved.add(link)
+
+    def _handshake(self, channel: str = "") -> Handshake:
+        return Handshake(self._keys(bool(channel)), self.node_id, self.cluster_id, channel)
+
+    async def _dial(
+        self, address: Address, channel: str, opened: Opened, failed: Callable[[], None]
+    ) -> None:
+        connection: Connection | None = None
+        is_over = trio.Event()
+
+        def succeed(proved: Connection) -> None:
+            is_over.set()
+            opened(proved)
+
+        with trio.move_on_after(self._patience):
+            if link := await self._transport.dial(address.host, address.port):
+                complain = partial(self._complain, f"to {address}")
+                connection = Connection(link, self._handshake(channel), succeed, complain)
+                connection.on_closed = is_over.set
+                link.receiver = connection
+                await is_over.wait()
+        if connection is None or not connection.node:
+            if connection:
+                connection.close()
+            failed()
+        self._transport.reactor.wake()
+
+    def _hand_over(self, connection: Connection) -> None:
+        self._unproved.discard(connection.outlet)
+        if opened := self._services.get(connection.channel):
+            opened(connection)
+        else:
+            connection.close()
+
+    def _complain(self, whom: str, reason: str) -> None:
+        self._log.log(f"Closing a bus connection {whom}: {reason}")

@@ -1,0 +1,1 @@
+"""What a node and a proxy do as processes."""

@@ -1,0 +1,1 @@
+"""Changes to the cluster's users and settings."""

@@ -1,0 +1,1 @@
+"""Builds a node, and runs it as a process."""

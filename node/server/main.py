@@ -1,0 +1,131 @@
+"""Runs a node as a process: its sockets, its directory and its signals."""
+
+import logging
+import os
+from functools import partial
+
+import trio
+
+from slotwise.node.clustering.client_ports import client_ports
+from slotwise.node.clustering.settings import STATE_FILE
+from slotwise.node.config.general import CLUSTER_ENABLED, DIR, UNIXSOCKET
+from slotwise.node.config.settings import Config
+from slotwise.node.engine.interfaces import Clock, Host
+from slotwise.node.metrics.endpoint import open_endpoint
+from slotwise.node.metrics.health import hindrance, metrics
+from slotwise.node.metrics.settings import METRICS_PORT
+from slotwise.node.network.transport import Transport
+from slotwise.node.process.lifecycle import run_process, watch_signals
+from slotwise.node.process.runtime_files import runtime_files
+from slotwise.node.server.build import build_node
+from slotwise.node.server.membership import real_membership
+from slotwise.node.services.node import NodeServices
+from slotwise.node.storage.redis_directory import refuse_redis_log
+from slotwise.node.storage.storage import Files
+from slotwise.node.storage.threads import CommitWorker, ThreadWorker
+from slotwise.node.system.disk import RealDisk, make_directory
+from slotwise.node.system.errors import StartError
+from slotwise.node.wire.ends import Duplex
+from slotwise.node.wire.reactor import Reactor
+
+log = logging.getLogger(__name__)
+
+
+class NodeServer(Host):
+    node: NodeServices
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.reactor = Reactor()
+        self.transport = Transport(config, self.reactor)
+        self._stopping = trio.Event()
+
+    def wake(self) -> None:
+        self.reactor.wake()
+
+    def poll(self) -> None:
+        self.reactor.turn(0.0)
+
+    def shut_down(self) -> None:
+        if self.node.engine.busy:
+            # The script never returns to Trio. What it has written so far is not in the log.
+            os._exit(0)
+        log.info("Shutting down")
+        assert self.node.storage is not None
+        self.node.storage.close(self._storage_closed)
+
+    async def run(self) -> None:
+        config, reactor = self.config, self.reactor
+        disk = _claim_directory(config)
+        places = self._listen()
+        async with trio.open_nursery() as tasks:
+            membership = None
+            if config[CLUSTER_ENABLED]:
+                membership = await real_membership(config, disk, self.transport, tasks)
+            files = Files(disk, CommitWorker(reactor), ThreadWorker(reactor))
+            self.node = node = build_node(config, Clock(), self, files, membership)
+            engine = node.engine
+            if config[METRICS_PORT]:
+                pages = [partial(page, engine, node.topology) for page in (metrics, hindrance)]
+                open_endpoint(reactor, engine, *pages)
+            reactor.turn_enders.insert(0, engine.finish_turn)
+            reactor.is_gathering = engine.is_gathering
+            await tasks.start(watch_signals, self._signalled, self._retire)
+            with runtime_files(reactor, config, self._welcome):
+                tasks.start_soon(reactor.run)
+                log.info("Ready to accept connections on %s", ", ".join(places))
+                await self._stopping.wait()
+            tasks.cancel_scope.cancel()
+
+    def _listen(self) -> list[str]:
+        """Returns where clients are taken, in words."""
+        places = [self.config[UNIXSOCKET]] if self.config[UNIXSOCKET] else []
+        for port, _, is_secure in client_ports(self.config):
+            self.transport.listen_for_clients(port, is_secure, self._welcome)
+            places.append(f"{'TLS ' * is_secure}port {port}")
+        if not places:
+            raise StartError("there is nowhere to listen: set port, tls-port or unixsocket")
+        return places
+
+    def _retire(self) -> None:
+        if self.node.cluster:
+            self.node.cluster.replication.leave(self._signalled)
+        else:
+            self._signalled()
+
+    def _signalled(self) -> None:
+        if self.node.saver.before_shutdown():
+            self.shut_down()
+        else:
+            log.error("Not shutting down, as that would lose data. SHUTDOWN NOSAVE insists.")
+
+    def _storage_closed(self, error: OSError | None) -> None:
+        if error is not None:
+            raise StartError(f"the end of the log could not be synced: {error.strerror}")
+        self._stopping.set()
+
+    def _welcome(self, link: Duplex) -> None:
+        link.receiver = self.node.engine.connect(link)
+
+
+def _claim_directory(config: Config) -> RealDisk:
+    path = config[DIR]
+    try:
+        make_directory(path)
+        disk = RealDisk(path)
+        disk.lock()
+    except BlockingIOError:
+        raise StartError(f"{path} is in use by another process") from None
+    except OSError as error:
+        raise StartError(f"cannot use {path}: {error.strerror}") from None
+    refuse_redis_log(disk, config)
+    if STATE_FILE in disk.names() and not config[CLUSTER_ENABLED]:
+        raise StartError(
+            f"{path} belongs to a cluster node: set cluster-enabled yes, "
+            f"or delete its {STATE_FILE} to leave the cluster for good"
+        )
+    return disk
+
+
+def main(arguments: list[str]) -> None:
+    run_process("node", arguments, lambda config: NodeServer(config).run())

@@ -1,0 +1,78 @@
+"""A node's services. `server.build.build_node` makes them."""
+
+from dataclasses import dataclass
+
+from slotwise.cluster.control import Control
+from slotwise.node.access.denials import Denials
+from slotwise.node.access.keyring import Keyring
+from slotwise.node.access.secret_proofs import Proofs
+from slotwise.node.access.updates import Updates
+from slotwise.node.access.users import Access
+from slotwise.node.clustering.environment import NodeEnvironment
+from slotwise.node.clustering.marks import Marks
+from slotwise.node.clustering.topology import Topology
+from slotwise.node.engine.block_limits import BlockLimits
+from slotwise.node.engine.memory_limit import MemoryLimit
+from slotwise.node.migration.admin import MigrationAdmin
+from slotwise.node.migration.migrate_client import MigrateClient
+from slotwise.node.migration.migrator import Migrator
+from slotwise.node.migration.round_log import RoundLog
+from slotwise.node.monitoring.latency import Latency
+from slotwise.node.monitoring.monitor import Monitors
+from slotwise.node.monitoring.slowlog import SlowLog
+from slotwise.node.reconfiguration.service import ConfigService
+from slotwise.node.replication.admin import ReplicationAdmin
+from slotwise.node.replication.replication import Replication
+from slotwise.node.scripting.cache import ScriptCache
+from slotwise.node.scripting.libraries import Libraries
+from slotwise.node.scripting.scripting import Scripting
+from slotwise.node.services.common import CommonServices
+from slotwise.node.storage.saver import Saver
+from slotwise.node.storage.storage import Storage
+from slotwise.node.storage.waits import SyncWaits
+from slotwise.node.txn.exports import Exports
+from slotwise.node.txn.records import TxnRecords
+from slotwise.node.txn.service import Transactions
+from slotwise.node.txn.tokens import Tokens
+
+
+@dataclass
+class ClusterServices:
+    control: Control
+    environment: NodeEnvironment
+    replication: Replication
+    replication_admin: ReplicationAdmin
+    transactions: Transactions
+    migrator: Migrator
+    migration_admin: MigrationAdmin
+    config_service: ConfigService
+
+
+@dataclass
+class NodeServices(CommonServices):
+    access: Access
+    denials: Denials
+    keyring: Keyring
+    proofs: Proofs
+    updates: Updates
+    latency: Latency
+    slowlog: SlowLog
+    monitors: Monitors
+    memory: MemoryLimit
+    block_limits: BlockLimits
+    scripting: Scripting
+    scripts: ScriptCache
+    libraries: Libraries
+    saver: Saver
+    sync_waits: SyncWaits
+    topology: Topology
+    marks: Marks
+    txn_records: TxnRecords
+    tokens: Tokens
+    exports: Exports
+    round_log: RoundLog
+    migrate_client: MigrateClient
+    # None in a node that has no data directory.
+    storage: Storage | None
+    # None in a standalone node.
+    cluster: ClusterServices | None

@@ -1,0 +1,48 @@
+"""What every change reports to: the memory count and the undo log."""
+
+from collections.abc import Callable
+from functools import partial
+
+from mypy_extensions import i64
+
+
+class UndoLog:
+    """While `recording`, each primitive notes the call that reverses it."""
+
+    def __init__(self) -> None:
+        self.recording = False
+        # What the latest recording put off, for whoever decides not to undo it.
+        self.put_off: list[Callable[[], object]] = []
+        self._steps: list[Callable[[], object]] = []
+
+    def note(self, action: Callable[..., object], *args: object) -> None:
+        self._steps.append(partial(action, *args))
+
+    def when_final(self, action: Callable[..., object], *args: object) -> None:
+        self.put_off.append(partial(action, *args))
+
+    def start(self) -> None:
+        self.put_off = []
+        self.recording = True
+
+    def stop(self) -> list[Callable[[], object]]:
+        """End the recording. Calling the result's steps in order undoes what was recorded."""
+        steps, self._steps = self._steps, []
+        self.recording = False
+        steps.reverse()
+        return steps
+
+
+class MemoryAccount:
+    """The account of one database."""
+
+    def __init__(self, undo: UndoLog) -> None:
+        self.used: i64 = 0
+        self.undo = undo
+
+
+def bytes_size(data: bytes) -> i64:
+    """What CPython allocates for a bytes object: a 33-byte header, rounded up to 16. It shares
+    one object among all equal strings of one byte or none."""
+    length: i64 = len(data)
+    return (length + 48) & ~15 if length > 1 else i64(0)

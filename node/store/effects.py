@@ -1,0 +1,32 @@
+"""The effects of the current turn, on their way to the log."""
+
+from mypy_extensions import i64
+
+# A command that has the same result whenever it is replayed, or the number of the database that
+# the commands after it use. Each batch starts in database 0.
+Effect = list[bytes] | int
+
+
+class EffectBuffer:
+    def __init__(self) -> None:
+        self.effects: list[Effect] = []
+        self._database: i64 = 0
+
+    def add(self, database: i64, args: list[bytes]) -> None:
+        if database != self._database:
+            self._database = database
+            self.effects.append(int(database))
+        self.effects.append(args)
+
+    def take(self) -> list[Effect]:
+        effects, self.effects = self.effects, []
+        self._database = 0
+        return effects
+
+    def set_aside(self) -> tuple[list[Effect], i64]:
+        """Start afresh for a while. `put_back` drops what was added meanwhile."""
+        database = self._database
+        return self.take(), database
+
+    def put_back(self, state: tuple[list[Effect], i64]) -> None:
+        self.effects, self._database = state

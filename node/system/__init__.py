@@ -1,0 +1,1 @@
+"""What the node needs of the operating system and of its own loop."""

@@ -1,0 +1,84 @@
+"""Builds a proxy and joins its parts. It does no I/O of its own: the server gives it a real clock
+and real sockets, and the simulator simulated ones."""
+
+from typing import cast
+
+import slotwise.node.handlers.catalogue
+import slotwise.proxy.commands.catalogue  # noqa: F401 (both fill tables)
+from slotwise.cluster.map import ClusterMap
+from slotwise.node.access.secret import configured_secret
+from slotwise.node.clients.limits import ClientLimits
+from slotwise.node.clients.pause import Pause
+from slotwise.node.clustering.client_ports import secure_name
+from slotwise.node.clustering.settings import SEEDS
+from slotwise.node.config.edits import Edits
+from slotwise.node.config.general import CLUSTER_ENABLED
+from slotwise.node.config.overlay import Overlay
+from slotwise.node.config.settings import Config
+from slotwise.node.engine.interfaces import Clock, Host
+from slotwise.node.monitoring.info import ServerInfo
+from slotwise.node.network.tls.settings import TLS_CLUSTER
+from slotwise.node.pubsub.broker import Broker
+from slotwise.node.pubsub.tracking import Tracking
+from slotwise.node.wire.ends import Duplex
+from slotwise.proxy.commands.config import ClusterSettings
+from slotwise.proxy.commands.connection import Logins, greet
+from slotwise.proxy.commands.pubsub import Subscribers
+from slotwise.proxy.dispatch import ProxyEngine
+from slotwise.proxy.multistep import MultistepCommand
+from slotwise.proxy.policy import CommandPolicy
+from slotwise.proxy.pool import Pool
+from slotwise.proxy.proof import Connect, Prover
+from slotwise.proxy.services import ProxyServices
+from slotwise.proxy.session import Session
+from slotwise.proxy.settings import HOLD_TIMEOUT, NODE_LISTENER, PIPELINE_ORDER
+from slotwise.proxy.watcher import MapWatcher
+
+
+def build_proxy(config: Config, clock: Clock, host: Host, connect: Connect) -> ProxyServices:
+    """After each batch of input, call the engine's `finish_turn` and then the pool's. Raises
+    ConfigError."""
+    config[CLUSTER_ENABLED] = False
+    listener = secure_name(config[NODE_LISTENER]) if config[TLS_CLUSTER] else config[NODE_LISTENER]
+    prover = Prover(configured_secret(config), connect)
+    pool = Pool(clock, prover.dial, listener)
+    config.watch(PIPELINE_ORDER, lambda order: setattr(pool, "keeps_order", order == "strict"))
+    config.watch(HOLD_TIMEOUT, lambda timeout: setattr(pool, "hold_seconds", timeout / 1000))
+    engine = ProxyEngine(config, clock, host, pool, CommandPolicy(config))
+    overlay = Overlay(config, Edits(), engine.space.now)
+    limits, pause, logins = ClientLimits(engine), Pause(engine), Logins(engine)
+    broker, tracking = Broker(engine), Tracking(engine)
+    settings, subscribers = ClusterSettings(overlay), Subscribers(engine, pool, limits)
+
+    def follow(cluster: ClusterMap) -> None:
+        prover.follow(cluster)
+        logins.follow(cluster.config)
+        settings.follow(cluster.config)
+        pool.follow(cluster)
+        subscribers.follow_map()
+
+    seeds = [seed.client for seed in config[SEEDS]]
+    watcher = MapWatcher(engine.scheduler, prover.dial, seeds, listener, follow)
+    proxy = ProxyServices(
+        engine=engine,
+        overlay=overlay,
+        limits=limits,
+        pause=pause,
+        broker=broker,
+        tracking=tracking,
+        pool=pool,
+        watcher=watcher,
+        logins=logins,
+        settings=settings,
+        subscribers=subscribers,
+    )
+    engine.attach([ServerInfo(engine), limits, pause, logins, broker, subscribers], proxy)
+    return proxy
+
+
+def welcome(proxy: ProxyServices, listener: str, is_cluster_aware: bool, link: Duplex) -> None:
+    """A new client, who is to be given the nodes' addresses of that listener."""
+    session = link.receiver = cast(Session, proxy.engine.connect(link))
+    session.listener, session.is_cluster_aware = listener, is_cluster_aware
+    if not session.closing:
+        MultistepCommand(greet(session), True).start(session)

@@ -1,0 +1,15 @@
+"""Every module of the proxy's commands. Importing this fills `RECIPES`."""
+
+# ruff: noqa: F401
+from slotwise.proxy.commands import (
+    blocking,
+    config,
+    connection,
+    fan_out,
+    info,
+    pubsub,
+    scan,
+    server,
+    topology,
+    transactions,
+)

@@ -1,0 +1,29 @@
+"""A proxy's services. `build.build_proxy` makes them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, cast
+
+from slotwise.node.services.common import CommonServices
+
+if TYPE_CHECKING:
+    from slotwise.proxy.commands.config import ClusterSettings
+    from slotwise.proxy.commands.connection import Logins
+    from slotwise.proxy.commands.pubsub import Subscribers
+    from slotwise.proxy.pool import Pool
+    from slotwise.proxy.session import Session
+    from slotwise.proxy.watcher import MapWatcher
+
+
+@dataclass
+class ProxyServices(CommonServices):
+    pool: Pool
+    watcher: MapWatcher
+    logins: Logins
+    settings: ClusterSettings
+    subscribers: Subscribers
+
+
+def proxy_of(session: Session) -> ProxyServices:
+    return cast(ProxyServices, session.engine.context)
