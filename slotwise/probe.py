@@ -1,7 +1,9 @@
-"""`slotwise probe`: a container's health check. It imports next to nothing, as it runs often."""
+"""`slotwise probe`: a container's health check."""
 
-import socket
 import sys
+from contextlib import closing
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException
 
 USAGE = """Usage: slotwise probe live|ready PORT
 
@@ -20,6 +22,8 @@ def main(arguments: list[str]) -> None:
                 is_well, words = _ask(question, int(port))
             except OSError as error:
                 is_well, words = False, f"no answer on port {port}: {error.strerror or error}"
+            except HTTPException:
+                is_well, words = False, f"port {port} is no metrics-port"
             print(words)
             sys.exit(0 if is_well else 1)
         case _:
@@ -27,8 +31,8 @@ def main(arguments: list[str]) -> None:
 
 
 def _ask(question: str, port: int) -> tuple[bool, str]:
-    with socket.create_connection(("localhost", port), _SECONDS) as connection:
-        connection.sendall(f"GET /{question} HTTP/1.0\r\n\r\n".encode())
-        with connection.makefile(encoding="utf-8", errors="replace") as response:
-            head, _, body = response.read(4096).partition("\n\n")
-    return head.startswith("HTTP/1.1 200"), body.strip() or f"port {port} is no metrics-port"
+    with closing(HTTPConnection("localhost", port, _SECONDS)) as connection:
+        connection.request("GET", f"/{question}")
+        response = connection.getresponse()
+        words = response.read(4096).decode(errors="replace").strip()
+    return response.status == HTTPStatus.OK, words

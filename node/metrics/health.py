@@ -9,15 +9,15 @@ from slotwise.node.monitoring.info import gather
 
 def metrics(engine: Engine, topology: Topology) -> str:
     sections = gather(engine)
-    return exposition(sections, topology.map, not _hindrance(sections, topology))
+    return exposition(sections, topology.map, not _unready_reason(sections, topology))
 
 
-def hindrance(engine: Engine, topology: Topology) -> str:
+def unready_reason(engine: Engine, topology: Topology) -> str:
     """Why the node does not count as a full copy of its shard. Empty if it does."""
-    return _hindrance(gather(engine), topology)
+    return _unready_reason(gather(engine), topology)
 
 
-def _hindrance(sections: InfoSections, topology: Topology) -> str:
+def _unready_reason(sections: InfoSections, topology: Topology) -> str:
     disk, replication = sections["persistence"], sections["replication"]
     if disk["loading"]:
         return "loading its data"

@@ -12,7 +12,7 @@ from slotwise.node.config.general import CLUSTER_ENABLED, DIR, UNIXSOCKET
 from slotwise.node.config.settings import Config
 from slotwise.node.engine.interfaces import Clock, Host
 from slotwise.node.metrics.endpoint import open_endpoint
-from slotwise.node.metrics.health import hindrance, metrics
+from slotwise.node.metrics.health import metrics, unready_reason
 from slotwise.node.metrics.settings import METRICS_PORT
 from slotwise.node.network.transport import Transport
 from slotwise.node.process.lifecycle import run_process, watch_signals
@@ -66,7 +66,7 @@ class NodeServer(Host):
             self.node = node = build_node(config, Clock(), self, files, membership)
             engine = node.engine
             if config[METRICS_PORT]:
-                pages = [partial(page, engine, node.topology) for page in (metrics, hindrance)]
+                pages = [partial(page, engine, node.topology) for page in (metrics, unready_reason)]
                 open_endpoint(reactor, engine, *pages)
             reactor.turn_enders.insert(0, engine.finish_turn)
             reactor.is_gathering = engine.is_gathering

@@ -10,7 +10,6 @@ from functools import partial
 from math import inf
 from queue import SimpleQueue
 
-from slotwise.node.storage.placement import Placement
 from slotwise.node.storage.ring import SyncRing
 from slotwise.node.system.disk import Done, File, RealFile, Worker
 from slotwise.node.wire.reactor import Reactor, Watcher
@@ -31,8 +30,7 @@ class ThreadWorker(Watcher, Worker):
         self._signal = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         reactor.watch(self._signal, self)
         reactor.turn_enders.append(self._end_turn)
-        self.thread = threading.Thread(target=self._work, daemon=True)
-        self.thread.start()
+        threading.Thread(target=self._work, daemon=True).start()
 
     def run(self, work: Callable[[], object], done: Done) -> None:
         if not self._unfinished:
@@ -78,7 +76,6 @@ class CommitWorker(ThreadWorker):
 
     def __init__(self, reactor: Reactor) -> None:
         super().__init__(reactor)
-        self._placement = Placement(self.thread)
         self.ring: SyncRing | None = None
         with contextlib.suppress(OSError):
             self.ring = SyncRing(reactor)
@@ -87,7 +84,6 @@ class CommitWorker(ThreadWorker):
         assert isinstance(file, RealFile)
         if not (self.ring and self.ring.start(file.descriptor, partial(self._report, done))):
             super().sync(file, size, done)
-        self._placement.adjust(size)
 
 
 def _attempt(work: Callable[[], object], done: Done) -> tuple[Done, Exception | None]:

@@ -60,7 +60,7 @@ def test_the_map_and_replicas():
 
 def test_a_node_outside_the_map_is_not_ready():
     node = LocalNode(cluster_enabled="yes")
-    assert health.hindrance(node.engine, node.services.topology) == "not in the cluster's map"
+    assert health.unready_reason(node.engine, node.services.topology) == "not in the cluster's map"
     assert parsed(health.metrics(node.engine, node.services.topology))["ready"] == 0
 
 
@@ -78,7 +78,7 @@ def test_readiness(node, monkeypatch, section, fields, expected):
     facts = gather(node.engine)
     facts[section] |= fields
     monkeypatch.setattr(health, "gather", lambda engine: facts)
-    assert health.hindrance(node.engine, node.services.topology) == expected
+    assert health.unready_reason(node.engine, node.services.topology) == expected
 
 
 class Caller(Duplex):
@@ -103,9 +103,9 @@ class Caller(Duplex):
     [
         (b"GET /metrics?x=1 HTTP/1.1\r\nHost: a\r\n\r\n", 200, b"figures"),
         (b"GET /live HTTP/1.0\r\n\r\nGET /live HTTP/1.0\r\n\r\n", 200, b"alive"),
-        (b"GET /ready HTTP/1.1\r\n\r\n", 503, b"asleep"),
-        (b"GET /<script> HTTP/1.1\r\n\r\n", 404, b"Not Found"),
-        (b"POST /metrics HTTP/1.1\r\n\r\n", 405, b"Method Not Allowed"),
+        (b"GET /ready HTTP/1.1\r\nHost: a\r\n\r\n", 503, b"asleep"),
+        (b"GET /<script> HTTP/1.1\r\nHost: a\r\n\r\n", 404, b"Not Found"),
+        (b"POST /metrics HTTP/1.1\r\nHost: a\r\n\r\n", 405, b"Method Not Allowed"),
         (b"PING\r\n\r\n", 400, b"Bad Request"),
         (b"GET /live HTTP/1.1\r\n" + b"a: b\r\n" * 2000, 431, b"Request Header Fields Too Large"),
     ],
