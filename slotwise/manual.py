@@ -32,6 +32,8 @@ _TITLES = {
     "server": "Server",
     "cluster": "Cluster",
 }
+# What the processes send each other, or write in the log.
+_INTERNAL = ("movelog", "proxy", "snapshot", "txnlog")
 
 
 def refreshed(page: str) -> str:
@@ -41,14 +43,24 @@ def refreshed(page: str) -> str:
 
 def _commands() -> str:
     groups: dict[str, list[Command]] = defaultdict(list, {group: [] for group in _TITLES})
-    for command in sorted(ALL_COMMANDS, key=lambda command: command.name.split("|")):
-        if command.handler is not None:
-            groups[command.group].append(command)
+    for command in _listed(is_internal=False):
+        groups[command.group].append(command)
     return "\n\n".join(
-        f"## {_TITLES.get(group, group.capitalize())}\n\n"
-        + _table(["Command", "What it does"], [[_usage(each), each.summary] for each in commands])
+        f"## {_TITLES.get(group, group.capitalize())}\n\n{_command_table(commands)}"
         for group, commands in groups.items()
     )
+
+
+def _listed(is_internal: bool) -> list[Command]:
+    return [
+        command
+        for command in sorted(ALL_COMMANDS, key=lambda command: command.name.split("|"))
+        if command.handler is not None and (command.name.split("|")[0] in _INTERNAL) == is_internal
+    ]
+
+
+def _command_table(commands: list[Command]) -> str:
+    return _table(["Command", "What it does"], [[_usage(each), each.summary] for each in commands])
 
 
 def _usage(command: Command) -> str:
@@ -86,6 +98,7 @@ def _table(header: list[str], rows: list[list[str]]) -> str:
 
 _WRITERS: dict[str, Callable[[], str]] = {
     "commands": _commands,
+    "internal commands": lambda: _command_table(_listed(is_internal=True)),
     "settings": _settings,
     "refused settings": _refused_settings,
 }

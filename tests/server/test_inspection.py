@@ -139,7 +139,7 @@ def test_every_command_is_documented(run):
     assert len(run("COMMAND DOCS")) == 2 * run("COMMAND COUNT") == 2 * len(run("COMMAND"))
 
 
-@pytest.mark.parametrize("name", ["commands.md", "configuration.md"])
+@pytest.mark.parametrize("name", ["commands.md", "configuration.md", "protocols.md"])
 def test_generated_pages_are_current(name):
     page = (Path(__file__).parents[2] / "docs" / name).read_text(encoding="utf-8")
     assert refreshed(page) == page, "run python -m slotwise.manual"
