@@ -1,13 +1,18 @@
-"""One transaction's part on this shard."""
+"""One transaction's state on this shard: its locks and its uncommitted changes.
+
+`participant` lists a branch's states. Its changes are applied in place while its locks keep
+everyone else off the keys. They are undone before a snapshot, and redone by its next step or its
+commit. All of its steps see the same time.
+"""
 
 from slotwise.node.commands import table
 from slotwise.node.engine.engine import Engine
 from slotwise.node.store.effects import Effect
-from slotwise.node.txn.draft import Draft
-from slotwise.node.txn.locks import Claim, KeySet
-from slotwise.node.txn.messages import Action, Outcome, Step
+from slotwise.node.txn.draft import UncommittedChanges
+from slotwise.node.txn.locks import KeySet, LockWaiter
+from slotwise.node.txn.messages import Action, Step, StepResult
 from slotwise.node.txn.peers import PrimaryLink
-from slotwise.node.txn.steps import SavedFunctions, Steps
+from slotwise.node.txn.step_runner import SavedFunctions, StepRunner
 
 
 class Branch:
@@ -18,57 +23,61 @@ class Branch:
         # None once the link to its coordinator is lost.
         self.peer = peer
         self.held = KeySet(set())
-        self.claim: Claim | None = None
-        self.draft = Draft(engine, effects)
-        # Once it is in the log, only the coordinator's shard can end it.
+        self.waiter: LockWaiter | None = None
+        self.changes = UncommittedChanges(engine, effects)
+        # Set once its prepare record is logged. Only the coordinator's shard can then end it.
         self.is_prepared = False
-        # A read has effects too if it removes an expired key, but those need no promise.
+        # Removing an expired key does not count: that needs no prepare record.
         self.has_written = False
         self.silent_ticks = 0
         self._engine = engine
         self._functions: SavedFunctions | None = None
-        # Time stands still for it from its first step.
+        # The time of its first step, which all later steps use too.
         self._now = 0
 
-    def run(self, runner: Steps, peer: PrimaryLink, steps: list[Step]) -> list[bytes | Outcome]:
-        engine, draft = self._engine, self.draft
+    def run(
+        self, runner: StepRunner, peer: PrimaryLink, steps: list[Step]
+    ) -> list[bytes | StepResult]:
+        engine, changes = self._engine, self.changes
         space = engine.space
-        draft.redo()
+        changes.redo()
         engine.dispatcher.read_clock()
         self._now = space.now = self._now or space.now
         if self.held.everything and self._functions is None and any(map(_is_function, steps)):
             self._functions = SavedFunctions(runner.libraries)
-        results: list[bytes | Outcome] = []
-        # The locks are its own, so its keys may expire.
+        results: list[bytes | StepResult] = []
+        # Locked keys do not expire, except for the branch that holds their locks.
         had_locks, space.has_locks = space.has_locks, False
-        known_effects = len(draft.effects)
-        draft.open(True)
+        known_effects = len(changes.effects)
+        changes.open(True)
         try:
             for step in steps:
-                is_trial = step.action is Action.TRY
-                results.append(self._try_out(runner, step) if is_trial else runner.run(peer, step))
+                is_dry_run = step.action is Action.DRY_RUN
+                results.append(
+                    self._dry_run(runner, step) if is_dry_run else runner.run(peer, step)
+                )
         finally:
-            draft.close()
+            changes.close()
             space.has_locks = had_locks
-        if len(draft.effects) > known_effects and not self.has_written:
+        if len(changes.effects) > known_effects and not self.has_written:
             self.has_written = any(map(_may_write, steps))
         return results
 
-    def withdraw(self) -> None:
-        """Take its changes out of the keyspace. They return with its next step or its commit."""
-        self.draft.undo()
+    def undo(self) -> None:
+        """Take its changes out of the keyspace. Its next step or its commit applies them again."""
+        self.changes.undo()
         self._restore_functions()
 
     def discard(self) -> None:
-        self.draft.discard()
+        self.changes.roll_back()
         self._restore_functions()
 
-    def _try_out(self, runner: Steps, step: Step) -> Outcome:
-        self.draft.close()
+    def _dry_run(self, runner: StepRunner, step: Step) -> StepResult:
+        self.changes.close()
         try:
-            return runner.try_out(step)
+            return runner.dry_run(step)
         finally:
-            self.draft.open(True)
+            self.changes.open(True)
 
     def _restore_functions(self) -> None:
         if self._functions is not None:

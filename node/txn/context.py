@@ -33,7 +33,7 @@ class TxnContext:
     broker: Broker
     # Whether a node is busy, so that its silence means nothing.
     is_busy: Callable[[str], bool]
-    # This node's shard as it began to lead it; None while it leads none.
+    # This node's shard, as it was when the node began to lead it; None while it leads none.
     led: Shard | None = None
 
     @property
@@ -42,7 +42,8 @@ class TxnContext:
         return self.led is not None and self.engine.space.removes_expired
 
     def require_log(self) -> None:
-        """While the disk fails, effects wait in memory and nothing waits for them."""
+        """Fail the attempt while the log cannot be written, as its records would stay in memory and
+        its replies would not wait for them."""
         if self.writer.error is not None:
             raise AttemptFailed(AttemptStatus.REFUSED, _NO_LOG)
 

@@ -1,4 +1,25 @@
-"""Sees requests through: groups them, attempts them until they commit, and answers them."""
+"""The coordinator of two-phase commit: it groups requests, retries them until they commit, and
+replies.
+
+A request is *queued*, *running* in a group, *delayed* until a shard is reachable, or *blocked*
+until a key changes. Each group runs as one transaction, in one attempt after another:
+
+    attempt ends with     next
+    DONE                  Log the decision if another shard wrote, then reply or block.
+    CONFLICT              Retry, first waiting for the locks. After five, lock whole shards.
+    CANCELLED             Retry without the requests that have ended.
+    UNAVAILABLE           Delay and retry, for up to five seconds.
+    WATCH_BROKEN          EXEC replies null.
+    REFUSED, TRY_AGAIN    Reply with the error. A script that skipped replies first runs again.
+
+Before any of the last three, a group is split and each request is tried alone.
+
+Invariants:
+- The commit point is the decision record in this shard's log. Without one the transaction is
+  aborted (presumed abort). The local branch's changes are in the same frame, and need no prepare.
+- No reply leaves, and no other shard is told to commit, before that frame is committed.
+- A failed attempt is aborted on every shard, and a retry has a new id.
+"""
 
 import logging
 from functools import cache
@@ -10,15 +31,15 @@ from greenlet import greenlet
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import Client
 from slotwise.node.txn.attempt import Attempt
+from slotwise.node.txn.blocked_requests import BlockedRequests
 from slotwise.node.txn.context import TxnContext
 from slotwise.node.txn.decisions import Decisions
 from slotwise.node.txn.grouping import Grouping
 from slotwise.node.txn.locks import KeySet
 from slotwise.node.txn.messages import AttemptFailed, AttemptStatus, Locking, transaction_id
-from slotwise.node.txn.request import SpanningRequest, Tools
-from slotwise.node.txn.scope import Rehearsals
+from slotwise.node.txn.request import RequestServices, SpanningRequest
 from slotwise.node.txn.scripts import SpanningScripts
-from slotwise.node.txn.sleepers import Sleepers
+from slotwise.node.txn.step_builder import EmptyDatabase
 from slotwise.node.txn.watching import Watching
 from slotwise.node.wire.errors import Code, CommandError, Refusal
 
@@ -30,9 +51,9 @@ _NOT_LEADING: Final = Refusal(
 _UNREACHABLE: Final = Refusal(Code.TRYAGAIN, "A shard that the request needs cannot be reached")
 _MISPLACED: Final = "Slots have moved, so another shard must take the request"
 
-_PATIENCE_SECONDS: Final = 5.0
+_TIMEOUT_SECONDS: Final = 5.0
 _RETRY_SECONDS: Final = 0.02
-# A request that keeps finding new keys locked then locks everything, and cannot fail again.
+# After this many conflicts a request locks every shard whole, and cannot conflict again.
 _MOST_CONFLICTS: Final = 5
 
 
@@ -40,21 +61,21 @@ class Coordinator:
     def __init__(self, context: TxnContext) -> None:
         self.attempts: dict[str, Attempt] = {}
         self.decisions = Decisions(context)
-        self.sleepers = Sleepers(self._enqueue)
+        self.blocked_requests = BlockedRequests(self._enqueue)
         self.scripts = SpanningScripts(context.engine, context.scripting, context.broker)
         self.commits = 0
         self.retries = 0
         self._context = context
         self._engine = engine = context.engine
         self._tokens = context.tokens
-        rehearsals = cache(lambda: Rehearsals(engine.internal_client()))
+        empty_database = cache(lambda: EmptyDatabase(engine.internal_client()))
         watching = Watching(engine, context.peers.local)
-        self._tools = Tools(self.scripts, watching, rehearsals, self._ended)
+        self._services = RequestServices(self.scripts, watching, empty_database, self._ended)
         self._numbers = count(1)
         self._requests: dict[SpanningRequest, None] = {}
         self._queue: list[SpanningRequest] = []
         self._delayed: list[SpanningRequest] = []
-        # The keys of each group of writes that is under way.
+        # The keys of each running group of writes.
         self._taken: list[KeySet] = []
         self._is_start_due = False
 
@@ -64,7 +85,7 @@ class Coordinator:
         if self._context.led is None:
             self._engine.dispatcher.reject(client, command, _NOT_LEADING)
             return
-        request = SpanningRequest(self._tools, client, command, args, keys)
+        request = SpanningRequest(self._services, client, command, args, keys)
         self._requests[request] = None
         self._engine.park(client, request)
         self._enqueue(request)
@@ -84,7 +105,7 @@ class Coordinator:
     def _ended(self, request: SpanningRequest) -> None:
         del self._requests[request]
         if request.may_block:
-            self.sleepers.dismiss(request)
+            self.blocked_requests.unregister(request)
 
     def _enqueue(self, request: SpanningRequest) -> None:
         request.is_running = True
@@ -104,24 +125,26 @@ class Coordinator:
             if not (request.is_over or grouping.place(request)):
                 self._queue.append(request)
         for group in grouping.groups:
-            greenlet(self._see_through).switch(group)
+            greenlet(self._run_group).switch(group)
 
-    def _see_through(self, group: list[SpanningRequest]) -> None:
+    def _run_group(self, group: list[SpanningRequest]) -> None:
         keys = KeySet(set().union(*(request.keys.keys for request in group)))
-        is_shared_write = group[0].may_share and not group[0].only_reads
-        if is_shared_write:
+        is_grouped_write = group[0].may_group and not group[0].only_reads
+        if is_grouped_write:
             self._taken.append(keys)
-        self._persist(group, keys)
-        if is_shared_write:
+        self._attempt_until_done(group, keys)
+        if is_grouped_write:
             self._taken.remove(keys)
             self._start_soon()
 
-    def _persist(self, group: list[SpanningRequest], wanted: KeySet) -> None:
-        """The first attempt takes its chances. The later ones queue for what it needed."""
+    def _attempt_until_done(self, group: list[SpanningRequest], wanted: KeySet) -> None:
+        """The first attempt does not wait for locks. After a conflict, the next one first waits for
+        every key that the earlier ones asked for."""
         conflicts, may_presume = 0, True
         while group := [request for request in group if not request.is_over]:
             attempt = self._begin(group, conflicts, may_presume)
-            # A script holds its locks for many rounds, so trying for them would seldom pay.
+            # A script holds its locks for many rounds, so conflicts are likely: it waits from the
+            # start.
             in_order = wanted if conflicts or group[0].has_script else None
             status, message = self._attempt(attempt, group, in_order)
             if status is AttemptStatus.DONE:
@@ -136,7 +159,7 @@ class Coordinator:
             elif (
                 status in (AttemptStatus.REFUSED, AttemptStatus.TRY_AGAIN) and attempt.has_presumed
             ):
-                # The script must meet the error at the call that caused it.
+                # Run it again with every reply awaited, so it gets the error at the right call.
                 may_presume = False
             elif status is not AttemptStatus.CANCELLED:
                 self._give_up(group, status, message)
@@ -158,13 +181,13 @@ class Coordinator:
                 raise AttemptFailed(AttemptStatus.TRY_AGAIN, _MISPLACED)
             if in_order is not None:
                 attempt.lock_in_order(in_order)
-            _check_presence(group)
+            _check_clients(group)
             for request in group:
                 self._plan(request, attempt)
             attempt.prepare()
             if attempt.has_written:
                 self._context.require_log()
-            _check_presence(group)
+            _check_clients(group)
         except AttemptFailed as failure:
             return failure.status, failure.message
         except Exception:
@@ -175,8 +198,9 @@ class Coordinator:
         return AttemptStatus.DONE, ""
 
     def _is_misplaced(self, request: SpanningRequest) -> bool:
-        """A shard without slots may leave the map, and its decisions with it. And a proxy asks
-        the first key's owner for a reply that it has lost."""
+        """Whether another shard must coordinate it. A shard without slots may leave the map and
+        take its decisions along. And a proxy that lost a reply asks the first key's owner for
+        it."""
         topology, client = self._context.topology, request.client
         if topology.my_shard is None or not topology.my_shard.slots:
             return True
@@ -185,7 +209,7 @@ class Coordinator:
 
     def _plan(self, request: SpanningRequest, attempt: Attempt) -> None:
         if request.may_block:
-            self.sleepers.enlist(request, attempt)
+            self.blocked_requests.register(request, attempt)
         try:
             request.plan(attempt)
         except CommandError as error:
@@ -194,7 +218,7 @@ class Coordinator:
             raise AttemptFailed(AttemptStatus.CANCELLED) from None
 
     def _commit(self, attempt: Attempt, group: list[SpanningRequest]) -> None:
-        """The replies leave once the log has committed all that is written here."""
+        """The outbox holds the replies until everything logged here is committed."""
         self.commits += 1
         self._engine.dispatcher.read_clock()
         if writers := attempt.commit():
@@ -205,7 +229,7 @@ class Coordinator:
             if request.blocked is not None:
                 request.is_running, request.gives_up_at = False, 0.0
                 request.block(request.blocked)
-                self.sleepers.found_nothing(request)
+                self.blocked_requests.found_nothing(request)
                 continue
             reply = request.answer()
             if request.client.token and attempt.has_written:
@@ -217,9 +241,9 @@ class Coordinator:
         for request in group:
             if request.is_over:
                 continue
-            # The others may have had nothing to do with it.
-            request.may_share = False
-            request.gives_up_at = request.gives_up_at or now + _PATIENCE_SECONDS
+            # Retry each request alone, as the failure may be due to only one of them.
+            request.may_group = False
+            request.gives_up_at = request.gives_up_at or now + _TIMEOUT_SECONDS
             if len(group) > 1:
                 self._enqueue(request)
             elif status is AttemptStatus.WATCH_BROKEN:
@@ -236,10 +260,11 @@ class Coordinator:
                 self._delayed.append(request)
 
 
-def _check_presence(group: list[SpanningRequest]) -> None:
+def _check_clients(group: list[SpanningRequest]) -> None:
+    """Cancel the attempt if any of its requests has ended."""
     for request in group:
         client = request.client
-        # What was popped for a client that has hung up would be lost.
+        # An item popped for a client that has disconnected would be lost.
         has_hung_up = request.may_block and (client.input_over or client.outlet.peer_has_left())
         if has_hung_up and not request.is_over:
             client.kill()

@@ -1,4 +1,7 @@
-"""A coordinator's decisions to commit. With none in its log, a transaction counts as aborted."""
+"""Logs a coordinator's commit decisions, and resends each until every participant acknowledges it.
+
+A transaction that is not running and has no decision in the log is aborted (presumed abort).
+"""
 
 from functools import partial
 from typing import Final
@@ -7,63 +10,63 @@ from slotwise.node.txn.context import TxnContext
 from slotwise.node.txn.messages import Abort, Commit, CommitAck, Origin
 from slotwise.node.txn.peers import PrimaryLink
 
-_TICKS_BETWEEN_REMINDERS: Final = 5
+_TICKS_BETWEEN_RESENDS: Final = 5
 
 
 class Decisions:
     def __init__(self, context: TxnContext) -> None:
         self._context = context
         self._outbox = context.engine.outbox
-        # For each decision, the shards that have yet to say that their logs have it.
-        self._unaware: dict[str, set[str]] = {}
-        self._known_to_all: list[str] = []
+        # For each decision, the shards that have not acknowledged it.
+        self._unacknowledged: dict[str, set[str]] = {}
+        self._acknowledged: list[str] = []
         self._overdue: list[str] = []
         self._ticks = 0
 
     def commit(self, name: str, shards: list[str]) -> None:
         self._context.records.decide(name, shards)
-        self._unaware[name] = set(shards)
+        self._unacknowledged[name] = set(shards)
         self._outbox.after_commit(partial(self._announce, [name]))
 
     def answer(self, peer: PrimaryLink, name: str) -> None:
-        """For a transaction that is not running here, and so never will be decided anew."""
+        """Answer an Ask about a transaction that is not running here, whose outcome is final."""
         led, origin = self._context.led, Origin.of(name)
         if led is not None and led.id == origin.shard and led.term >= origin.term:
             verdict = Commit(name) if name in self._context.records.decided else Abort(name)
             self._outbox.after_commit(partial(peer.send, verdict))
 
     def acknowledged(self, message: CommitAck) -> None:
-        if (shards := self._unaware.get(message.id)) is not None:
+        if (shards := self._unacknowledged.get(message.id)) is not None:
             shards.discard(message.shard)
             if not shards:
-                del self._unaware[message.id]
-                self._known_to_all.append(message.id)
+                del self._unacknowledged[message.id]
+                self._acknowledged.append(message.id)
 
-    def take_up(self) -> None:
-        self._unaware = {
+    def restore(self) -> None:
+        self._unacknowledged = {
             name: set(shards) for name, shards in self._context.records.decided.items()
         }
-        self.remind(list(self._unaware))
+        self.resend(list(self._unacknowledged))
 
     def step_down(self) -> None:
-        self._unaware, self._known_to_all, self._overdue = {}, [], []
+        self._unacknowledged, self._acknowledged, self._overdue = {}, [], []
 
-    def remind(self, names: list[str]) -> None:
+    def resend(self, names: list[str]) -> None:
         if names:
             self._outbox.after_commit(partial(self._announce, names))
 
     def tick(self) -> None:
-        if self._known_to_all and self._context.may_write:
-            self._context.records.forget(self._known_to_all)
-            self._known_to_all = []
+        if self._acknowledged and self._context.may_write:
+            self._context.records.forget(self._acknowledged)
+            self._acknowledged = []
         self._ticks += 1
-        if self._ticks % _TICKS_BETWEEN_REMINDERS == 0:
-            self.remind([name for name in self._overdue if name in self._unaware])
-            self._overdue = list(self._unaware)
+        if self._ticks % _TICKS_BETWEEN_RESENDS == 0:
+            self.resend([name for name in self._overdue if name in self._unacknowledged])
+            self._overdue = list(self._unacknowledged)
 
     def _announce(self, names: list[str]) -> None:
         for name in names:
-            for shard in sorted(self._unaware.get(name, ())):
+            for shard in sorted(self._unacknowledged.get(name, ())):
                 if self._context.has_left(shard):
                     self.acknowledged(CommitAck(name, shard))
                 elif peer := self._context.primary_of(shard):

@@ -1,4 +1,4 @@
-"""Changes that stand in the keyspace but may still be undone."""
+"""Changes that are applied to the keyspace, but are not logged yet and can be rolled back."""
 
 from collections.abc import Callable
 from typing import Final
@@ -11,17 +11,17 @@ from slotwise.node.store.effects import Effect
 from slotwise.node.store.events import KeyListener
 from slotwise.node.store.table import KeyTable
 
-# Among the events, what stands for `key_changed`.
+# The event class that records a `key_changed` call in `events`.
 CHANGE: Final = 0
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Draft(KeyListener):
-    """Between `open` and `close`, commands run as ever, but neither the log nor any listener
-    hears of their changes before `keep`. Its owner keeps everyone else off the keys."""
+class UncommittedChanges(KeyListener):
+    """Between `open` and `close`, commands run as usual, but their effects and events are held back
+    until `commit`. The owner must keep everyone else off the keys."""
 
     def __init__(self, engine: Engine, effects: list[Effect]) -> None:
-        """Any `effects` are those of a draft from the log, which `redo` puts in place."""
+        """`effects` is empty, or comes from a prepare record and is applied by `redo`."""
         self.effects = effects
         self.events: list[tuple[Database, bytes, int, bytes]] = []
         self._engine = engine
@@ -31,7 +31,7 @@ class Draft(KeyListener):
         self._outer: tuple[list[Effect], i64] = ([], 0)
         self._tables: list[tuple[Database, KeyTable]] = []
         self._undo: list[list[Callable[[], object]]] = []
-        self._put_off: list[Callable[[], object]] = []
+        self._deferred: list[Callable[[], object]] = []
 
     def open(self, keeps_events: bool) -> None:
         space = self._space
@@ -44,7 +44,7 @@ class Draft(KeyListener):
         space = self._space
         space.divert(None)
         self._undo.append(space.undo.stop())
-        self._put_off += space.undo.put_off
+        self._deferred += space.undo.put_off
         space.undo.put_off = []
         self.effects, self._database = space.effect_buffer.set_aside()
         space.effect_buffer.put_back(self._outer)
@@ -57,7 +57,7 @@ class Draft(KeyListener):
             for step in self._undo.pop():
                 step()
         space.divert(None)
-        self._put_off = []
+        self._deferred = []
         self._is_in_place = False
 
     def redo(self) -> None:
@@ -65,7 +65,7 @@ class Draft(KeyListener):
         if self._is_in_place:
             return
         self._is_in_place = True
-        # The events of the commands themselves are truer than those of their effects.
+        # Keep the events of the original commands: replaying their effects gives other ones.
         known = len(self.events)
         self.open(True)
         try:
@@ -75,7 +75,7 @@ class Draft(KeyListener):
         if known > 0:
             del self.events[known:]
 
-    def keep(self) -> None:
+    def commit(self) -> None:
         self.redo()
         space = self._space
         database: i64 = 0
@@ -86,18 +86,18 @@ class Draft(KeyListener):
                 space.effect_buffer.add(database, effect)
         for listener in space.listeners:
             self._tell(listener)
-        for action in self._put_off:
+        for action in self._deferred:
             action()
 
-    def discard(self) -> None:
-        """Undo for good. The cache of scripts has no undo, so its changes are still logged."""
+    def roll_back(self) -> None:
+        """Undo for good. The script cache has no undo, so its changes are still logged."""
         self.undo()
         for effect in self.effects:
             if not isinstance(effect, int) and effect[0] == b"SCRIPT":
                 self._space.effect_buffer.add(0, effect)
 
     def before_change(self, db: Database, key: bytes) -> None:
-        # A snapshot must save the key now, and a read without locks has been overtaken.
+        # This cannot wait: a snapshot must copy the key, and optimistic reads of it must fail.
         for listener in self._space.audience:
             listener.before_change(db, key)
 

@@ -1,4 +1,5 @@
-"""The snapshots that clients are reading, and the holds that make them consistent across shards."""
+"""The snapshots that clients read with SNAPSHOT, and the holds that make them consistent across
+shards."""
 
 from functools import partial
 
@@ -7,7 +8,7 @@ from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Service, Wait
 from slotwise.node.rdb.writer import Snapshot
-from slotwise.node.txn.holds import Hold, Holds
+from slotwise.node.txn.slot_holds import SlotHold, SlotHolds
 from slotwise.node.wire.errors import Code, Refusal
 
 IDLE_SECONDS = 60
@@ -29,15 +30,15 @@ class _UntilDrained(Wait):
 
 
 class Exports(Service):
-    def __init__(self, engine: Engine, holds: Holds | None) -> None:
+    def __init__(self, engine: Engine, holds: SlotHolds | None) -> None:
         super().__init__(engine)
         self.snapshots: dict[Client, Snapshot] = {}
         # None outside a cluster.
         self.holds = holds
-        # Each with the time at which it lapses.
-        self._held: dict[Client, tuple[Hold, int]] = {}
+        # Each client's hold, and when it expires.
+        self._held: dict[Client, tuple[SlotHold, int]] = {}
 
-    def hold(self, client: Client, holds: Holds) -> None:
+    def hold(self, client: Client, holds: SlotHolds) -> None:
         self.end_hold(client)
         wait, deadline = _UntilDrained(self), self.engine.space.now + _LONGEST_HOLD_MS
         self.engine.park(client, wait, deadline)
@@ -45,11 +46,11 @@ class Exports(Service):
         self._held[client] = hold, deadline
 
     def end_hold(self, client: Client) -> bool:
-        """False if the client had one that has lapsed."""
+        """False if the client had a hold that has already expired."""
         if self.holds is None or client not in self._held:
             return True
         hold, _ = self._held.pop(client)
-        has_lasted = hold in self.holds.standing
+        has_lasted = hold in self.holds.active
         self.holds.end(hold)
         return has_lasted
 

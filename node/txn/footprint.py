@@ -1,4 +1,4 @@
-"""What a request may touch, as far as that shows before it runs."""
+"""The keys that a request may touch, as far as can be told before it runs."""
 
 from typing import Final
 
@@ -20,7 +20,7 @@ def is_publication(command: Command) -> bool:
 
 
 def follows_patterns(command: Command, args: list[bytes]) -> bool:
-    """Whether it is a SORT that may make up keys from its items."""
+    """Whether it is a SORT whose BY or GET pattern derives keys from the items."""
     if command.span is not Span.KEY_PATTERNS:
         return False
     for position in range(3, len(args)):
@@ -37,7 +37,8 @@ class Footprint:
         self.is_cluster_wide = False
 
     def add(self, command: Command, args: list[bytes], is_nested: bool) -> None:
-        """A script at the top level counts for its declared keys: it is watched as it runs."""
+        """A top-level script counts only for its declared keys, as each call that it makes is
+        checked when it runs."""
         span = command.span
         if not is_keyless(command):
             self.keys += command.keys(args)

@@ -1,4 +1,4 @@
-"""Which requests share a transaction, and so its locks, its messages and its log records."""
+"""Groups requests into shared transactions, so that they share locks, messages and log records."""
 
 from typing import Final
 
@@ -6,7 +6,7 @@ from slotwise.node.txn.locks import KeySet
 from slotwise.node.txn.request import SpanningRequest
 
 _LARGEST_GROUP: Final = 256
-# Scripts run one after another, and all again if one of them meets a lock.
+# A group's scripts run in sequence, and a conflict in one repeats them all.
 _LONGEST_CHAIN: Final = 16
 
 
@@ -21,12 +21,12 @@ class Grouping:
         self._chains: dict[bytes, list[SpanningRequest]] = {}
 
     def place(self, request: SpanningRequest) -> bool:
-        """False for a write whose keys are in use. It is better off waiting for a later group,
-        which grows meanwhile, than alone at the lock."""
-        if not request.may_share:
+        """False for a write whose keys are in use. It stays queued and joins a later, larger group,
+        which is cheaper than waiting alone for the locks."""
+        if not request.may_group:
             self.groups.append([request])
             return True
-        is_free = request.only_reads or not request.keys.meets(self._taken)
+        is_free = request.only_reads or not request.keys.overlaps(self._taken)
         if is_free and request.has_script:
             is_free = self._chain(request)
         elif is_free:

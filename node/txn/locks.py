@@ -1,4 +1,16 @@
-"""Exclusive locks on keys, or on the whole shard, granted in the order of asking."""
+"""A shard's lock table: exclusive locks on key names, or on the whole shard.
+
+    take      Grants all of the keys at once, or none. It never waits.
+    wait      Queues a waiter. Its `granted` is called once its keys are free.
+    release   Frees a holder's keys. Blocked clients are served next, then waiters, oldest first.
+
+Invariants:
+- A key has at most one holder, and a holder of the whole shard is the only holder.
+- A waiter holds no lock on this shard.
+- A newcomer cannot take a key that a waiter wants. A current holder may still take more keys ahead
+  of a waiter for the whole shard, or the whole shard if it is the only holder.
+- The locked keys are kept in the keyspace (`locked`, `all_locked`), where commands check them.
+"""
 
 from collections.abc import Callable
 
@@ -22,14 +34,14 @@ class KeySet:
         self.keys |= other.keys
         self.everything |= other.everything
 
-    def meets(self, other: "KeySet") -> bool:
+    def overlaps(self, other: "KeySet") -> bool:
         if self.everything or other.everything:
             return bool(self) and bool(other)
         return not self.keys.isdisjoint(other.keys)
 
 
-class Claim:
-    """Someone who waits, and holds no lock on this shard meanwhile."""
+class LockWaiter:
+    """A transaction or a client in the queue for locks."""
 
     __slots__ = ("granted", "refused", "wanted")
 
@@ -48,18 +60,18 @@ class Locks:
         self._space = engine.space
         self._scheduler = scheduler
         self._holders = 0
-        self._claims: dict[Claim, None] = {}
-        # What the claims that come first want. Nobody who comes later may take it.
+        self._waiters: dict[LockWaiter, None] = {}
+        # The keys that waiters want, which later requests may not take.
         self._reserved = KeySet(set())
         self._is_review_due = False
 
     @property
     def waiting(self) -> int:
-        return len(self._claims)
+        return len(self._waiters)
 
     def is_free(self, wanted: KeySet) -> bool:
         space = self._space
-        return not space.has_locks or not wanted.meets(KeySet(space.locked, space.all_locked))
+        return not space.has_locks or not wanted.overlaps(KeySet(space.locked, space.all_locked))
 
     def take(self, held: KeySet, wanted: KeySet) -> bool:
         """Add `wanted` to `held`, or else change nothing."""
@@ -71,7 +83,7 @@ class Locks:
         return True
 
     def hold(self, held: KeySet, wanted: KeySet) -> None:
-        """For keys that nobody holds, whoever waits for them."""
+        """Take keys that nobody holds, ahead of any waiter."""
         space = self._space
         self._holders += bool(wanted) and not held
         held.add(wanted)
@@ -90,32 +102,32 @@ class Locks:
         self._engine.blocking.locks_released()
         self._review_soon()
 
-    def wait(self, claim: Claim) -> None:
-        self._claims[claim] = None
-        self._reserved.add(claim.wanted)
+    def wait(self, waiter: LockWaiter) -> None:
+        self._waiters[waiter] = None
+        self._reserved.add(waiter.wanted)
 
-    def withdraw(self, claim: Claim) -> None:
-        if claim in self._claims:
-            del self._claims[claim]
+    def cancel_wait(self, waiter: LockWaiter) -> None:
+        if waiter in self._waiters:
+            del self._waiters[waiter]
             self._review_soon(True)
 
-    def refuse_claims_on(self, held: KeySet) -> None:
-        for claim in list(self._claims):
-            if claim in self._claims and claim.wanted.meets(held):
-                self.withdraw(claim)
-                claim.refused()
+    def refuse_waiters_for(self, held: KeySet) -> None:
+        for waiter in list(self._waiters):
+            if waiter in self._waiters and waiter.wanted.overlaps(held):
+                self.cancel_wait(waiter)
+                waiter.refused()
 
     def _may_take(self, held: KeySet, wanted: KeySet) -> bool:
         if not held:
-            return self.is_free(wanted) and not wanted.meets(self._reserved)
-        # A claim on the whole shard waits for this holder anyway, so it is no reason to give up.
+            return self.is_free(wanted) and not wanted.overlaps(self._reserved)
+        # A waiter for the whole shard waits for this holder anyway, so it is not a conflict.
         if wanted.everything:
             return self._holders == 1
         new = wanted.keys - held.keys
         return new.isdisjoint(self._space.locked) and new.isdisjoint(self._reserved.keys)
 
     def _review_soon(self, even_if_none_waits: bool = False) -> None:
-        if (self._claims or even_if_none_waits) and not self._is_review_due:
+        if (self._waiters or even_if_none_waits) and not self._is_review_due:
             self._is_review_due = True
             self._scheduler.soon(self._review)
 
@@ -124,11 +136,11 @@ class Locks:
         # Blocked clients have waited longest.
         self._engine.blocking.serve_ready()
         self._reserved = KeySet(set())
-        for claim in list(self._claims):
-            if claim not in self._claims:
+        for waiter in list(self._waiters):
+            if waiter not in self._waiters:
                 continue
-            if self.is_free(claim.wanted) and not claim.wanted.meets(self._reserved):
-                del self._claims[claim]
-                claim.granted()
+            if self.is_free(waiter.wanted) and not waiter.wanted.overlaps(self._reserved):
+                del self._waiters[waiter]
+                waiter.granted()
             else:
-                self._reserved.add(claim.wanted)
+                self._reserved.add(waiter.wanted)

@@ -1,4 +1,7 @@
-"""What a transaction's coordinator and its participants say to each other."""
+"""The messages between a transaction's coordinator and its participants.
+
+A message's tag is its class name, and its fields are sent by position.
+"""
 
 from enum import IntEnum
 from typing import Final, NamedTuple
@@ -10,37 +13,37 @@ from slotwise.cluster.map import ClusterMap, Shard, SlotRanges
 
 class Action(IntEnum):
     RUN = 0
-    # Only put the command before the shard's guards.
+    # Only run the shard's guards on the command.
     ADMIT = 1
     FETCH = 2
-    # Run the command with `values` standing in for other shards' keys, then undo it.
-    TRY = 3
+    # Run the command with `key_copies` in place of other shards' keys, then undo it.
+    DRY_RUN = 3
     PUT = 4
     WATCH = 5
     CHECK_WATCH = 6
 
 
-# A step's traits.
+# A step's flags.
 RESP3: Final = 1 << 0
 SCRIPTED: Final = 1 << 1
-# The user asked for this very command, so the shard's guards have a say.
+# The client sent this command itself, so the shard's guards must check it.
 GUARDED: Final = 1 << 2
 MAY_EXCEED_MEMORY: Final = 1 << 3
 NO_TOUCH: Final = 1 << 4
 MAY_BLOCK: Final = 1 << 5
-# Of a FETCH: only whether the keys exist matters.
-OUTLINE: Final = 1 << 6
+# For a FETCH: only whether the keys exist matters.
+EXISTS_ONLY: Final = 1 << 6
 
 
 class KeyCopy(Struct, array_like=True, gc=False):
-    """A key on its way to another shard."""
+    """A key's value and expiry, as sent between shards."""
 
     db: int
     key: bytes
     # As DUMP gives it; None if there is no such key.
     payload: bytes | None = None
     deadline: int = 0
-    # The class and name of each keyspace event that storing it stands for.
+    # The class and name of each keyspace event to publish when it is stored.
     events: tuple[tuple[int, bytes], ...] = ()
 
 
@@ -48,13 +51,13 @@ class Step(Struct, array_like=True, gc=False):
     action: Action
     db: int
     user: bytes
-    traits: int
+    flags: int
     args: list[bytes]
     key_copies: tuple[KeyCopy, ...] = ()
 
 
-class Outcome(Struct, array_like=True, gc=False):
-    """Of a FETCH or a TRY."""
+class StepResult(Struct, array_like=True, gc=False):
+    """The result of a FETCH or a DRY_RUN."""
 
     reply: bytes = b""
     # The keys that were fetched, or that the command would change.
@@ -62,8 +65,8 @@ class Outcome(Struct, array_like=True, gc=False):
     # Every database number and key that the command looked up.
     touched: tuple[tuple[int, bytes], ...] = ()
     # If the command would block: what to run once woken, and for how many ms (0 is for ever).
-    again: tuple[bytes, ...] = ()
-    patience: int = 0
+    retry_args: tuple[bytes, ...] = ()
+    timeout_ms: int = 0
 
 
 class Locking(IntEnum):
@@ -75,10 +78,10 @@ class Locking(IntEnum):
 
 class Phase(IntEnum):
     MORE = 0
-    # Another shard may still be taking locks. A shard that has written promises. One that has only
-    # read keeps its locks until a CONFIRM.
+    # Another shard may still be taking locks. A shard that has written logs a prepare record. One
+    # that has only read keeps its locks until a CONFIRM.
     PREPARE = 1
-    # The last round, after the others took their locks: a shard that only read may let go at once.
+    # The last round, after the others took their locks. A read-only shard releases its own.
     CONFIRM = 2
 
 
@@ -112,7 +115,7 @@ class Work(_TxnMessage):
     id: str
     is_first: bool
     locking: Locking
-    stage: Phase
+    phase: Phase
     keys: list[bytes]
     # To lock the whole shard: the slots that the coordinator takes it to have.
     slots: SlotRanges | None
@@ -120,11 +123,11 @@ class Work(_TxnMessage):
 
 
 class WorkResult(_TxnMessage):
-    """After the last round this is the shard's vote, sent once its log has committed it."""
+    """After the last round this is the shard's vote, sent only once its log is committed."""
 
     id: str
     status: AttemptStatus
-    results: list[bytes | Outcome]
+    results: list[bytes | StepResult]
     has_written: bool = False
     error: bytes = b""
 
@@ -143,7 +146,7 @@ class CommitAck(_TxnMessage):
 
 
 class Ask(_TxnMessage):
-    """Answered with Commit, Abort or Running."""
+    """A participant's query for the outcome. Answered with Commit, Abort or Running."""
 
     id: str
 
@@ -174,7 +177,7 @@ Message = Work | WorkResult | Commit | Abort | CommitAck | Ask | Running | Unwat
 
 
 class Origin(NamedTuple):
-    """What a transaction's id says of its coordinator."""
+    """The coordinator, as named in a transaction's id."""
 
     cluster: str
     epoch: int
@@ -187,7 +190,7 @@ class Origin(NamedTuple):
         return Origin(cluster, int(epoch), shard, int(term))
 
     def is_gone_from(self, cluster: ClusterMap) -> bool:
-        """A map that is older than the transaction may only have yet to learn of the shard."""
+        """A map older than the transaction proves nothing: it may predate the shard."""
         is_foreign = not cluster.cluster_id.startswith(self.cluster)
         return is_foreign or (cluster.epoch >= self.epoch and cluster.shard(self.shard) is None)
 

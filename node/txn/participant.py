@@ -1,9 +1,25 @@
-"""A shard's side of transactions: it locks, runs steps, promises, and then does as it is told.
+"""The participant of two-phase commit: it takes locks, runs steps, votes, and applies the outcome.
 
-A branch is *running* until its last round: its locks are only in memory, and go if the link to
-the coordinator does. Then one that has written is *prepared*: its promise is in the log, and only
-the coordinator's shard can end it. One that has only read confirms that it still had its locks,
-and ends. A read never logs a promise, so a dead coordinator cannot leave it in doubt.
+A transaction has one branch on each shard that it locks:
+
+    state      event                          next
+    (none)     first Work                     running, or waiting if Locking.WAIT finds a lock
+    waiting    the keys are free              running
+    running    last round, has written        prepared: logs a prepare record, votes once committed
+    running    CONFIRM, has only read         ended: releases its locks, votes
+    running    Abort, a failure, a lost link  ended: rolled back
+    prepared   Commit                         ended: logs its changes, acknowledges once committed
+    prepared   Abort                          ended: rolled back
+    prepared   a lost link, or a failover     in doubt: keeps its locks, sends Ask until answered
+
+The coordinator's own branch is never prepared: it runs until Commit or Abort. Reads with
+Locking.NONE have no branch; see `optimistic_reads`.
+
+Invariants:
+- A branch holds its locks until it ends. Until it is prepared they exist only in memory.
+- Only the coordinator's shard can end a prepared branch, unless that shard has left the map.
+- A new primary restores the prepared branches and their locks before it serves a request.
+- A read-only branch is never prepared, so a dead coordinator cannot leave it in doubt.
 """
 
 import logging
@@ -12,9 +28,9 @@ from typing import Final
 
 from slotwise.node.clustering.router import NO_SLOT
 from slotwise.node.txn.branch import Branch
+from slotwise.node.txn.commit_acks import CommitAcks
 from slotwise.node.txn.context import TxnContext
-from slotwise.node.txn.holds import Holds
-from slotwise.node.txn.locks import Claim, KeySet, Locks
+from slotwise.node.txn.locks import KeySet, Locks, LockWaiter
 from slotwise.node.txn.messages import (
     Ask,
     AttemptFailed,
@@ -22,16 +38,16 @@ from slotwise.node.txn.messages import (
     CommitAck,
     Locking,
     Origin,
-    Outcome,
     Phase,
+    StepResult,
     Work,
     WorkResult,
 )
+from slotwise.node.txn.optimistic_reads import OptimisticReads
 from slotwise.node.txn.peers import PrimaryLink
-from slotwise.node.txn.readings import Readings
-from slotwise.node.txn.receipts import Receipts
 from slotwise.node.txn.records import Prepared
-from slotwise.node.txn.steps import Steps
+from slotwise.node.txn.slot_holds import SlotHolds
+from slotwise.node.txn.step_runner import StepRunner
 from slotwise.node.wire.errors import encoded
 
 log: Final = logging.getLogger(__name__)
@@ -40,17 +56,17 @@ IN_DOUBT: Final = "A key is locked by a transaction whose coordinator cannot be 
 
 # Silence is counted in ticks, a tenth of a second each, so this node's own stalls do not count.
 _TICKS_BETWEEN_QUESTIONS: Final = 5
-_PATIENCE_TICKS: Final = 30
+_TIMEOUT_TICKS: Final = 30
 
 
 class Participant:
     def __init__(self, context: TxnContext) -> None:
         self.branches: dict[str, Branch] = {}
         self.locks = Locks(context.engine, context.scheduler)
-        self.readings = Readings(context.engine)
-        self.holds = Holds(context.scheduler, self.branches, self.readings)
-        self.steps = Steps(context.engine, context.peers.local, context.libraries)
-        self._receipts = Receipts(context)
+        self.optimistic_reads = OptimisticReads(context.engine)
+        self.holds = SlotHolds(context.scheduler, self.branches, self.optimistic_reads)
+        self.steps = StepRunner(context.engine, context.peers.local, context.libraries)
+        self._acks = CommitAcks(context)
         self._context = context
         self._engine = context.engine
 
@@ -68,7 +84,7 @@ class Participant:
             self._refuse(peer, work.id, AttemptStatus.REFUSED, "ERR internal error; see the log")
 
     def commit(self, peer: PrimaryLink, name: str) -> None:
-        """The locks go at once: whoever takes them next commits later in the same log."""
+        """The locks are released at once, as their next holder commits later in the same log."""
         led = self._context.led
         is_local = peer is self._context.peers.local
         if led is None or not (is_local or self._context.writer.error is None):
@@ -76,14 +92,14 @@ class Participant:
         effect_buffer = self._engine.space.effect_buffer
         before = len(effect_buffer.effects)
         if (branch := self.branches.get(name)) is not None:
-            branch.draft.keep()
+            branch.changes.commit()
             self._end(branch)
         if not is_local:
             self._engine.outbox.let_wait(len(effect_buffer.effects) - before)
-            self._receipts.owe(peer, CommitAck(name, led.id))
+            self._acks.add(peer, CommitAck(name, led.id))
 
     def abort(self, name: str) -> None:
-        self.readings.end(name)
+        self.optimistic_reads.end(name)
         if (branch := self.branches.get(name)) is not None:
             branch.discard()
             self._end(branch)
@@ -92,24 +108,24 @@ class Participant:
         if (branch := self.branches.get(name)) is not None:
             branch.silent_ticks = 0
 
-    def take_up_promises(self) -> None:
-        for name, promise in self._context.records.promises().items():
-            branch = self.branches[name] = Branch(name, self._engine, None, promise.effects)
+    def restore_prepared(self) -> None:
+        for name, record in self._context.records.prepared_records().items():
+            branch = self.branches[name] = Branch(name, self._engine, None, record.effects)
             branch.is_prepared = True
-            self.locks.hold(branch.held, KeySet(set(promise.keys), promise.everything))
+            self.locks.hold(branch.held, KeySet(set(record.keys), record.everything))
         self.ask_about_orphans()
 
     def step_down(self) -> None:
-        """Promises stay in the records, for whoever leads next."""
-        self.readings.break_all()
-        self.holds.standing = []
-        self._receipts.step_down()
+        """Prepare records stay in the log, for the next primary."""
+        self.optimistic_reads.invalidate_all()
+        self.holds.active = []
+        self._acks.step_down()
         for branch in list(self.branches.values()):
-            branch.withdraw()
-            self._let_go(branch)
+            branch.undo()
+            self._release(branch)
 
     def lost(self, peer: PrimaryLink) -> None:
-        self.readings.break_all(peer)
+        self.optimistic_reads.invalidate_all(peer)
         self.steps.lost(peer)
         for branch in list(self.branches.values()):
             if branch.peer is peer and branch.is_prepared:
@@ -124,11 +140,11 @@ class Participant:
                 self._ask(branch)
 
     def tick(self) -> None:
-        self.readings.tick()
-        self._receipts.send()
+        self.optimistic_reads.tick()
+        self._acks.send()
         for branch in list(self.branches.values()):
             if branch.peer is not self._context.peers.local and branch.id in self.branches:
-                self._bear_silence(branch)
+                self._check_silence(branch)
 
     def _check_ownership(self, work: Work) -> None:
         topology = self._context.topology
@@ -137,12 +153,12 @@ class Participant:
             raise AttemptFailed(AttemptStatus.UNAVAILABLE)
         if work.slots is not None and work.slots != shard.slots:
             raise AttemptFailed(AttemptStatus.UNAVAILABLE)
-        if self.holds.standing and self.holds.bars(work.id, _wanted_by(work)):
+        if self.holds.active and self.holds.refuses(work.id, _wanted_by(work)):
             raise AttemptFailed(AttemptStatus.UNAVAILABLE)
 
     def _read(self, peer: PrimaryLink, work: Work) -> None:
         if not work.is_first:
-            if not self.readings.end(work.id):
+            if not self.optimistic_reads.end(work.id):
                 raise AttemptFailed(AttemptStatus.CONFLICT)
             self._vote(peer, WorkResult(work.id, AttemptStatus.DONE, []))
             return
@@ -151,7 +167,7 @@ class Participant:
         self.steps.admit(peer, work.steps, False)
         self._engine.dispatcher.read_clock()
         results = [self.steps.run(peer, step) for step in work.steps]
-        self.readings.start(work.id, peer, set(work.keys))
+        self.optimistic_reads.start(work.id, peer, set(work.keys))
         peer.send(WorkResult(work.id, AttemptStatus.DONE, results))
 
     def _advance(self, peer: PrimaryLink, work: Work) -> None:
@@ -161,27 +177,29 @@ class Participant:
             if work.locking is not Locking.WAIT:
                 raise AttemptFailed(AttemptStatus.CONFLICT)
             refused = partial(self._refuse, peer, work.id, AttemptStatus.TRY_AGAIN, IN_DOUBT)
-            branch.claim = Claim(wanted, partial(self.work, peer, work), refused)
-            self.locks.wait(branch.claim)
+            branch.waiter = LockWaiter(wanted, partial(self.work, peer, work), refused)
+            self.locks.wait(branch.waiter)
             return
         if wanted.everything:
-            self.readings.break_all()
+            self.optimistic_reads.invalidate_all()
         results = self._run(branch, peer, work) if work.steps else []
         result = WorkResult(work.id, AttemptStatus.DONE, results, branch.has_written)
-        has_more = work.stage is Phase.MORE or (
-            work.stage is Phase.PREPARE and not branch.has_written
+        has_more = work.phase is Phase.MORE or (
+            work.phase is Phase.PREPARE and not branch.has_written
         )
         if has_more or peer is self._context.peers.local:
             peer.send(result)
             return
         if branch.has_written:
             self._context.require_log()
-            promise = Prepared(list(branch.held.keys), branch.held.everything, branch.draft.effects)
-            self._context.records.prepare(branch.id, promise)
+            record = Prepared(
+                list(branch.held.keys), branch.held.everything, branch.changes.effects
+            )
+            self._context.records.prepare(branch.id, record)
             branch.is_prepared = True
-        elif branch.draft.effects:
-            # The keys that it found expired go whatever the outcome.
-            branch.draft.keep()
+        elif branch.changes.effects:
+            # Its only effects remove expired keys, which is right whatever the outcome.
+            branch.changes.commit()
             self._end(branch)
         else:
             self.abort(branch.id)
@@ -193,17 +211,17 @@ class Participant:
             branch = self.branches[work.id] = Branch(work.id, self._engine, peer, [])
         if branch is None:
             raise AttemptFailed(AttemptStatus.UNAVAILABLE)
-        branch.silent_ticks, branch.claim = 0, None
+        branch.silent_ticks, branch.waiter = 0, None
         return branch
 
-    def _run(self, branch: Branch, peer: PrimaryLink, work: Work) -> list[bytes | Outcome]:
+    def _run(self, branch: Branch, peer: PrimaryLink, work: Work) -> list[bytes | StepResult]:
         if not self._context.may_write:
             raise AttemptFailed(AttemptStatus.UNAVAILABLE)
         self.steps.admit(peer, work.steps, branch.has_written)
         return branch.run(self.steps, peer, work.steps)
 
     def _vote(self, peer: PrimaryLink, result: WorkResult) -> None:
-        """The coordinator's own shard is confirmed by the commit that its reply waits for."""
+        """The coordinator's own shard votes at once, as the client's reply waits for its commit."""
         if peer is self._context.peers.local:
             peer.send(result)
         else:
@@ -216,25 +234,25 @@ class Participant:
     def _end(self, branch: Branch) -> None:
         if branch.is_prepared:
             self._context.records.forget([branch.id])
-        self._let_go(branch)
+        self._release(branch)
         self.holds.review_soon()
 
-    def _let_go(self, branch: Branch) -> None:
+    def _release(self, branch: Branch) -> None:
         del self.branches[branch.id]
-        if branch.claim is not None:
-            self.locks.withdraw(branch.claim)
+        if branch.waiter is not None:
+            self.locks.cancel_wait(branch.waiter)
         self.locks.release(branch.held)
 
-    def _bear_silence(self, branch: Branch) -> None:
+    def _check_silence(self, branch: Branch) -> None:
         peer = branch.peer
         if peer is not None and self._context.is_busy(peer.node):
             return
         branch.silent_ticks += 1
-        if branch.silent_ticks > _PATIENCE_TICKS and peer is not None:
+        if branch.silent_ticks > _TIMEOUT_TICKS and peer is not None:
             self._context.peers.close(peer)
         elif peer is None or branch.silent_ticks % _TICKS_BETWEEN_QUESTIONS == 0:
-            if branch.silent_ticks > _PATIENCE_TICKS:
-                self.locks.refuse_claims_on(branch.held)
+            if branch.silent_ticks > _TIMEOUT_TICKS:
+                self.locks.refuse_waiters_for(branch.held)
             self._ask(branch)
 
     def _ask(self, branch: Branch) -> None:

@@ -1,4 +1,4 @@
-"""The links between primaries. The messages of one turn travel together."""
+"""The links between primaries that carry transactions. Each turn's messages share one frame."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,7 +15,8 @@ _REDIAL_SECONDS: Final = 0.02
 
 
 class PrimaryLink:
-    """One link to another node, for as long as it lasts. It gets a prefix of what is sent."""
+    """One connection to another node. The peer receives a prefix of what is sent, and a closed link
+    is never reopened."""
 
     def __init__(self, node: str, scheduler: Scheduler) -> None:
         self.node = node
@@ -57,7 +58,7 @@ class PrimaryLinks:
         lost: Callable[[PrimaryLink], None],
         is_busy: Callable[[str], bool],
     ) -> None:
-        # This node. It takes a message before `send` returns.
+        # The link to this node itself, which delivers a message before `send` returns.
         self.local: PrimaryLink = _Loopback(me, scheduler, receive)
         self._scheduler = scheduler
         self._receive = receive

@@ -1,4 +1,4 @@
-"""Chooses how a command runs across shards."""
+"""Chooses how a command is split into steps on several shards."""
 
 from collections.abc import Callable
 from typing import Final
@@ -6,43 +6,43 @@ from typing import Final
 from slotwise.node.commands import table
 from slotwise.node.commands.routing import Span
 from slotwise.node.commands.table import Command
-from slotwise.node.txn import everywhere, recipes
+from slotwise.node.txn import all_shards, multi_key
 from slotwise.node.txn.footprint import (
     follows_patterns,
     is_keyless,
 )
-from slotwise.node.txn.gathering import gather
-from slotwise.node.txn.scope import Answer, Scope, ready
+from slotwise.node.txn.gather import gather
+from slotwise.node.txn.step_builder import Answer, StepBuilder, ready
 from slotwise.node.wire.errors import CommandError
 
-Recipe = Callable[[Scope, Command, list[bytes]], Answer]
+Planner = Callable[[StepBuilder, Command, list[bytes]], Answer]
 
 # These know all their steps at once, so they need no round of their own.
-_ONE_ROUND: Final[dict[Span, Recipe]] = {
-    Span.COUNT: recipes.count,
-    Span.GET_EACH: recipes.mget,
-    Span.SET_EACH: recipes.mset,
+_ONE_ROUND: Final[dict[Span, Planner]] = {
+    Span.COUNT: multi_key.count,
+    Span.GET_EACH: multi_key.mget,
+    Span.SET_EACH: multi_key.mset,
 }
-# For when the keys are on several shards. Any other such command is gathered.
-_SPANNING: Final[dict[Span, Recipe]] = {
-    Span.SET_EACH_IF: recipes.mset_if,
-    Span.POP_FIRST: recipes.pop_first,
-    Span.MOVE_ITEM: recipes.move_item,
-    Span.MOVE_MEMBER: recipes.move_member,
-    Span.READ_STREAMS: recipes.read_streams,
+# For keys on several shards. Any other such command falls back to `gather`.
+_SPANNING: Final[dict[Span, Planner]] = {
+    Span.SET_EACH_IF: multi_key.mset_if,
+    Span.POP_FIRST: multi_key.pop_first,
+    Span.MOVE_ITEM: multi_key.move_item,
+    Span.MOVE_MEMBER: multi_key.move_member,
+    Span.READ_STREAMS: multi_key.read_streams,
 }
-_EVERYWHERE: Final[dict[Span, Recipe]] = {
-    Span.ALL_SHARDS: everywhere.broadcast,
-    Span.PROGRAMS: everywhere.broadcast,
-    Span.SUM_OF_SHARDS: everywhere.dbsize,
-    Span.JOIN_OF_SHARDS: everywhere.keys,
-    Span.RANDOM_SHARD: everywhere.randomkey,
-    Span.SCAN_SHARDS: everywhere.scan,
+_ALL_SHARDS: Final[dict[Span, Planner]] = {
+    Span.ALL_SHARDS: all_shards.broadcast,
+    Span.PROGRAMS: all_shards.broadcast,
+    Span.SUM_OF_SHARDS: all_shards.dbsize,
+    Span.JOIN_OF_SHARDS: all_shards.keys,
+    Span.RANDOM_SHARD: all_shards.randomkey,
+    Span.SCAN_SHARDS: all_shards.scan,
 }
 
 
 def needs_no_shard(command: Command) -> bool:
-    return is_keyless(command) and command.span not in _EVERYWHERE
+    return is_keyless(command) and command.span not in _ALL_SHARDS
 
 
 def takes_one_round(command: Command) -> bool:
@@ -50,35 +50,35 @@ def takes_one_round(command: Command) -> bool:
 
 
 def stops_at_first_key(command: Command) -> bool:
-    """If that key exists."""
+    """Whether the command ignores its other keys if the first one exists."""
     return command.span is Span.POP_FIRST
 
 
-def plan(scope: Scope, command: Command, args: list[bytes]) -> Answer:
+def plan(builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
     """For any command but a script or one that `needs_no_shard`."""
     position = command.sole_key
     if 0 < position < len(args):
         key = args[position]
-        return scope.send(scope.attempt.share_of(key), args, (key,))
+        return builder.send(builder.attempt.branch_of(key), args, (key,))
     try:
-        recipe = _ONE_ROUND.get(command.span) or _EVERYWHERE.get(command.span) or _by_keys
-        return recipe(scope, command, args)
+        planner = _ONE_ROUND.get(command.span) or _ALL_SHARDS.get(command.span) or _by_keys
+        return planner(builder, command, args)
     except CommandError as error:
-        message = scope.client.new_message()
+        message = builder.client.new_message()
         message.error(error.message)
         return ready(message.take())
 
 
-def _by_keys(scope: Scope, command: Command, args: list[bytes]) -> Answer:
+def _by_keys(builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
     if command.span is Span.EXTERNAL:
         raise CommandError(
             f"ERR {command.name.upper()} takes keys of one shard, outside MULTI and scripts"
         )
     keys = command.keys(args)
     if not keys:
-        return ready(scope.rehearse(args).reply)
-    shares = set(map(scope.attempt.share_of, keys))
-    may_block = scope.may_block and command.flags & table.BLOCKING
-    if len(shares) == 1 and not may_block and not follows_patterns(command, args):
-        return scope.send(shares.pop(), args, keys)
-    return _SPANNING.get(command.span, gather)(scope, command, args)
+        return ready(builder.run_on_empty(args).reply)
+    branches = set(map(builder.attempt.branch_of, keys))
+    may_block = builder.may_block and command.flags & table.BLOCKING
+    if len(branches) == 1 and not may_block and not follows_patterns(command, args):
+        return builder.send(branches.pop(), args, keys)
+    return _SPANNING.get(command.span, gather)(builder, command, args)

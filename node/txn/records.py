@@ -1,4 +1,10 @@
-"""What transactions keep in a shard's log and snapshots, so that a new primary carries on."""
+"""The records that transactions keep in a shard's log and snapshots, for a new primary to resume.
+
+PREPARED   A participant's locks and effects.
+DECIDED    A coordinator's decision to commit, with the other shards that wrote.
+FORGET     Removes either of those.
+REPLIED    The reply to a request with a CLIENT ONCE token.
+"""
 
 from collections import OrderedDict
 from typing import Final
@@ -25,7 +31,7 @@ def keeps_reply(effect: list[bytes]) -> bool:
 
 
 class Prepared(Struct, array_like=True):
-    """A participant's promise: these effects take place if the coordinator says so."""
+    """A participant's prepare record: its locks, and the effects to apply on commit."""
 
     keys: list[bytes]
     everything: bool
@@ -44,10 +50,10 @@ class TxnRecords(Service):
         self._replies: OrderedDict[bytes, tuple[int, bytes]] = OrderedDict()
         self._reply_bytes = 0
 
-    def prepare(self, transaction: str, promise: Prepared) -> None:
-        self._write([_COMMAND, _PREPARED, transaction.encode(), msgpack.encode(promise)])
+    def prepare(self, transaction: str, record: Prepared) -> None:
+        self._write([_COMMAND, _PREPARED, transaction.encode(), msgpack.encode(record)])
 
-    def promises(self) -> dict[str, Prepared]:
+    def prepared_records(self) -> dict[str, Prepared]:
         return {name: msgpack.decode(raw, type=Prepared) for name, raw in self.prepared.items()}
 
     def decide(self, transaction: str, shards: list[str]) -> None:

@@ -12,27 +12,34 @@ from slotwise.node.store.database import Database
 from slotwise.node.txn import plans
 from slotwise.node.txn.attempt import Attempt
 from slotwise.node.txn.locks import KeySet
-from slotwise.node.txn.messages import Outcome
-from slotwise.node.txn.scope import Answer, Rehearsals, Scope, ready
-from slotwise.node.txn.scripts import SpanningScripts, stand_in
+from slotwise.node.txn.messages import StepResult
+from slotwise.node.txn.scripts import SpanningScripts, clone_client
+from slotwise.node.txn.step_builder import Answer, EmptyDatabase, StepBuilder, ready
 from slotwise.node.txn.watching import Watching
 from slotwise.node.wire.errors import CommandError
 
 
 @dataclass
-class Tools:
+class RequestServices:
+    """What every request needs from its coordinator."""
+
     scripts: SpanningScripts
     watching: Watching
-    rehearsals: Callable[[], Rehearsals]
-    # Told of a request whose client waits no longer, for whatever reason.
+    empty_database: Callable[[], EmptyDatabase]
+    # Called when a request's client stops waiting, for any reason.
     ended: Callable[["SpanningRequest"], None]
 
 
 class SpanningRequest(Wait):
-    """It is also what its client is parked for."""
+    """It is also the `Wait` on which its client is parked."""
 
     def __init__(
-        self, tools: Tools, client: Client, command: Command, args: list[bytes], keys: list[bytes]
+        self,
+        services: RequestServices,
+        client: Client,
+        command: Command,
+        args: list[bytes],
+        keys: list[bytes],
     ) -> None:
         super().__init__(False)
         self.client = client
@@ -40,21 +47,21 @@ class SpanningRequest(Wait):
         self.args = args
         self.is_over = False
         self.is_running = False
-        # The time after which a shard that cannot be reached is given up on; 0 if none is.
+        # When to stop retrying an unreachable shard; 0 until an attempt has failed.
         self.gives_up_at = 0.0
         self.may_block = command.flags & table.BLOCKING != 0
-        # What the latest attempt said, if the command found nothing and blocks.
-        self.blocked: Outcome | None = None
-        self._tools = tools
+        # The latest attempt's result, if the command found nothing and must block.
+        self.blocked: StepResult | None = None
+        self._services = services
         self._is_muted = client.muted != 0
         self._queued = client.transaction.requests if client.transaction else None
-        watched = [] if self._queued is None else tools.watching.keys_of(client)
+        watched = [] if self._queued is None else services.watching.keys_of(client)
         self.keys = KeySet({*keys, *watched})
         commands = [command] if self._queued is None else [each for each, _ in self._queued]
         is_simple = all(map(plans.takes_one_round, commands))
         self.has_script = not is_simple and any(each.is_script() for each in commands)
         # Whether it can share a transaction with other clients' requests.
-        self.may_share = not watched and (is_simple or self.has_script)
+        self.may_group = not watched and (is_simple or self.has_script)
         self.only_reads = (
             is_simple and not watched and not any(c.flags & table.WRITE for c in commands)
         )
@@ -63,19 +70,19 @@ class SpanningRequest(Wait):
 
     def plan(self, attempt: Attempt) -> None:
         client = self.client
-        actor = client if self._queued is None else stand_in(client)
-        scope = Scope(attempt, actor, self._tools.rehearsals)
-        scope.may_block, scope.has_waited = self.may_block, self.counts_as_blocked
+        actor = client if self._queued is None else clone_client(client)
+        builder = StepBuilder(attempt, actor, self._services.empty_database)
+        builder.may_block, builder.has_waited = self.may_block, self.counts_as_blocked
         if self._queued is None:
-            self._answers = [self._plan_command(scope, self.command, self.args)]
+            self._answers = [self._plan_command(builder, self.command, self.args)]
         else:
-            if not self.may_share:
-                self._tools.watching.check(scope, client)
-            self._answers = [self._plan_queued(scope, *queued) for queued in self._queued]
-        self.blocked, self._db = scope.blocked, actor.db
+            if not self.may_group:
+                self._services.watching.check(builder, client)
+            self._answers = [self._plan_queued(builder, *queued) for queued in self._queued]
+        self.blocked, self._db = builder.blocked, actor.db
 
     def answer(self) -> bytes:
-        """Once the attempt has committed."""
+        """Build the reply, once the attempt has committed."""
         if self._queued is None:
             return self._answers[0]()
         client = self.client
@@ -104,12 +111,12 @@ class SpanningRequest(Wait):
         self._end_transaction()
         self.reply(b"_\r\n" if self.client.reply.resp3 else b"*-1\r\n")
 
-    def block(self, outcome: Outcome) -> None:
+    def block(self, outcome: StepResult) -> None:
         if self.counts_as_blocked:
             return
         engine = self.client.engine
-        self.args, self.counts_as_blocked, self.client.wait = list(outcome.again), True, None
-        engine.park(self.client, self, outcome.patience and engine.space.now + outcome.patience)
+        self.args, self.counts_as_blocked, self.client.wait = list(outcome.retry_args), True, None
+        engine.park(self.client, self, outcome.timeout_ms and engine.space.now + outcome.timeout_ms)
 
     def time_out(self, client: Client) -> None:
         if not self._is_muted:
@@ -117,17 +124,17 @@ class SpanningRequest(Wait):
 
     def forget(self, client: Client) -> None:
         self.is_over, self._answers, client.token = True, [], b""
-        self._tools.ended(self)
+        self._services.ended(self)
 
-    def _plan_command(self, scope: Scope, command: Command, args: list[bytes]) -> Answer:
+    def _plan_command(self, builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
         if command.is_script():
-            return self._tools.scripts.run(scope, command, args)
+            return self._services.scripts.run(builder, command, args)
         if command.name == "watch":
-            return self._tools.watching.watch(scope, self.client, args[1:])
-        return plans.plan(scope, command, args)
+            return self._services.watching.watch(builder, self.client, args[1:])
+        return plans.plan(builder, command, args)
 
-    def _plan_queued(self, scope: Scope, command: Command, args: list[bytes]) -> Answer:
-        actor = scope.client
+    def _plan_queued(self, builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
+        actor = builder.client
         dispatcher = actor.engine.dispatcher
         if not dispatcher.admit_nested(actor, command, args):
             return ready(actor.reply.take())
@@ -136,7 +143,7 @@ class SpanningRequest(Wait):
             return ready(actor.reply.take())
         if plans.needs_no_shard(command):
             return partial(_run_afterwards, self.client, actor.db, command, args)
-        return self._plan_command(scope, command, args)
+        return self._plan_command(builder, command, args)
 
     def _end_transaction(self) -> None:
         client = self.client
@@ -146,7 +153,8 @@ class SpanningRequest(Wait):
 
 
 def _run_afterwards(client: Client, db: Database, command: Command, args: list[bytes]) -> bytes:
-    """A command without keys may not be undoable, and no other depends on its reply."""
+    """Run a queued command without keys after the commit: it may not be undoable, and no other
+    command depends on its reply."""
     output, client.reply, client.db = client.reply, client.new_message(), db
     client.engine.dispatcher.call(client, command, args)
     reply, client.reply = client.reply, output

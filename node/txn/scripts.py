@@ -1,4 +1,5 @@
-"""Scripts that reach across shards. Each borrows a Lua state, as it may stand still in a call."""
+"""Runs scripts that span shards. Each borrows its own Lua state, as it may be suspended in a
+call."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,22 +12,22 @@ from slotwise.node.pubsub.broker import CHANNEL, SHARD_CHANNEL, Broker
 from slotwise.node.scripting.program import ALLOW_OOM
 from slotwise.node.scripting.scripting import Scripting
 from slotwise.node.txn import messages, plans
-from slotwise.node.txn.attempt import Pending, Share
+from slotwise.node.txn.attempt import BranchHandle, PendingResult
 from slotwise.node.txn.footprint import is_publication
 from slotwise.node.txn.messages import AttemptFailed
-from slotwise.node.txn.scope import Answer, Scope
+from slotwise.node.txn.step_builder import Answer, StepBuilder
 from slotwise.node.wire.errors import CommandError, text
 
 _SPARE_STATES: Final = 4
-# A borrowed state does not hear when a script or library is dropped, so it starts afresh.
+# A pooled state is not told when a script or library is removed, so it is reset at this size.
 _MOST_SOURCES: Final = 1000
-# Calls whose replies the script ignores wait for their shard's next round, within these bounds.
+# Bounds on the calls whose replies the script ignores, which are queued for the next round.
 _MOST_PRESUMED: Final = 128
 _LARGEST_PRESUMED: Final = 64 * 1024
 
 
-def stand_in(client: Client) -> Client:
-    """Acts as the client, but with a database and output of its own."""
+def clone_client(client: Client) -> Client:
+    """A client with the same user and settings, but its own selected database and output."""
     actor = Client(client.engine, client.id, client.outlet)
     actor.db, actor.user, actor.name = client.db, client.user, client.name
     actor.reply.resp3, actor.touches_keys = client.reply.resp3, client.touches_keys
@@ -37,22 +38,22 @@ def stand_in(client: Client) -> Client:
 def announce_publication(
     broker: Broker, client: Client, command: Command, args: list[bytes]
 ) -> Callable[[], int]:
-    """Reply as if the message were out, and return the call that sends it."""
+    """Reply as if the message had been published, and return the call that publishes it."""
     kind = CHANNEL if command.name == "publish" else SHARD_CHANNEL
     client.reply.integer(broker.receivers(kind, args[1]))
     return partial(broker.publish, kind, args[1], args[2])
 
 
 class _Run:
-    def __init__(self, scope: Scope, state: Scripting, broker: Broker) -> None:
+    def __init__(self, builder: StepBuilder, state: Scripting, broker: Broker) -> None:
         self._broker = broker
-        self.scope = scope
+        self.builder = builder
         self.state = state
         self.publications: list[Callable[[], int]] = []
         self.failure: Exception | None = None
 
-    def shielded(self, action: Callable[[], None]) -> None:
-        """No exception may pass through Lua, so it waits until the script has stopped."""
+    def run_catching(self, action: Callable[[], None]) -> None:
+        """No exception may pass through Lua, so store it and interrupt the script."""
         try:
             action()
         except AttemptFailed as failure:
@@ -68,40 +69,40 @@ class _Run:
         elif plans.needs_no_shard(command):
             client.engine.dispatcher.call(client, command, args)
         else:
-            scope = self._scope_of(client)
-            answer = plans.plan(scope, command, args)
+            builder = self._builder_for(client)
+            answer = plans.plan(builder, command, args)
             client.reply.raw(self._await(answer, command, args))
 
     def _await(self, answer: Answer, command: Command, args: list[bytes]) -> bytes:
-        attempt = self.scope.attempt
-        if not isinstance(answer, Pending):
+        attempt = self.builder.attempt
+        if not isinstance(answer, PendingResult):
             attempt.flush()
-        elif (share := answer.share) is not None:
+        elif (branch := answer.branch) is not None:
             if not command.sole_key:
                 attempt.flush()
-            elif self._may_go_on(share, args):
+            elif self._may_go_on(branch, args):
                 attempt.presume_success(answer)
                 return b"+OK\r\n"
             else:
-                attempt.flush([share])
+                attempt.flush([branch])
         return answer()
 
-    def _may_go_on(self, share: Share, args: list[bytes]) -> bool:
-        attempt = self.scope.attempt
-        if attempt.is_local(share) or not attempt.may_presume:
+    def _may_go_on(self, branch: BranchHandle, args: list[bytes]) -> bool:
+        attempt = self.builder.attempt
+        if attempt.is_local(branch) or not attempt.may_presume:
             return False
-        is_small = len(share.steps) < _MOST_PRESUMED and sum(map(len, args)) < _LARGEST_PRESUMED
+        is_small = len(branch.steps) < _MOST_PRESUMED and sum(map(len, args)) < _LARGEST_PRESUMED
         return is_small and self.state.is_reply_ignored()
 
-    def _scope_of(self, client: Client) -> Scope:
-        scope = self.scope
-        if scope.client is not client:
-            self.scope = scope = Scope(scope.attempt, client, scope.rehearsals)
+    def _builder_for(self, client: Client) -> StepBuilder:
+        builder = self.builder
+        if builder.client is not client:
+            self.builder = builder = StepBuilder(builder.attempt, client, builder.empty_database)
             program = self.state.runner.program
             assert program is not None
-            scope.traits |= messages.SCRIPTED
-            scope.traits |= messages.MAY_EXCEED_MEMORY if program.flags & ALLOW_OOM else 0
-        return scope
+            builder.flags |= messages.SCRIPTED
+            builder.flags |= messages.MAY_EXCEED_MEMORY if program.flags & ALLOW_OOM else 0
+        return builder
 
 
 class SpanningScripts:
@@ -113,14 +114,14 @@ class SpanningScripts:
         self._idle: list[Scripting] = []
         self._fewest_idle = 0
 
-    def run(self, scope: Scope, command: Command, args: list[bytes]) -> Answer:
-        """Raises CommandError if it is killed. What it did must then be undone."""
-        caller = stand_in(scope.client)
+    def run(self, builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
+        """Raises CommandError if the script is killed. The caller must then abort the attempt."""
+        caller = clone_client(builder.client)
         state = self._idle.pop() if self._idle else Scripting(self._engine)
         self._fewest_idle = min(self._fewest_idle, len(self._idle))
-        run = self._runs[caller] = _Run(scope, state, self._broker)
+        run = self._runs[caller] = _Run(builder, state, self._broker)
         self._lent[caller] = state
-        state.runner.give_way = partial(run.shielded, scope.attempt.give_way)
+        state.runner.give_way = partial(run.run_catching, builder.attempt.give_way)
         self._engine.dispatcher.call(caller, command, args)
         state.runner.give_way = None
         del self._runs[caller], self._lent[caller]
@@ -144,7 +145,7 @@ class SpanningScripts:
     def call(self, client: Client, command: Command, args: list[bytes]) -> None:
         assert client.caller is not None
         run = self._runs[client.caller]
-        run.shielded(partial(run.call, client, command, args))
+        run.run_catching(partial(run.call, client, command, args))
 
     def tidy(self) -> None:
         """Free the Lua states that nobody has needed since the last call."""

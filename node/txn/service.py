@@ -1,4 +1,4 @@
-"""Cross-shard transactions on one node, joined to its engine, its links and its role."""
+"""Connects a node's coordinator and participant to its engine, its links and its role."""
 
 from functools import partial
 from typing import Final
@@ -15,10 +15,9 @@ from slotwise.node.replication.role import RoleListener
 from slotwise.node.scripting.libraries import Libraries
 from slotwise.node.scripting.scripting import Scripting
 from slotwise.node.txn import messages, plans
-from slotwise.node.txn.alarms import Alarms
 from slotwise.node.txn.context import TxnContext
 from slotwise.node.txn.coordinator import Coordinator
-from slotwise.node.txn.locks import Claim, KeySet, Locks
+from slotwise.node.txn.locks import KeySet, Locks, LockWaiter
 from slotwise.node.txn.messages import Message
 from slotwise.node.txn.participant import IN_DOUBT, Participant
 from slotwise.node.txn.peers import PrimaryLink, PrimaryLinks
@@ -26,11 +25,12 @@ from slotwise.node.txn.records import TxnRecords
 from slotwise.node.txn.scripts import announce_publication
 from slotwise.node.txn.supervisor import TxnSupervisor
 from slotwise.node.txn.tokens import Tokens
+from slotwise.node.txn.wakeups import WakeupSender
 from slotwise.node.wire.errors import Code, Refusal
 
 _STILL_LOCKED: Final = Refusal(Code.TRYAGAIN, "A key is locked by a transaction")
-# A connection that many clients share must not stand still for one of them.
-_SHARED_PATIENCE_MS: Final = 50
+# A proxy's shared connection must not stall for one of its clients.
+_SHARED_TIMEOUT_MS: Final = 50
 _TICKS_BETWEEN_TIDYING: Final = 50
 
 
@@ -66,7 +66,7 @@ class Transactions(RoleListener):
         self.participant = Participant(txn)
         self.holds = self.participant.holds
         self.coordinator = Coordinator(txn)
-        self._alarms = Alarms(engine, scheduler)
+        self._wakeups = WakeupSender(engine, scheduler)
         self._primaries: set[tuple[str, int]] = set()
         self._layout: object = None
         self._ticks = 0
@@ -77,7 +77,8 @@ class Transactions(RoleListener):
 
     @property
     def is_settled(self) -> bool:
-        """A shard may leave the map only then: others may yet ask it what it decided."""
+        """Whether no transaction is running or unacknowledged. Only then may the shard leave the
+        map, as until then others may ask for its decisions."""
         return not (self.has_work_in_flight() or self._context.records.decided)
 
     def rename(self, node_id: str) -> None:
@@ -85,8 +86,8 @@ class Transactions(RoleListener):
 
     def started_leading(self, shard: Shard) -> None:
         self._context.led = shard
-        self.participant.take_up_promises()
-        self.coordinator.decisions.take_up()
+        self.participant.restore_prepared()
+        self.coordinator.decisions.restore()
 
     def stopped_leading(self) -> None:
         self._context.led = None
@@ -100,7 +101,7 @@ class Transactions(RoleListener):
     def coordinate(
         self, client: Client, command: Command, args: list[bytes], keys: list[bytes]
     ) -> None:
-        if plans.stops_at_first_key(command) and self._is_at_hand(client, keys[0]):
+        if plans.stops_at_first_key(command) and self._exists_here(client, keys[0]):
             self._engine.dispatcher.call(client, command, args)
         else:
             self.coordinator.submit(client, command, args, keys)
@@ -110,11 +111,13 @@ class Transactions(RoleListener):
     ) -> None:
         engine = self._engine
         wanted = KeySet(set(keys or ()), keys is None)
-        claim = Claim(wanted, partial(engine.serve_now, client), partial(engine.time_out, client))
-        deadline = engine.space.now + _SHARED_PATIENCE_MS if client.reach == LOCAL else 0
-        engine.park(client, _LockWait(self.participant.locks, claim, command), deadline)
+        waiter = LockWaiter(
+            wanted, partial(engine.serve_now, client), partial(engine.time_out, client)
+        )
+        deadline = engine.space.now + _SHARED_TIMEOUT_MS if client.reach == LOCAL else 0
+        engine.park(client, _LockWait(self.participant.locks, waiter, command), deadline)
         client.postponed = args
-        self.participant.locks.wait(claim)
+        self.participant.locks.wait(waiter)
 
     def run_once(self, client: Client, command: Command, args: list[bytes]) -> None:
         self._context.tokens.run(client, partial(self._supervisor.route, client, command, args))
@@ -122,7 +125,7 @@ class Transactions(RoleListener):
     def run_for_script(self, client: Client, command: Command, args: list[bytes]) -> None:
         self.coordinator.scripts.call(client, command, args)
 
-    def put_off_publication(self, client: Client, command: Command, args: list[bytes]) -> None:
+    def defer_publication(self, client: Client, command: Command, args: list[bytes]) -> None:
         self._engine.space.undo.when_final(
             announce_publication(self._context.broker, client, command, args)
         )
@@ -138,7 +141,7 @@ class Transactions(RoleListener):
         if self._ticks % _TICKS_BETWEEN_TIDYING == 0:
             self.coordinator.scripts.tidy()
 
-    def _is_at_hand(self, client: Client, key: bytes) -> bool:
+    def _exists_here(self, client: Client, key: bytes) -> bool:
         is_free = self._topology.router.owns(key) and not self._engine.space.is_locked(key)
         return is_free and self._context.may_write and client.db.contains(key)
 
@@ -165,16 +168,16 @@ class Transactions(RoleListener):
             case messages.Unwatch():
                 participant.steps.unwatch(peer, message.watcher)
             case messages.Listen():
-                self._alarms.listen(peer, message)
+                self._wakeups.listen(peer, message)
             case messages.Wake():
-                coordinator.sleepers.wake(message)
+                coordinator.blocked_requests.wake(message)
 
     def _lost(self, peer: PrimaryLink) -> None:
         self.participant.lost(peer)
-        self._alarms.lost(peer)
+        self._wakeups.lost(peer)
         for attempt in self.coordinator.attempts.values():
             attempt.lost(peer)
-        self.coordinator.sleepers.wake_all(peer)
+        self.coordinator.blocked_requests.wake_all(peer)
 
     def _follow(self, cluster: ClusterMap | None) -> None:
         shards = [shard for shard in cluster.shards if cluster.is_up(shard)] if cluster else []
@@ -182,18 +185,18 @@ class Transactions(RoleListener):
         self._context.peers.close_all({node for node, _ in before - self._primaries})
         layout = [(shard.primary, shard.term, shard.slots) for shard in shards]
         if layout != self._layout and self._context.led is not None:
-            self.participant.readings.break_all()
+            self.participant.optimistic_reads.invalidate_all()
             self.participant.ask_about_orphans()
-            self.coordinator.sleepers.wake_all()
+            self.coordinator.blocked_requests.wake_all()
             self.coordinator.retry_delayed()
         self._layout = layout
 
 
 class _LockWait(Wait):
-    def __init__(self, locks: Locks, claim: Claim, command: Command) -> None:
+    def __init__(self, locks: Locks, waiter: LockWaiter, command: Command) -> None:
         super().__init__(False)
         self._locks = locks
-        self._claim = claim
+        self._waiter = waiter
         self._command = command
 
     def time_out(self, client: Client) -> None:
@@ -205,11 +208,11 @@ class _LockWait(Wait):
             client.muted -= client.muted > 0
 
     def forget(self, client: Client) -> None:
-        self._locks.withdraw(self._claim)
+        self._locks.cancel_wait(self._waiter)
 
 
 class TransactionHooks(Service):
-    """What the engine asks of transactions."""
+    """The engine's callbacks: ticks, snapshots, connection resets and INFO."""
 
     def __init__(self, engine: Engine, transactions: Transactions) -> None:
         super().__init__(engine)
@@ -224,7 +227,7 @@ class TransactionHooks(Service):
 
     def before_snapshot(self) -> None:
         for branch in self.transactions.participant.branches.values():
-            branch.withdraw()
+            branch.undo()
 
     def report(self, sections: InfoSections) -> None:
         participant, coordinator = self.transactions.participant, self.transactions.coordinator

@@ -1,4 +1,5 @@
-"""Lets through the requests that stay on this shard and meet no lock, and hands on the rest."""
+"""Runs a request directly if its keys are local and unlocked, and otherwise makes it wait for the
+locks or hands it to the coordinator."""
 
 from typing import Final, Protocol
 
@@ -11,7 +12,7 @@ from slotwise.node.engine.client import LOCAL, WHOLE, Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Supervisor
 from slotwise.node.scripting.scripting import Scripting
-from slotwise.node.txn.draft import Draft
+from slotwise.node.txn.draft import UncommittedChanges
 from slotwise.node.txn.footprint import Footprint, is_keyless, is_publication
 from slotwise.node.wire.errors import Code, Refusal
 
@@ -25,7 +26,9 @@ _LOCK: Final = 1
 _ELSEWHERE: Final = 2
 
 
-class Detours(Protocol):
+class SlowPaths(Protocol):
+    """Where a request goes if it cannot simply run. `Transactions` implements it."""
+
     def coordinate(
         self, client: Client, command: Command, args: list[bytes], keys: list[bytes]
     ) -> None: ...
@@ -41,18 +44,18 @@ class Detours(Protocol):
     def run_for_script(self, client: Client, command: Command, args: list[bytes]) -> None:
         """For a command of a script that is being coordinated."""
 
-    def put_off_publication(self, client: Client, command: Command, args: list[bytes]) -> None: ...
+    def defer_publication(self, client: Client, command: Command, args: list[bytes]) -> None: ...
 
 
 class TxnSupervisor(Supervisor):
     def __init__(
-        self, engine: Engine, router: Router, detours: Detours, scripting: Scripting
+        self, engine: Engine, router: Router, slow_paths: SlowPaths, scripting: Scripting
     ) -> None:
         self._engine = engine
         self._space = engine.space
         self._dispatcher = engine.dispatcher
         self._router = router
-        self._detours = detours
+        self._slow_paths = slow_paths
         self._watches = engine.watches
         self._scripting = scripting
         self._lent = self._scripting.lent
@@ -62,7 +65,7 @@ class TxnSupervisor(Supervisor):
 
     def run(self, client: Client, command: Command, args: list[bytes]) -> None:
         if len(client.token) > 0 and command.flags & table.WRITE:
-            self._detours.run_once(client, command, args)
+            self._slow_paths.run_once(client, command, args)
         else:
             self.route(client, command, args)
 
@@ -70,7 +73,7 @@ class TxnSupervisor(Supervisor):
         position = command.sole_key
         if 0 < position < len(args):
             key = args[position]
-            # For any other connection the router has seen to the key's owner.
+            # Unless the connection may use the whole cluster, the router has checked the owner.
             if not self._space.is_locked(key) and (client.reach != WHOLE or self._router.owns(key)):
                 self._dispatcher.call(client, command, args)
                 return
@@ -95,7 +98,7 @@ class TxnSupervisor(Supervisor):
         if caller is not None and self._is_trying:
             self._try_nested(client, command, args)
         elif caller is not None and caller in self._lent:
-            self._detours.run_for_script(client, command, args)
+            self._slow_paths.run_for_script(client, command, args)
         else:
             self._dispatcher.call(client, command, args)
 
@@ -140,33 +143,33 @@ class TxnSupervisor(Supervisor):
     ) -> None:
         if obstacle == _LOCK:
             keys = None if found.is_shard_wide else found.keys
-            self._detours.wait_for_locks(client, command, args, keys)
+            self._slow_paths.wait_for_locks(client, command, args, keys)
         elif client.reach == WHOLE:
-            self._detours.coordinate(client, command, args, found.keys)
+            self._slow_paths.coordinate(client, command, args, found.keys)
         else:
             self._dispatcher.reject(client, command, _SPANS)
 
     def _try_script(self, client: Client, command: Command, args: list[bytes]) -> i64:
-        """Returns the obstacle that it met, in which case it has left no trace."""
+        """Run a script locally. If it meets an obstacle, roll it back and return the obstacle."""
         if self._space.all_locked:
             return _LOCK
-        draft, size = Draft(self._engine, []), client.reply.size()
+        changes, size = UncommittedChanges(self._engine, []), client.reply.size()
         self._is_trying, self._obstacle = True, _NOTHING
-        draft.open(len(self._space.audience) > 0)
+        changes.open(len(self._space.audience) > 0)
         self._dispatcher.call(client, command, args)
-        draft.close()
+        changes.close()
         self._is_trying = False
         if self._obstacle == _NOTHING:
-            draft.keep()
+            changes.commit()
         else:
-            draft.discard()
+            changes.roll_back()
             client.reply.truncate(size)
         return self._obstacle
 
     def _try_nested(self, client: Client, command: Command, args: list[bytes]) -> None:
         position = command.sole_key
         if is_publication(command):
-            self._detours.put_off_publication(client, command, args)
+            self._slow_paths.defer_publication(client, command, args)
             return
         if 0 < position < len(args):
             key = args[position]

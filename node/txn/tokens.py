@@ -1,4 +1,5 @@
-"""Requests that take effect once: a reply is logged with its effects, for a client that lost it."""
+"""CLIENT ONCE: a write's reply is logged with its effects, and a retry with the same token gets
+it."""
 
 from collections.abc import Callable
 
@@ -15,15 +16,16 @@ class Tokens(Service):
         self._records = records
         self._holders: dict[bytes, Client] = {}
         self._held: dict[Client, bytes] = {}
-        # A client that goes on to another token has had the reply to this one.
+        # Each client's last answered token. Its next token shows that it got that reply.
         self._answered: dict[Client, bytes] = {}
 
     def give(self, client: Client, name: bytes) -> None:
-        """An older connection with the same token must not take a second item."""
+        """Closes an older connection that still waits with this token, or both might pop an
+        item."""
         token = encoded(client.user) + b" " + name
-        self._take_back(client)
+        self._release(client)
         if (older := self._holders.get(token)) is not None:
-            self._take_back(older)
+            self._release(older)
             if older.token == token:
                 older.kill()
         self._holders[token] = client
@@ -31,7 +33,7 @@ class Tokens(Service):
 
     def run(self, client: Client, run: Callable[[], None]) -> None:
         if client.outlet.peer_has_left():
-            # Its sender may have had another answer already, and would never ask for this one.
+            # The sender may have retried elsewhere already, and would never fetch this reply.
             client.kill()
             return
         reply = self._records.reply_to(client.token)
@@ -56,9 +58,9 @@ class Tokens(Service):
 
     def client_reset(self, client: Client) -> None:
         client.token = b""
-        self._take_back(client)
+        self._release(client)
         self._answered.pop(client, None)
 
-    def _take_back(self, client: Client) -> None:
+    def _release(self, client: Client) -> None:
         if (token := self._held.pop(client, None)) is not None:
             del self._holders[token]

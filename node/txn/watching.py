@@ -1,13 +1,13 @@
-"""WATCH on the keys of other shards. Each owner keeps the watch; EXEC asks it under lock."""
+"""WATCH on keys of other shards. Each owner keeps the watch, and EXEC checks it under the locks."""
 
 from functools import partial
 
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.txn.attempt import Share
+from slotwise.node.txn.attempt import BranchHandle
 from slotwise.node.txn.messages import Action, AttemptFailed, AttemptStatus, Unwatch
 from slotwise.node.txn.peers import PrimaryLink
-from slotwise.node.txn.scope import Answer, Scope
+from slotwise.node.txn.step_builder import Answer, StepBuilder
 
 
 class _RemoteWatch:
@@ -28,39 +28,40 @@ class Watching:
         here = [key for _, key in self._watches.watched_by(client)]
         return here if watch is None else [*here, *watch.links]
 
-    def watch(self, scope: Scope, client: Client, keys: list[bytes]) -> Answer:
+    def watch(self, builder: StepBuilder, client: Client, keys: list[bytes]) -> Answer:
         watch = self._by_client.setdefault(client, _RemoteWatch())
         self._watches.elsewhere[client] = partial(self._unwatch, client)
-        by_share: dict[Share, list[bytes]] = {}
+        by_branch: dict[BranchHandle, list[bytes]] = {}
         for key in keys:
-            by_share.setdefault(scope.attempt.share_of(key), []).append(key)
-        scope.admit([b"WATCH", *keys], keys)
-        for share, its_keys in by_share.items():
-            watch.asked[share.peer] = None
-            share.add(scope.step(Action.WATCH, [b"%d" % client.id, *its_keys]), its_keys)
-        if len(by_share) > 1:
-            # Another round costs less than the promises that locking in the last one would log.
-            scope.attempt.flush()
+            by_branch.setdefault(builder.attempt.branch_of(key), []).append(key)
+        builder.admit([b"WATCH", *keys], keys)
+        for branch, its_keys in by_branch.items():
+            watch.asked[branch.peer] = None
+            branch.add(builder.step(Action.WATCH, [b"%d" % client.id, *its_keys]), its_keys)
+        if len(by_branch) > 1:
+            # An extra round is cheaper than taking locks in the last one, which then needs
+            # confirming.
+            builder.attempt.flush()
 
         def answer() -> bytes:
-            for share, its_keys in by_share.items():
+            for branch, its_keys in by_branch.items():
                 for key in its_keys:
-                    watch.links.setdefault(key, share.peer)
+                    watch.links.setdefault(key, branch.peer)
             return b"+OK\r\n"
 
         return answer
 
-    def check(self, scope: Scope, client: Client) -> None:
+    def check(self, builder: StepBuilder, client: Client) -> None:
         watch = self._by_client.get(client)
         links = [(key, self._local) for _, key in self._watches.watched_by(client)]
-        by_share: dict[Share, list[bytes]] = {}
+        by_branch: dict[BranchHandle, list[bytes]] = {}
         for key, peer in [*links, *(watch.links.items() if watch else ())]:
-            share = scope.attempt.share_of(key)
-            if share.peer is not peer:
+            branch = builder.attempt.branch_of(key)
+            if branch.peer is not peer:
                 raise AttemptFailed(AttemptStatus.WATCH_BROKEN)
-            by_share.setdefault(share, []).append(key)
-        for share, keys in by_share.items():
-            share.add(scope.step(Action.CHECK_WATCH, [b"%d" % client.id]), keys)
+            by_branch.setdefault(branch, []).append(key)
+        for branch, keys in by_branch.items():
+            branch.add(builder.step(Action.CHECK_WATCH, [b"%d" % client.id]), keys)
 
     def _unwatch(self, client: Client) -> None:
         for peer in self._by_client.pop(client).asked:

@@ -8,7 +8,7 @@ from slotwise.node.store.item_list import ItemList
 from slotwise.node.store.set import Set
 from slotwise.node.store.sorted_set import SortedSet
 from slotwise.node.store.value import size_of
-from slotwise.node.txn import trials
+from slotwise.node.txn import dry_runs
 from tests.txn.harness import A, B, C, Caller, code_of, engines, is_at_rest, key_on
 
 A2 = key_on(0, "other")
@@ -213,13 +213,13 @@ def test_cheap_commands_copy_no_large_value(sim, monkeypatch):
         ["MSET", A, 1, lists, 1],
         ["DEL", A, sets, scores],
     ]
-    copied, dump = [], trials.dump_value
+    copied, dump = [], dry_runs.dump_value
 
     def measure(value, compress):
         copied.append(size_of(value))
         return dump(value, compress)
 
-    monkeypatch.setattr(trials, "dump_value", measure)
+    monkeypatch.setattr(dry_runs, "dump_value", measure)
     replies = [caller(*request) for request in requests]
     assert replies[4:] == [1, 2, 0, b"OK", 3]
     assert 0 < max(copied) < 50 * 128

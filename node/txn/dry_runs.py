@@ -1,4 +1,5 @@
-"""Runs a command's one handler on keys that come from other shards, to learn what it would do."""
+"""Dry-runs a command's ordinary handler on copies of other shards' keys, to learn what it
+changes."""
 
 from collections.abc import Sequence
 
@@ -8,23 +9,23 @@ from slotwise.node.engine.client import Client
 from slotwise.node.rdb.payload import dump_value, restore_value
 from slotwise.node.store import events
 from slotwise.node.store.database import Database
-from slotwise.node.txn.draft import CHANGE, Draft
-from slotwise.node.txn.messages import KeyCopy, Outcome
+from slotwise.node.txn.draft import CHANGE, UncommittedChanges
+from slotwise.node.txn.messages import KeyCopy, StepResult
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.numbers import INT64_MAX
 
 
-def pack(db: Database, key: bytes, is_outline: bool = False) -> KeyCopy:
+def pack(db: Database, key: bytes, exists_only: bool = False) -> KeyCopy:
     value = db.get(key)
     if value is None:
         return KeyCopy(db.index, key)
-    if is_outline:
+    if exists_only:
         return KeyCopy(db.index, key, dump_value(b"", False))
     return KeyCopy(db.index, key, dump_value(value, False), db.deadline(key))
 
 
 def put(client: Client, key_copy: KeyCopy) -> None:
-    """Make the key what the parcel says, and log and announce that."""
+    """Store the copy, log that, and publish its keyspace events."""
     key = key_copy.key
     if any(event_class == events.NEW for event_class, _ in key_copy.events):
         # The command removed any old key first. Storing the value will then say that it is new.
@@ -47,36 +48,36 @@ def put(client: Client, key_copy: KeyCopy) -> None:
             db.changed(key, event_class, event)
 
 
-def try_out(client: Client, args: list[bytes], guests: Sequence[KeyCopy]) -> Outcome:
+def dry_run(client: Client, args: list[bytes], copies: Sequence[KeyCopy]) -> StepResult:
     """Leaves the keyspace as it was."""
     engine, command = client.engine, table.lookup(args)
     assert command.handler is not None
-    trial = _Trial(engine, [])
-    trial.open(True)
-    # Only then are listeners told of every key that is looked up.
+    changes = _DryRunChanges(engine, [])
+    changes.open(True)
+    # Listeners are told of every key that is looked up only while this is set.
     engine.space.writing = True
     try:
-        for guest in guests:
-            _unpack(client, guest)
-        trial.events.clear()
+        for key_copy in copies:
+            _unpack(client, key_copy)
+        changes.events.clear()
         try:
             command.handler(client, args)
         except CommandError as error:
             client.reply.error(error.message)
-        changes = trial.changes(client) if command.flags & table.WRITE else ()
+        changed_keys = changes.changed_keys(client) if command.flags & table.WRITE else ()
     finally:
         engine.space.writing = False
-        trial.close()
-        trial.undo()
-    outcome = Outcome(client.reply.take(), changes, tuple(trial.touched))
+        changes.close()
+        changes.undo()
+    outcome = StepResult(client.reply.take(), changed_keys, tuple(changes.touched))
     if isinstance(wait := client.wait, KeyWait):
-        outcome.again = tuple(wait.args)
-        outcome.patience = wait.deadline and max(wait.deadline - engine.space.now, 1)
+        outcome.retry_args = tuple(wait.args)
+        outcome.timeout_ms = wait.deadline and max(wait.deadline - engine.space.now, 1)
         engine.drop(client)
     return outcome
 
 
-class _Trial(Draft):
+class _DryRunChanges(UncommittedChanges):
     def open(self, keeps_events: bool) -> None:
         self.touched: dict[tuple[int, bytes], None] = {}
         super().open(keeps_events)
@@ -85,7 +86,7 @@ class _Trial(Draft):
         self.touched[db.index, key] = None
         super().before_change(db, key)
 
-    def changes(self, client: Client) -> tuple[KeyCopy, ...]:
+    def changed_keys(self, client: Client) -> tuple[KeyCopy, ...]:
         announced: dict[tuple[Database, bytes], list[tuple[int, bytes]]] = {}
         for db, key, event_class, event in self.events:
             if event_class not in (CHANGE, events.EXPIRED, events.MISS):

@@ -7,18 +7,18 @@ from slotwise.node.engine.client import WHOLE, Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Postpone
 from slotwise.node.scripting.libraries import Libraries
-from slotwise.node.txn import messages, trials
-from slotwise.node.txn.messages import Action, AttemptFailed, AttemptStatus, Outcome, Step
+from slotwise.node.txn import dry_runs, messages
+from slotwise.node.txn.messages import Action, AttemptFailed, AttemptStatus, Step, StepResult
 from slotwise.node.txn.peers import PrimaryLink
 from slotwise.node.wire.ends import Outlet
 from slotwise.node.wire.errors import CommandError, may_retry, text
 
-# Unlike the node's own clients, this one is held to its user's permissions.
+# Unlike the node's internal clients, this one is subject to its user's permissions.
 STEP_CLIENT_ID: Final = -1
 _TOO_LARGE: Final = "ERR the reply is too large for a request that spans shards"
 
 
-class Steps:
+class StepRunner:
     def __init__(self, engine: Engine, local: PrimaryLink, libraries: Libraries) -> None:
         self.libraries = libraries
         self._engine = engine
@@ -29,21 +29,21 @@ class Steps:
         self._client.reach = WHOLE
         self._script_caller = engine.internal_client()
         self._user = self._client.user.encode()
-        # Stand-ins for the clients of other nodes that watch keys here.
+        # Internal clients that hold the watches of other nodes' clients.
         self._watchers: dict[PrimaryLink, dict[bytes, Client]] = {}
 
     def admit(self, peer: PrimaryLink, steps: list[Step], has_written: bool) -> None:
-        """Raises Setback unless this shard's guards let every step run now."""
+        """Raises AttemptFailed unless this shard's guards let every step run now."""
         if peer is self._local:
             return
         client = self._client
         for step in steps:
-            if not step.traits & messages.GUARDED:
+            if not step.flags & messages.GUARDED:
                 continue
             self._act_as(step)
             try:
                 command = table.lookup(step.args)
-                if has_written or step.traits & messages.MAY_EXCEED_MEMORY:
+                if has_written or step.flags & messages.MAY_EXCEED_MEMORY:
                     command = command.with_flags(command.flags & ~table.DENYOOM)
                 self._dispatcher.admit(client, command, step.args)
             except CommandError as error:
@@ -53,15 +53,15 @@ class Steps:
                 self._engine.drop(client)
                 raise AttemptFailed(AttemptStatus.UNAVAILABLE) from None
 
-    def run(self, peer: PrimaryLink, step: Step) -> bytes | Outcome:
-        """For any step but a TRY, with the transaction's draft open."""
+    def run(self, peer: PrimaryLink, step: Step) -> bytes | StepResult:
+        """For any step but a DRY_RUN. The branch's `UncommittedChanges` must be open, if any."""
         client, action = self._act_as(step), step.action
         if action is Action.RUN:
             return self._run_command(client, step.args)
         if action is Action.FETCH:
-            is_outline = bool(step.traits & messages.OUTLINE)
-            key_copies = [trials.pack(client.db, key, is_outline) for key in step.args]
-            return Outcome(key_copies=tuple(key_copies))
+            exists_only = bool(step.flags & messages.EXISTS_ONLY)
+            key_copies = [dry_runs.pack(client.db, key, exists_only) for key in step.args]
+            return StepResult(key_copies=tuple(key_copies))
         if action is Action.PUT:
             self._put(client, step)
         elif action is Action.WATCH:
@@ -72,8 +72,8 @@ class Steps:
                 raise AttemptFailed(AttemptStatus.WATCH_BROKEN)
         return b""
 
-    def try_out(self, step: Step) -> Outcome:
-        return trials.try_out(self._act_as(step), step.args, step.key_copies)
+    def dry_run(self, step: Step) -> StepResult:
+        return dry_runs.dry_run(self._act_as(step), step.args, step.key_copies)
 
     def unwatch(self, peer: PrimaryLink, name: bytes) -> None:
         if watcher := self._watchers.get(peer, {}).pop(name, None):
@@ -84,14 +84,14 @@ class Steps:
             self._watches.client_reset(watcher)
 
     def _act_as(self, step: Step) -> Client:
-        client, traits = self._client, step.traits
+        client, flags = self._client, step.flags
         client.db = self._engine.space.databases[step.db]
         if step.user != self._user:
             self._user, client.user = step.user, text(step.user)
-        client.reply.resp3 = traits & messages.RESP3 != 0
-        client.caller = self._script_caller if traits & messages.SCRIPTED else None
-        client.touches_keys = not traits & messages.NO_TOUCH
-        client.may_block = traits & messages.MAY_BLOCK != 0
+        client.reply.resp3 = flags & messages.RESP3 != 0
+        client.caller = self._script_caller if flags & messages.SCRIPTED else None
+        client.touches_keys = not flags & messages.NO_TOUCH
+        client.may_block = flags & messages.MAY_BLOCK != 0
         return client
 
     def _run_command(self, client: Client, args: list[bytes]) -> bytes:
@@ -108,7 +108,7 @@ class Steps:
         space = self._engine.space
         space.writing = True
         try:
-            trials.put(client, step.key_copies[0])
+            dry_runs.put(client, step.key_copies[0])
         finally:
             space.writing = False
 

@@ -1,4 +1,4 @@
-"""Reads that take no locks: each is checked afterwards, and fails if it was overtaken."""
+"""Optimistic reads: they take no locks, and a second round checks that no key read has changed."""
 
 from typing import Final
 
@@ -11,7 +11,7 @@ from slotwise.node.txn.peers import PrimaryLink
 _MOST_TICKS: Final = 100
 
 
-class _Reading:
+class _OptimisticRead:
     __slots__ = ("keys", "peer", "ticks")
 
     def __init__(self, peer: PrimaryLink, keys: set[bytes]) -> None:
@@ -20,41 +20,41 @@ class _Reading:
         self.ticks = 0
 
 
-class Readings(KeyListener):
-    """It holds only the readings that still stand. A transaction changes a key before it votes,
-    so none can commit anywhere without having broken the readings of that key."""
+class OptimisticReads(KeyListener):
+    """Holds only the reads that are still valid. A transaction changes a key before it votes, so it
+    cannot commit anywhere without having invalidated the reads of that key."""
 
     def __init__(self, engine: Engine) -> None:
         self._space = engine.space
-        self._intact: dict[str, _Reading] = {}
+        self._valid: dict[str, _OptimisticRead] = {}
 
     def start(self, name: str, peer: PrimaryLink, keys: set[bytes]) -> None:
-        if not self._intact:
+        if not self._valid:
             self._space.listen(self)
-        self._intact[name] = _Reading(peer, keys)
+        self._valid[name] = _OptimisticRead(peer, keys)
 
     def end(self, name: str) -> bool:
-        """Whether it still stood."""
-        if self._intact.pop(name, None) is None:
+        """Returns whether the read was still valid."""
+        if self._valid.pop(name, None) is None:
             return False
-        if not self._intact:
+        if not self._valid:
             self._space.stop_listening(self)
         return True
 
-    def break_all(self, peer: PrimaryLink | None = None) -> None:
-        for name, reading in list(self._intact.items()):
-            if peer is None or reading.peer is peer:
+    def invalidate_all(self, peer: PrimaryLink | None = None) -> None:
+        for name, read in list(self._valid.items()):
+            if peer is None or read.peer is peer:
                 self.end(name)
 
     def tick(self) -> None:
-        for name, reading in list(self._intact.items()):
-            reading.ticks += 1
-            if reading.ticks > _MOST_TICKS:
+        for name, read in list(self._valid.items()):
+            read.ticks += 1
+            if read.ticks > _MOST_TICKS:
                 self.end(name)
 
     def before_change(self, db: Database, key: bytes) -> None:
-        for name in [name for name, reading in self._intact.items() if key in reading.keys]:
+        for name in [name for name, read in self._valid.items() if key in read.keys]:
             self.end(name)
 
     def table_replaced(self, db: Database, old: KeyTable) -> None:
-        self.break_all()
+        self.invalidate_all()

@@ -1,31 +1,31 @@
-"""Commands without keys that concern every shard. They lock all of each."""
+"""Plans the commands without keys that concern every shard. They lock each shard whole."""
 
 from slotwise.node.commands.arguments import as_cursor
 from slotwise.node.commands.routing import Span
 from slotwise.node.commands.table import Command
-from slotwise.node.txn.attempt import Pending
-from slotwise.node.txn.recipes import is_error, split_array, sum_of
-from slotwise.node.txn.scope import Answer, Scope
+from slotwise.node.txn.attempt import PendingResult
+from slotwise.node.txn.multi_key import is_error, split_array, sum_of
+from slotwise.node.txn.step_builder import Answer, StepBuilder
 from slotwise.node.wire.reply import Reply
 from slotwise.node.wire.responses import decode
 
 _SHARD_BITS = 14
 
 
-def broadcast(scope: Scope, command: Command, args: list[bytes]) -> Answer:
-    parts = _on_every_shard(scope, args)
+def broadcast(builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
+    parts = _on_every_shard(builder, args)
     if command.span is Span.PROGRAMS:
         # The next command may be a script, which this node looks up at once.
-        scope.attempt.flush()
+        builder.attempt.flush()
     return lambda: next((part() for part in parts if is_error(part())), parts[0]())
 
 
-def dbsize(scope: Scope, command: Command, args: list[bytes]) -> Answer:
-    return sum_of(_on_every_shard(scope, args))
+def dbsize(builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
+    return sum_of(_on_every_shard(builder, args))
 
 
-def keys(scope: Scope, command: Command, args: list[bytes]) -> Answer:
-    parts = _on_every_shard(scope, args)
+def keys(builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
+    parts = _on_every_shard(builder, args)
 
     def answer() -> bytes:
         counts, items = zip(*(split_array(part()) for part in parts), strict=True)
@@ -34,9 +34,9 @@ def keys(scope: Scope, command: Command, args: list[bytes]) -> Answer:
     return answer
 
 
-def randomkey(scope: Scope, command: Command, args: list[bytes]) -> Answer:
-    parts = _on_every_shard(scope, args)
-    random = scope.client.db.space.random
+def randomkey(builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
+    parts = _on_every_shard(builder, args)
+    random = builder.client.db.space.random
 
     def answer() -> bytes:
         found = [part() for part in parts if decode(part()) is not None] or [parts[0]()]
@@ -45,13 +45,13 @@ def randomkey(scope: Scope, command: Command, args: list[bytes]) -> Answer:
     return answer
 
 
-def scan(scope: Scope, command: Command, args: list[bytes]) -> Answer:
+def scan(builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
     """The cursor's low bits name a shard, and the rest is that shard's own cursor."""
-    shares = scope.attempt.every_share()
+    branches = builder.attempt.all_branches()
     cursor, first = divmod(as_cursor(args[1]), 1 << _SHARD_BITS)
-    parts = [scope.send(shares[min(first, len(shares) - 1)], _at(args, cursor), ())]
+    parts = [builder.send(branches[min(first, len(branches) - 1)], _at(args, cursor), ())]
     # A page goes on into the next shard, so a small keyspace takes one call, as on one Redis.
-    parts += [scope.send(share, _at(args, 0), ()) for share in shares[first + 1 :]]
+    parts += [builder.send(branch, _at(args, 0), ()) for branch in branches[first + 1 :]]
 
     def answer() -> bytes:
         found: list[bytes] = []
@@ -75,5 +75,5 @@ def _at(args: list[bytes], cursor: int) -> list[bytes]:
     return [args[0], b"%d" % cursor, *args[2:]]
 
 
-def _on_every_shard(scope: Scope, args: list[bytes]) -> list[Pending]:
-    return [scope.send(share, args, ()) for share in scope.attempt.every_share()]
+def _on_every_shard(builder: StepBuilder, args: list[bytes]) -> list[PendingResult]:
+    return [builder.send(branch, args, ()) for branch in builder.attempt.all_branches()]

@@ -1,4 +1,4 @@
-"""Tells other nodes when a key changes that their blocked clients wait for."""
+"""Sends Wake to coordinators when a key changes that their blocked clients wait for."""
 
 from slotwise.node.engine.engine import Engine
 from slotwise.node.store.database import Database
@@ -8,32 +8,32 @@ from slotwise.node.system.scheduler import Scheduler
 from slotwise.node.txn.messages import Listen, Wake
 from slotwise.node.txn.peers import PrimaryLink
 
-Place = tuple[int, bytes]
+DbKey = tuple[int, bytes]
 
 
-class Alarms(KeyListener):
+class WakeupSender(KeyListener):
     def __init__(self, engine: Engine, scheduler: Scheduler) -> None:
         self._space = engine.space
         self._scheduler = scheduler
-        self._listeners: dict[Place, dict[PrimaryLink, None]] = {}
-        self._changed: dict[Place, None] = {}
+        self._listeners: dict[DbKey, dict[PrimaryLink, None]] = {}
+        self._changed: dict[DbKey, None] = {}
 
     def listen(self, peer: PrimaryLink, message: Listen) -> None:
-        place = message.db, message.key
+        db_key = message.db, message.key
         if message.is_on:
-            self._listeners.setdefault(place, {})[peer] = None
+            self._listeners.setdefault(db_key, {})[peer] = None
             self._space.listen(self)
         else:
-            self._remove(place, peer)
+            self._remove(db_key, peer)
 
     def lost(self, peer: PrimaryLink) -> None:
-        for place in list(self._listeners):
-            self._remove(place, peer)
+        for db_key in list(self._listeners):
+            self._remove(db_key, peer)
 
     def key_changed(self, db: Database, key: bytes) -> None:
         if (db.index, key) in self._listeners:
             if not self._changed:
-                self._scheduler.soon(self._ring)
+                self._scheduler.soon(self._send_wakeups)
             self._changed[db.index, key] = None
 
     def table_replaced(self, db: Database, old: KeyTable) -> None:
@@ -41,15 +41,15 @@ class Alarms(KeyListener):
             if index == db.index:
                 self.key_changed(db, key)
 
-    def _remove(self, place: Place, peer: PrimaryLink) -> None:
-        peers = self._listeners.get(place, {})
+    def _remove(self, db_key: DbKey, peer: PrimaryLink) -> None:
+        peers = self._listeners.get(db_key, {})
         peers.pop(peer, None)
         if not peers:
-            self._listeners.pop(place, None)
+            self._listeners.pop(db_key, None)
         if not self._listeners:
             self._space.stop_listening(self)
 
-    def _ring(self) -> None:
+    def _send_wakeups(self) -> None:
         space = self._space
         changed, self._changed = self._changed, {}
         for index, key in changed:

@@ -1,0 +1,57 @@
+"""Stops transactions from taking new locks in some slots, for a slot move or an export."""
+
+from collections.abc import Callable, Iterable
+
+from slotwise.cluster.slots import key_slot
+from slotwise.node.system.scheduler import Scheduler
+from slotwise.node.txn.branch import Branch
+from slotwise.node.txn.locks import KeySet
+from slotwise.node.txn.optimistic_reads import OptimisticReads
+
+
+class SlotHold:
+    def __init__(self, slots: frozenset[int], drained: Callable[[], None]) -> None:
+        self.slots = slots
+        self.drained: Callable[[], None] | None = drained
+
+    def covers(self, keys: KeySet) -> bool:
+        return keys.everything or not self.slots.isdisjoint(map(key_slot, keys.keys))
+
+
+class SlotHolds:
+    def __init__(
+        self, scheduler: Scheduler, branches: dict[str, Branch], optimistic_reads: OptimisticReads
+    ) -> None:
+        self.active: list[SlotHold] = []
+        self._scheduler = scheduler
+        self._branches = branches
+        self._optimistic_reads = optimistic_reads
+
+    def begin(self, slots: Iterable[int], drained: Callable[[], None]) -> SlotHold:
+        """Refuse new locks in these slots, and call `drained`, between commands, once none is held
+        there. The hold lasts until `end`, or until the node stops leading."""
+        hold = SlotHold(frozenset(slots), drained)
+        self.active.append(hold)
+        self._optimistic_reads.invalidate_all()
+        self.review_soon()
+        return hold
+
+    def end(self, hold: SlotHold) -> None:
+        self.active = [each for each in self.active if each is not hold]
+
+    def refuses(self, name: str, wanted: KeySet) -> bool:
+        """Only new locks are refused, so a transaction can finish with those it has."""
+        branch = self._branches.get(name)
+        held = branch.held if branch else KeySet(set())
+        new = KeySet(wanted.keys - held.keys, wanted.everything)
+        return not held.everything and any(hold.covers(new) for hold in self.active)
+
+    def review_soon(self) -> None:
+        if self.active:
+            self._scheduler.soon(self._review)
+
+    def _review(self) -> None:
+        for hold in self.active:
+            if hold.drained and not any(hold.covers(each.held) for each in self._branches.values()):
+                drained, hold.drained = hold.drained, None
+                drained()
