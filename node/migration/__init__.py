@@ -1,1 +1,4 @@
-"""Moves slots between shards while both serve, and takes an operator's orders."""
+"""Slot migration between live shards, and the operator's commands about slots and members.
+
+`cluster.moves` defines moves and rounds. Start here with `source` and `target`.
+"""

@@ -1,4 +1,4 @@
-"""What an operator's commands may ask about slots and members."""
+"""Implements the CLUSTER subcommands that change slots and members."""
 
 from collections import deque
 from collections.abc import Callable
@@ -28,8 +28,8 @@ from slotwise.cluster.ranges import (
     ranges_of,
 )
 from slotwise.node.engine.client import Client
-from slotwise.node.migration.bare import Bare
-from slotwise.node.migration.orders import Orders
+from slotwise.node.migration.admin_requests import AdminRequests
+from slotwise.node.migration.unclustered import UnclusteredRole
 from slotwise.node.replication.context import ShardContext
 from slotwise.node.replication.replica import Replica
 from slotwise.node.storage.incoming import IncomingSnapshot
@@ -47,7 +47,7 @@ _COPY_IS_NEEDED: Final = (
 )
 _MEETING_SECONDS: Final = 5.0
 _DEPARTURES_KEPT: Final = 1024
-_FAREWELL_TIMEOUTS: Final = 2
+_LEAVE_TIMEOUTS: Final = 2
 
 
 class MigrationAdmin:
@@ -61,17 +61,17 @@ class MigrationAdmin:
         self._transactions = transactions
         self._start_afresh = start_afresh
         self._topology = context.topology
-        self._orders = Orders(context.control, context.scheduler)
+        self._requests = AdminRequests(context.control, context.scheduler)
         self._members: list[str] = []
-        # Tools tell every node to forget a member, though the first has done it for all.
+        # Tools send FORGET to every node, though the first one removes the member for all.
         self._departed: deque[str] = deque(maxlen=_DEPARTURES_KEPT)
         self._topology.listeners.append(self._follow)
         if self._control.is_bare:
-            context.gate.role = Bare(context)
+            context.gate.role = UnclusteredRole(context)
 
-    def give(self, client: Client, order: AnyOrder) -> None:
+    def submit_order(self, client: Client, order: AnyOrder) -> None:
         self._require_map()
-        self._orders.answer_when(client, partial(self._carry_out, order))
+        self._requests.answer_when(client, partial(self._carry_out, order))
 
     def add_slots(self, client: Client, slots: int) -> None:
         if busy := slots & self._assigned():
@@ -79,7 +79,7 @@ class MigrationAdmin:
         if self._control.is_bare:
             self._claim(client, self._assigned() | slots)
         else:
-            self.give(client, Assign(self._control.me.id, ranges_of(slots)))
+            self.submit_order(client, Assign(self._control.me.id, ranges_of(slots)))
 
     def delete_slots(self, client: Client, slots: int) -> None:
         if free := slots & ~self._assigned():
@@ -87,7 +87,7 @@ class MigrationAdmin:
         if self._control.is_bare:
             self._claim(client, self._assigned() & ~slots)
         else:
-            self.give(client, Unassign(ranges_of(slots)))
+            self.submit_order(client, Unassign(ranges_of(slots)))
 
     def flush_slots(self, client: Client) -> None:
         if self._has_keys():
@@ -110,19 +110,19 @@ class MigrationAdmin:
 
         def has_arrived() -> bool:
             nonlocal is_ordered
-            is_ordered = is_ordered or self._orders.carry_out(order)
+            is_ordered = is_ordered or self._requests.carry_out(order)
             now = self._require_map()
             if is_ordered and not order.is_done(now):
                 raise CommandError(f"ERR The move of slot {slot} was cancelled")
             return is_ordered and not moving_slots(now) >> slot & 1
 
         if cluster.shard_of_slot(slot) is None:
-            self.give(client, Assign(node, slots))
+            self.submit_order(client, Assign(node, slots))
         else:
-            self._orders.answer_when(client, has_arrived, inf)
+            self._requests.answer_when(client, has_arrived, inf)
 
     def keep_slot(self, client: Client, slot: int) -> None:
-        self.give(client, Cancel(((slot, slot),)))
+        self.submit_order(client, Cancel(((slot, slot),)))
 
     def meet(self, client: Client, address: Address) -> None:
         control = self._control
@@ -134,7 +134,7 @@ class MigrationAdmin:
             return node == control.me.id or (cluster is not None and node in cluster.members)
 
         failure = f"ERR No node that can share this one's cluster has its bus at {address}"
-        self._orders.answer_when(client, have_met, _MEETING_SECONDS, failure)
+        self._requests.answer_when(client, have_met, _MEETING_SECONDS, failure)
 
     def replicate(self, client: Client, primary: str) -> None:
         cluster, me = self._require_member(primary), self._control.me.id
@@ -149,7 +149,7 @@ class MigrationAdmin:
             )
         if me not in shard.nodes:
             self._require_no_need_of_its_copy()
-        self.give(client, Replicate(me, shard.id))
+        self.submit_order(client, Replicate(me, shard.id))
 
     def forget(self, client: Client, node: str) -> None:
         if node == self._control.me.id:
@@ -159,13 +159,13 @@ class MigrationAdmin:
             shard = cluster.shard_of_node(node)
             if shard and not cluster.is_up(shard) and must_agree_to_leave(cluster, node):
                 raise CommandError(_MAY_BE_NEEDED)
-        self._orders.answer_when(client, partial(self._is_forgotten, node))
+        self._requests.answer_when(client, partial(self._is_forgotten, node))
 
     def reset(self, client: Client) -> None:
-        """Leaves the cluster in good order if it can, and becomes a new node."""
+        """Leaves the cluster cleanly if it can, and becomes a new node."""
         control, scheduler = self._control, self._context.scheduler
         self._require_dispensable_copy()
-        deadline = scheduler.now() + _FAREWELL_TIMEOUTS * self._context.timeout
+        deadline = scheduler.now() + _LEAVE_TIMEOUTS * self._context.timeout
         old_id = control.me.id
 
         def is_reset() -> bool:
@@ -174,14 +174,14 @@ class MigrationAdmin:
             if control.me.id != old_id:
                 return control.is_saved
             self._require_dispensable_copy()
-            if self._may_owe_decisions():
+            if self._may_have_open_transactions():
                 if scheduler.now() > deadline:
                     raise CommandError(_UNSETTLED)
-            elif scheduler.now() > deadline or not self._takes_leave():
-                self._become_bare()
+            elif scheduler.now() > deadline or not self._ask_to_leave():
+                self._become_unclustered()
             return False
 
-        self._orders.answer_when(client, is_reset)
+        self._requests.answer_when(client, is_reset)
 
     def require_node(self, node: str, unknown: str) -> None:
         cluster = self._topology.map
@@ -192,7 +192,7 @@ class MigrationAdmin:
         members = cluster.members if cluster else {}
         self._departed += [node for node in self._members if node not in members]
         self._members = list(members)
-        self._orders.review_soon()
+        self._requests.review_soon()
 
     def _carry_out(self, order: AnyOrder) -> bool:
         if isinstance(order, Replicate):
@@ -202,7 +202,7 @@ class MigrationAdmin:
             if is_asked and not is_free:
                 return False
             order = replace(order, may_dissolve=is_asked)
-        return self._orders.carry_out(order)
+        return self._requests.carry_out(order)
 
     def _require_map(self) -> ClusterMap:
         if self._topology.map is None:
@@ -226,10 +226,10 @@ class MigrationAdmin:
         shard = self._last_shard()
         return shard is not None and shard.primary == self._control.me.id
 
-    def _may_owe_decisions(self) -> bool:
-        """The promises in a primary's log become work in flight only once it leads."""
-        has_promises = bool(self._transactions.records.prepared)
-        return self._is_primary() and (has_promises or not self._transactions.is_settled)
+    def _may_have_open_transactions(self) -> bool:
+        """A primary's prepare records become branches only once it leads, so check both."""
+        has_prepared = bool(self._transactions.records.prepared)
+        return self._is_primary() and (has_prepared or not self._transactions.is_settled)
 
     def _require_dispensable_copy(self) -> None:
         has_no_cluster = self._control.map is None and self._topology.last_known is None
@@ -260,35 +260,35 @@ class MigrationAdmin:
                 self._control.claim(ranges_of(slots))
             return self._control.is_saved and (slots != ALL_SLOTS or bool(self._topology.map))
 
-        self._orders.answer_when(client, is_kept)
+        self._requests.answer_when(client, is_kept)
 
     def _is_forgotten(self, node: str) -> bool:
         cluster = self._require_map()
         if _leads_slots(cluster, node):
             raise CommandError("ERR Can't forget a master that has slots")
         if not Forget(node).is_settled(cluster):
-            self._orders.propose(Forget(node))
+            self._requests.propose(Forget(node))
         return Forget(node).is_settled(cluster)
 
-    def _takes_leave(self) -> bool:
+    def _ask_to_leave(self) -> bool:
         cluster, me = self._topology.map, self._control.me.id
         if cluster is None or len(cluster.members) == 1 or _leads_slots(cluster, me):
             return False
         self._is_forgotten(me)
         return self._control.leader is not None or cluster.members[me].leaving
 
-    def _become_bare(self) -> None:
+    def _become_unclustered(self) -> None:
         context = self._context
-        if isinstance(context.gate.role, Bare):
+        if isinstance(context.gate.role, UnclusteredRole):
             context.gate.role.end()
         self._start_afresh()
-        self._orders.start_afresh()
+        self._requests.start_afresh()
         self._transactions.rename(self._control.me.id)
         nothing = IncomingSnapshot(context.storage.directory, 0, 0, lambda: None)
         context.storage.install(nothing, lambda failure: None, common=context.writer.end)
         context.barriers.settle()
         context.barriers.requests.lift()
-        context.gate.role = Bare(context)
+        context.gate.role = UnclusteredRole(context)
 
 
 def _leads_slots(cluster: ClusterMap, node: str) -> bool:

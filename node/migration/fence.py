@@ -1,4 +1,4 @@
-"""Keeps requests away from slots that are changing hands."""
+"""Holds back requests to slots whose owner is about to change."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,9 +18,9 @@ from slotwise.node.wire.errors import Code, Refusal
 _IN_DOUBT: Final = Refusal(
     Code.TRYAGAIN, "The slot is changing hands, and its owner is not known yet"
 )
-_PATIENCE_MS: Final = 5000
-# A connection that many clients share must not stand still for one of them.
-_SHARED_PATIENCE_MS: Final = 50
+_TIMEOUT_MS: Final = 5000
+# A proxy's shared connection must not stall for one of its clients.
+_SHARED_TIMEOUT_MS: Final = 50
 
 
 class _FenceWait(Wait):
@@ -37,7 +37,7 @@ class _FenceWait(Wait):
 
 
 class Fence(Guard):
-    """It comes before the router, whose map may be about to change."""
+    """This guard runs before the router, whose map may be about to change."""
 
     def __init__(self, engine: Engine) -> None:
         self.mask: bytes | None = None
@@ -46,7 +46,7 @@ class Fence(Guard):
         self._waiting: dict[Client, None] = {}
         self._overdue: set[Client] = set()
 
-    def enclose(self, slots: SlotRanges) -> None:
+    def set_slots(self, slots: SlotRanges) -> None:
         if slots == self._slots:
             return
         self._slots, self.mask = slots, mask_of(slots) if slots else None
@@ -65,9 +65,9 @@ class Fence(Guard):
         if client in self._overdue:
             self._overdue.remove(client)
             raise _IN_DOUBT.again()
-        patience = _SHARED_PATIENCE_MS if client.reach == LOCAL else _PATIENCE_MS
+        timeout = _SHARED_TIMEOUT_MS if client.reach == LOCAL else _TIMEOUT_MS
         wait = _FenceWait(self._waiting, self._overdue)
-        self._engine.park(client, wait, self._engine.space.now + patience)
+        self._engine.park(client, wait, self._engine.space.now + timeout)
         self._waiting[client] = None
         raise Postpone
 
@@ -105,7 +105,7 @@ class SlotPause:
         """With no slots it ends."""
         self._end_hold()
         self.slots, self.is_drained = slots, False
-        self._fence.enclose(slots)
+        self._fence.set_slots(slots)
         self._space.fence = self._fence.mask
         if slots:
             holds = self._transactions.holds
@@ -113,7 +113,7 @@ class SlotPause:
 
     def close(self) -> None:
         self.cover(())
-        # Both lead back here, and the collector never looks at old cycles.
+        # Break the reference cycles, as the garbage collector skips old objects.
         self._drained = self._end_hold = lambda: None
 
     def _note_drained(self) -> None:

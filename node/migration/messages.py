@@ -1,4 +1,4 @@
-"""What the two primaries of a round say to each other. The source dials."""
+"""The messages between the source and the target of a round. The source dials."""
 
 from enum import IntEnum
 
@@ -12,7 +12,7 @@ class Content(IntEnum):
     SNAPSHOT = 0
     # Effects on the slots since the snapshot.
     TAIL = 1
-    # Effects that are not on keys; see `Commons`.
+    # Effects that are not on keys; see `ShardMetadata`.
     METADATA = 2
 
 
@@ -22,7 +22,7 @@ class _MoveMessage(Struct, frozen=True, array_like=True):
 
 class Begin(_MoveMessage, frozen=True, tag=0):
     round: Round
-    # The target may have yet to hear of this map.
+    # The source's map, which the target may not have yet.
     epoch: Count
 
 
@@ -34,11 +34,11 @@ class MovePiece(_MoveMessage, frozen=True, tag=1):
 
 
 class Seal(_MoveMessage, frozen=True, tag=2):
-    """The slots are paused, and that was all. Once this is acknowledged, they may flip."""
+    """The source has paused the slots and sent everything. Once acknowledged, they may flip."""
 
 
 class Unseal(_MoveMessage, frozen=True, tag=3):
-    """That took too long, so the source serves the slots again."""
+    """Cancels a Seal that was not confirmed in time. The source serves the slots again."""
 
 
 class MoveAck(_MoveMessage, frozen=True, tag=4):

@@ -1,4 +1,5 @@
-"""MIGRATE's connections. They block, so that nothing changes a key while it is on its way."""
+"""MIGRATE's outgoing connections. They block the engine, so no key changes while it is in
+transit."""
 
 import select
 import socket
@@ -24,8 +25,8 @@ T = TypeVar("T")
 
 
 def _wait_for(blocking: Callable[[], T]) -> T:
-    """Runs it on another thread. The engine's keeps waking meanwhile, since a node whose engine
-    stays blocked in the kernel is taken for hung."""
+    """Runs it on another thread. The engine's thread keeps waking meanwhile, since a node whose
+    engine stays blocked in the kernel is considered hung."""
     with ThreadPoolExecutor(1) as pool:
         future = pool.submit(blocking)
         while not future.done():
@@ -36,7 +37,7 @@ def _wait_for(blocking: Callable[[], T]) -> T:
         del future  # An error's traceback holds this frame, which would make a cycle.
 
 
-class Call:
+class MigrateConnection:
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
         self._input = sock.makefile("rb")
@@ -45,8 +46,9 @@ class Call:
         """Each reply must be one line. Raises CommandError."""
         return _wait_for(partial(self._exchange, requests))
 
-    def is_quiet(self) -> bool:
-        """Otherwise the other end has hung up."""
+    def is_idle(self) -> bool:
+        """False if the idle connection is readable, which means that the other end has closed
+        it."""
         poll = select.poll()
         poll.register(self.socket, select.POLLIN)
         return not poll.poll(0)
@@ -78,34 +80,36 @@ class MigrateClient(Service):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         # By host and port, oldest first: until when it is kept, and the connection.
-        self._kept: dict[tuple[bytes, bytes], tuple[int, Call]] = {}
+        self._kept: dict[tuple[bytes, bytes], tuple[int, MigrateConnection]] = {}
 
     @contextmanager
-    def call(self, host: bytes, port: bytes, seconds: float) -> Iterator[Call]:
-        _, call = self._kept.pop((host, port), (0, None))
-        if call is not None and not call.is_quiet():
-            call.close()
-            call = None
-        call = call or _wait_for(partial(self._connect, text(host), text(port), seconds))
-        call.socket.settimeout(seconds)
+    def connection(self, host: bytes, port: bytes, seconds: float) -> Iterator[MigrateConnection]:
+        _, connection = self._kept.pop((host, port), (0, None))
+        if connection is not None and not connection.is_idle():
+            connection.close()
+            connection = None
+        connection = connection or _wait_for(
+            partial(self._connect, text(host), text(port), seconds)
+        )
+        connection.socket.settimeout(seconds)
         try:
-            yield call
+            yield connection
         except BaseException:
-            call.close()
+            connection.close()
             raise
-        self._kept[host, port] = self.engine.space.now + _KEPT_MS, call
+        self._kept[host, port] = self.engine.space.now + _KEPT_MS, connection
         self.tick()
 
     def tick(self) -> None:
-        for place, (until, call) in list(self._kept.items()):
+        for place, (until, connection) in list(self._kept.items()):
             if until < self.engine.space.now or len(self._kept) > _MOST_KEPT:
                 del self._kept[place]
-                call.close()
+                connection.close()
 
     def report(self, sections: InfoSections) -> None:
         sections["stats"]["migrate_cached_sockets"] = len(self._kept)
 
-    def _connect(self, host: str, port: str, seconds: float) -> Call:
+    def _connect(self, host: str, port: str, seconds: float) -> MigrateConnection:
         engine = self.engine
         try:
             if not 0 < int(port) < 2**16:
@@ -118,4 +122,4 @@ class MigrateClient(Service):
                 sock = TlsContext(engine.config, Purpose.DIAL).current().wrap_socket(sock)
         except (OSError, ValueError):
             raise CommandError("IOERR error or timeout connecting to the client") from None
-        return Call(sock)
+        return MigrateConnection(sock)

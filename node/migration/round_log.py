@@ -1,4 +1,5 @@
-"""What a round keeps in a shard's log and snapshots, so that any new primary can end it."""
+"""The records that a round keeps in a shard's log and snapshots, so that any new primary can end
+it."""
 
 from collections.abc import Callable
 from typing import Final
@@ -28,8 +29,8 @@ _END: Final = b"END"
 
 
 class RoundLog(Service):
-    """A primary changes it through methods that also log; other copies through `replay`. Both
-    raise CommandError if what has arrived cannot be used."""
+    """A primary changes it through methods that also log; other copies through `replay`. Both raise
+    CommandError if the received data cannot be used."""
 
     def __init__(self, engine: Engine, tracking: Tracking) -> None:
         super().__init__(engine)
@@ -132,7 +133,7 @@ class RoundLog(Service):
 
     def _adopt(self, numbers: set[int]) -> None:
         assert self._staging is not None
-        for db, apart in zip(
+        for db, staged in zip(
             self.engine.space.databases, self._staging.space.databases, strict=True
         ):
-            adopt_slots(db, apart, numbers)
+            adopt_slots(db, staged, numbers)

@@ -1,4 +1,4 @@
-"""What the target needs besides keys."""
+"""The state besides keys that a migration sends to its target."""
 
 from slotwise.node.access.users import Access
 from slotwise.node.engine.engine import Engine
@@ -10,8 +10,8 @@ from slotwise.node.txn.records import TxnRecords, keeps_reply
 
 
 class ShardMetadata:
-    """The replies kept for CLIENT ONCE, since a request that is sent again follows its slot. A new
-    shard also lacks the functions, scripts and users of which every shard has a copy."""
+    """The replies kept for CLIENT ONCE, since a retry goes to the slot's new owner. A new shard
+    also needs the functions, scripts and users that every shard has."""
 
     def __init__(
         self,
@@ -28,13 +28,13 @@ class ShardMetadata:
         self._is_for_new_shard = is_for_new_shard
         self._replies = records.kept_replies()
         self._functions: list[list[bytes]] | None = None
-        self._told: set[tuple[bytes, ...]] = set()
+        self._sent: set[tuple[bytes, ...]] = set()
 
     def note(self, effects: list[Effect]) -> None:
-        """A batch that is being logged."""
+        """Called with each batch that is being logged."""
         self._replies += [each for each in effects if isinstance(each, list) and keeps_reply(each)]
 
-    def news(self) -> bytes:
+    def changes(self) -> bytes:
         """For `install`: what has changed since the last call, if anything."""
         effects, self._replies = self._replies, []
         # A transaction that has the whole shard may yet undo its changes to functions.
@@ -48,14 +48,14 @@ class ShardMetadata:
             self._functions = functions
             effects = [[b"FUNCTION", b"FLUSH"], *functions]
         others = [*self._scripts.saved_state(), *self._access.saved_state()]
-        effects += [effect for effect in others if tuple(effect) not in self._told]
-        self._told = set(map(tuple, others))
+        effects += [effect for effect in others if tuple(effect) not in self._sent]
+        self._sent = set(map(tuple, others))
         return effects
 
 
-def install(engine: Engine, news: bytes) -> None:
+def install(engine: Engine, changes: bytes) -> None:
     """Raises CommandError."""
-    for effect in decode_effects(news):
+    for effect in decode_effects(changes):
         assert isinstance(effect, list)
         engine.apply([effect])
         engine.space.effect_buffer.add(0, effect)

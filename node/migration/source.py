@@ -1,4 +1,20 @@
-"""The primary that gives slots away: it copies them, catches up, pauses them, and flips."""
+"""The source of a migration round: the primary that gives slots away.
+
+    connecting    It dials the target, logs the round, and waits for Begin to be acknowledged.
+    copying       It sends a snapshot of the slots, while `Tail` collects later writes to them.
+    catching up   It sends the tail until little is left, or for one node timeout.
+    sealing       It pauses the slots, waits for their locks to end, and sends the rest and Seal.
+                  If that takes too long, it sends Unseal, unpauses and catches up again.
+    flipping      It proposes Flip. The slots stay paused until the map closes the round.
+
+A failure in any state proposes Abandon, and the move is retried in a new round.
+
+Invariants:
+- It proposes Flip only when the target has committed every write to the slots, and its own log is
+  committed too.
+- From then on it serves none of the slots until the map shows Flip or Abandon, or a new term.
+- It deletes the keys only after the map shows their new owner. See `Migrator`.
+"""
 
 from collections import deque
 from collections.abc import Callable
@@ -9,6 +25,7 @@ from slotwise.cluster.map import ClusterMap, SlotRanges
 from slotwise.cluster.moves import Flip, Round
 from slotwise.cluster.ranges import bits_of, each_slot, first_few, ranges_of
 from slotwise.node.clustering.channel import Channel, PeerLink
+from slotwise.node.migration.endpoint import RoundEndpoint
 from slotwise.node.migration.messages import (
     Begin,
     Content,
@@ -20,7 +37,6 @@ from slotwise.node.migration.messages import (
 )
 from slotwise.node.migration.round_log import RoundLog
 from slotwise.node.migration.shard_metadata import ShardMetadata
-from slotwise.node.migration.side import Side
 from slotwise.node.migration.tail import Tail
 from slotwise.node.rdb.writer import Snapshot
 from slotwise.node.replication.context import ShardContext
@@ -31,12 +47,12 @@ from slotwise.node.txn.service import Transactions
 
 # The target parses what has arrived in one go, so this bounds its clients' wait.
 _PIECES_IN_FLIGHT: Final = 4
-# If the target has not confirmed by then, clients are let in again. Each next try waits longer.
+# The pause ends after this long without a confirmation. Each retry waits longer.
 _FIRST_PAUSE_SECONDS: Final = 0.04
 
 
 def first_slots(space: Keyspace, slots: SlotRanges, budget: int) -> SlotRanges:
-    """One or more, which hold about `budget` bytes."""
+    """The first of these slots that together hold about `budget` bytes; at least one."""
     tables = [db.table for db in space.databases if db.table.count]
     count, size = 0, 0
     for number in each_slot(slots):
@@ -49,7 +65,7 @@ def first_slots(space: Keyspace, slots: SlotRanges, budget: int) -> SlotRanges:
     return ranges_of(first_few(bits_of(slots), count))
 
 
-class Source(Side):
+class Source(RoundEndpoint):
     def __init__(
         self,
         context: ShardContext,
@@ -65,8 +81,8 @@ class Source(Side):
         assert target is not None
         self._piece_size = context.pace.piece // 4
         self._metadata = new_metadata(not target.slots)
-        # The target puts these to use at once, even if the round then fails. So each waits until
-        # the log is committed up to its offset.
+        # The target applies metadata at once, even if the round then fails. So each batch waits
+        # until the log is committed up to its offset.
         self._held_metadata: deque[tuple[int, bytes]] = deque()
         self._snapshot: Snapshot | None = None
         self._tail: Tail | None = None
@@ -106,11 +122,11 @@ class Source(Side):
         self._collect_metadata()
         self._tail = tail = Tail(self._engine.space, self.round.slots, self._piece_size)
         yield from self._copy()
-        patience = _FIRST_PAUSE_SECONDS
+        timeout = _FIRST_PAUSE_SECONDS
         while not self._may_flip:
             yield from self._catch_up(tail)
-            yield from self._seal(tail, patience)
-            patience = max(patience, min(1.5 * patience, 2 * self._context.timeout))
+            yield from self._seal(tail, timeout)
+            timeout = max(timeout, min(1.5 * timeout, 2 * self._context.timeout))
         self._context.control.propose(Flip(self.round), lambda _: None)
 
     def _copy(self) -> Steps[None]:
@@ -120,7 +136,7 @@ class Source(Side):
             yield from self._give_way()
 
     def _catch_up(self, tail: Tail) -> Steps[None]:
-        """Until little is left. If the writes are faster than that, the pause slows them."""
+        """Send the tail until little is left. If writes outpace it, stop at the deadline."""
         scheduler = self._context.scheduler
         deadline = scheduler.now() + self._context.timeout
         while True:
@@ -135,9 +151,9 @@ class Source(Side):
             if behind < self._piece_size or scheduler.now() >= deadline:
                 return
 
-    def _seal(self, tail: Tail, patience: float) -> Steps[None]:
+    def _seal(self, tail: Tail, timeout: float) -> Steps[None]:
         scheduler = self._context.scheduler
-        deadline = scheduler.now() + patience
+        deadline = scheduler.now() + timeout
         self._pause.cover(self.round.slots)
         for awaited in self._confirm(tail):
             if scheduler.now() >= deadline:
@@ -179,12 +195,12 @@ class Source(Side):
         return len(batch)
 
     def _collect_metadata(self) -> None:
-        if news := self._metadata.news():
-            self._held_metadata.append((self._logged_end(), news))
+        if changes := self._metadata.changes():
+            self._held_metadata.append((self._logged_end(), changes))
         self._queue_committed_metadata()
 
     def _queue_committed_metadata(self) -> bool:
-        """Says whether that was all of them."""
+        """Returns whether none is left waiting."""
         held = self._held_metadata
         while held and self._is_committed(held[0][0]):
             self._queue(Content.METADATA, held.popleft()[1])

@@ -1,4 +1,4 @@
-"""The part of the source's log that concerns a round's slots."""
+"""Collects the writes to a round's slots since its snapshot, for the target to replay."""
 
 from collections import deque
 from itertools import islice
@@ -40,7 +40,7 @@ class Tail:
         return not (self._batches or self._effects or self._stale)
 
     def note(self, effects: list[Effect]) -> None:
-        """A batch that is being logged."""
+        """Called with each batch that is being logged."""
         database = 0
         for effect in effects:
             if isinstance(effect, int):
@@ -49,22 +49,22 @@ class Tail:
             command = table.lookup(effect)
             if 0 < command.sole_key < len(effect):
                 if self._mask[key_slot(key := effect[command.sole_key])]:
-                    self._sort(database, effect, [key])
+                    self._add_or_mark_stale(database, effect, [key])
             elif command.name == "swapdb" or command.name in FLUSHES:
                 self._add(database, effect)
                 if command.name == "swapdb":
                     self._databases.update(map(int, effect[1:]))
             else:
-                self._sort(database, effect, command.keys(effect))
+                self._add_or_mark_stale(database, effect, command.keys(effect))
 
     def take(self) -> bytes:
-        """The next batch, if any. Memory must show no effect that has yet to be noted."""
+        """The next batch, if any. Flush the outbox first, so that every effect has been noted."""
         if not self._batches:
             self._refresh()
             self._close_batch()
         return self._batches.popleft() if self._batches else b""
 
-    def _sort(self, database: int, effect: list[bytes], keys: list[bytes]) -> None:
+    def _add_or_mark_stale(self, database: int, effect: list[bytes], keys: list[bytes]) -> None:
         inside = [key for key in keys if self._mask[key_slot(key)]]
         if not inside:
             return
@@ -87,7 +87,7 @@ class Tail:
             self._effects, self._size = [], 0
 
     def _refresh(self) -> None:
-        """A locked key may hold what is not committed."""
+        """Queue the stale keys' current values. Skip locked keys, which may be uncommitted."""
         space = self._space
         if not self._stale or space.all_locked:
             return
@@ -96,11 +96,11 @@ class Tail:
         for key in list(islice(free, _KEYS_PER_REFRESH)):
             del self._stale[key]
             for database in sorted(self._databases):
-                self._add(database, self._as_it_is(database, key))
+                self._add(database, self._restore_effect(database, key))
             if self._batches:
                 return
 
-    def _as_it_is(self, database: int, key: bytes) -> list[bytes]:
+    def _restore_effect(self, database: int, key: bytes) -> list[bytes]:
         slot = self._space.databases[database].table.slots[key_slot(key)]
         position = -1 if slot is None else slot.find(key)
         if slot is None or position < 0:

@@ -1,14 +1,26 @@
-"""The primary that is given slots: it logs what arrives, and confirms what is committed."""
+"""The target of a migration round: the primary that receives slots.
+
+    receiving   It logs the snapshot and the tail, and applies them to a staging keyspace.
+    sealed      After Seal it pauses the slots, as they may flip at any moment. Unseal goes back.
+
+It abandons the round if the data is unusable or incomplete, or if a client flushed this shard.
+When the map closes the round, `Migrator` has `RoundLog` adopt or discard the staged keys.
+
+Invariants:
+- It acknowledges a message only once its shard has committed it, so any later primary has the data.
+- No client sees a staged key before the map gives this shard the slot.
+- Once sealed, only Unseal or the map ends the pause.
+"""
 
 from collections import deque
 
 from slotwise.cluster.moves import Round
 from slotwise.node.clustering.channel import PeerLink
 from slotwise.node.commands import table
+from slotwise.node.migration.endpoint import RoundEndpoint
 from slotwise.node.migration.messages import Content, Message, MoveAck, MovePiece, Seal, Unseal
 from slotwise.node.migration.round_log import RoundLog
 from slotwise.node.migration.shard_metadata import install
-from slotwise.node.migration.side import Side
 from slotwise.node.migration.tail import FLUSHES
 from slotwise.node.replication.context import ShardContext
 from slotwise.node.store.effects import Effect
@@ -16,7 +28,7 @@ from slotwise.node.txn.service import Transactions
 from slotwise.node.wire.errors import CommandError
 
 
-class Target(Side):
+class Target(RoundEndpoint):
     def __init__(
         self,
         context: ShardContext,
@@ -24,14 +36,14 @@ class Target(Side):
         records: RoundLog,
         round: Round,
         link: PeerLink[Message],
-        minds_flushes: bool,
+        abandons_on_flush: bool,
     ) -> None:
         super().__init__(context, transactions, records, round)
         self.was_flushed = False
-        self._minds_flushes = minds_flushes
+        self._abandons_on_flush = abandons_on_flush
         self._received = 1
         self._marked = 0
-        # How many messages the log holds up to which offset.
+        # Pairs of a message count and the log offset at which those messages end.
         self._marks: deque[tuple[int, int]] = deque()
         self._metadata: list[bytes] = []
         self._attach(link)
@@ -39,7 +51,7 @@ class Target(Side):
         self.review_soon()
 
     def note(self, effects: list[Effect]) -> None:
-        if self._minds_flushes:
+        if self._abandons_on_flush:
             for effect in effects:
                 if not isinstance(effect, int) and table.lookup(effect).name in FLUSHES:
                     self.was_flushed = True

@@ -1,4 +1,4 @@
-"""Takes the keys of whole slots out of a data set, or into it."""
+"""Drops the keys of whole slots from a database, or moves them in from staging."""
 
 from slotwise.cluster.slots import SLOT_COUNT, key_slot
 from slotwise.node.store.database import Database
@@ -14,16 +14,16 @@ def drop_slots(db: Database, numbers: set[int]) -> None:
         db.space.lazy_free.discard_slot(db.table.take_slot(number))
 
 
-def adopt_slots(db: Database, apart: Database, numbers: set[int]) -> None:
-    """`db` has no key in them."""
+def adopt_slots(db: Database, staged: Database, numbers: set[int]) -> None:
+    """`db` must have no key in these slots."""
     if db.table.width < SLOT_COUNT:
-        for key in _keys_in(apart, numbers):
-            deadline = apart.deadline(key)
-            if (value := apart.take(key)) is not None:
+        for key in _keys_in(staged, numbers):
+            deadline = staged.deadline(key)
+            if (value := staged.take(key)) is not None:
                 db.put(key, value, deadline)
         return
-    for number in numbers if apart.table.count else ():
-        if (slot := apart.table.take_slot(number)) is not None:
+    for number in numbers if staged.table.count else ():
+        if (slot := staged.table.take_slot(number)) is not None:
             db.table.put_slot(slot)
 
 

@@ -45,8 +45,8 @@ def is_copying(scene):
 
 
 def may_flip(scene):
-    side = scene.source.cluster.migrator._side
-    return isinstance(side, Source) and side._may_flip
+    endpoint = scene.source.cluster.migrator._endpoint
+    return isinstance(endpoint, Source) and endpoint._may_flip
 
 
 def memory(machine):
@@ -324,8 +324,8 @@ def test_a_flip_does_not_apply_once_either_shard_has_a_new_term(scene):
 
 
 @pytest.mark.parametrize("side", ["source", "target"])
-def test_the_flip_waits_for_the_replicas_of_both_sides(scene, side):
-    sim, primary = scene.sim, getattr(scene, side)
+def test_the_flip_waits_for_the_replicas_of_both_sides(scene, endpoint):
+    sim, primary = scene.sim, getattr(scene, endpoint)
     scene.fill(100)
     scene.start_move()
     scene.until(lambda: is_copying(scene))

@@ -34,7 +34,7 @@ def test_a_shard_that_is_about_to_leave_decides_nothing():
         leaver, shard = waiter.machine, sim.map.shard_of_node(waiter.machine.id)
         waiter.post("BLMOVE", B, C, "LEFT", "LEFT", 0)
         order(sim, leaver, Resize({pusher.machine.id: shard.slots}, retiring=shard.id))
-        sim.wait(lambda: leaver.cluster.migrator._is_winding_up, step=0.00002)
+        sim.wait(lambda: leaver.cluster.migrator._is_proposing, step=0.00002)
         sim.cuts.update((leaver, other, "control") for other in sim.machines)
         pusher.post("RPUSH", B, "item")
         records = leaver.process.services.txn_records

@@ -163,7 +163,7 @@ def order(client: Client, args: list[bytes]) -> None:
         given = msgpack.decode(args[2], type=AnyOrder)
     except ValueError:
         raise CommandError("ERR The order is malformed, or from a later release") from None
-    admin.give(client, given)
+    admin.submit_order(client, given)
 
 
 @family.command(

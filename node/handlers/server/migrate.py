@@ -77,10 +77,10 @@ def migrate(client: Client, args: list[bytes]) -> None:
         client.reply.status(b"NOKEY")
         return
     outbound = node_of(client).migrate_client
-    with outbound.call(args[1], args[2], request.seconds) as call:
+    with outbound.connection(args[1], args[2], request.seconds) as connection:
         # Keys must not be sent unless they will land in the right database.
-        _raise_first_error(call.ask(request.preamble))
-        replies = call.ask(restores)
+        _raise_first_error(connection.ask(request.preamble))
+        replies = connection.ask(restores)
     arrived = [each[1] for each, reply in zip(restores, replies, strict=True) if reply[:1] == b"+"]
     if not request.is_copy and arrived:
         for key in arrived:

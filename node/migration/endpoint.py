@@ -1,4 +1,4 @@
-"""What the source and the target of a round have in common."""
+"""The base class of a round's source and target: the link, the timeout and the slot pause."""
 
 import logging
 from typing import Final
@@ -17,7 +17,7 @@ log: Final = logging.getLogger(__name__)
 _SILENT_TIMEOUTS: Final = 4
 
 
-class Side:
+class RoundEndpoint:
     """One primary's part in one round. It lasts until the map has closed the round."""
 
     def __init__(
@@ -35,17 +35,17 @@ class Side:
         context.gate.tap = self.note
         # Even with `durability async`, a crash must not lose more than the latest writes.
         context.storage.insist_on_disk(True)
-        self._expect_news()
+        self._restart_timeout()
 
     def note(self, effects: list[Effect]) -> None:
-        """A batch that is being logged."""
+        """Called with each batch that is being logged."""
         raise NotImplementedError
 
     def receive(self, message: Message) -> None:
         raise NotImplementedError
 
     def review(self) -> None:
-        """Something that it may be waiting for has happened."""
+        """Check for progress: an acknowledgement, a commit, or the last lock's release."""
         raise NotImplementedError
 
     def review_soon(self) -> None:
@@ -65,7 +65,7 @@ class Side:
         self._context.control.propose(Abandon(self.round), lambda _: None)
 
     def renew_pause(self) -> None:
-        """Transactions forget it when the node stops leading."""
+        """Call on leading again, as slot holds are dropped when the node stops leading."""
         self._pause.cover(self._pause.slots)
 
     def close(self) -> None:
@@ -74,7 +74,7 @@ class Side:
 
     def _attach(self, link: PeerLink[Message]) -> None:
         self._link = link
-        link.on_message = self._hear
+        link.on_message = self._on_message
         link.on_closed = self._lose_link
 
     def _lose_link(self) -> None:
@@ -84,17 +84,17 @@ class Side:
         else:
             self.abandon("the link broke")
 
-    def _hear(self, message: Message) -> None:
-        self._expect_news()
+    def _on_message(self, message: Message) -> None:
+        self._restart_timeout()
         self.receive(message)
 
-    def _expect_news(self) -> None:
+    def _restart_timeout(self) -> None:
         self._context.scheduler.after(_SILENT_TIMEOUTS * self._context.timeout, self._time_out)
 
     def _time_out(self) -> None:
         link = self._link
         if link is not None and link.is_open and self._context.control.is_busy(link.node):
-            self._expect_news()
+            self._restart_timeout()
         else:
             self.abandon("the other primary is silent")
 

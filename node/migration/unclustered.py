@@ -8,8 +8,8 @@ from slotwise.node.replication.role import Role
 from slotwise.node.wire.errors import CommandError
 
 
-class Bare(Role):
-    """It serves no key, but keeps a log of its own, since tools give it functions beforehand."""
+class UnclusteredRole(Role):
+    """It serves no key, but keeps its own log, since tools load functions before it joins."""
 
     def __init__(self, context: ShardContext) -> None:
         self._context = context

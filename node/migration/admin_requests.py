@@ -1,4 +1,4 @@
-"""Takes a client's order to the map, and answers once the map shows the outcome."""
+"""Proposes an operator's order to the map, and replies once the map shows the outcome."""
 
 from collections.abc import Callable
 from typing import Final
@@ -15,7 +15,7 @@ from slotwise.node.system.scheduler import Scheduler
 from slotwise.node.wire.errors import CommandError
 
 UNCONFIRMED: Final = "ERR The cluster has not confirmed this. It may still take effect."
-PATIENCE_SECONDS: Final = 10.0
+TIMEOUT_SECONDS: Final = 10.0
 
 _POLL_SECONDS: Final = 0.005
 
@@ -23,24 +23,26 @@ _POLL_SECONDS: Final = 0.005
 Check = Callable[[], bool]
 
 
-class _PendingOrder(Wait):
-    def __init__(self, orders: "Orders", check: Check, deadline: float, failure: str) -> None:
+class _AdminWait(Wait):
+    def __init__(
+        self, requests: "AdminRequests", check: Check, deadline: float, failure: str
+    ) -> None:
         super().__init__(True)
         self.check = check
         self.deadline = deadline
         self.failure = failure
-        self._orders = orders
+        self._requests = requests
 
     def time_out(self, client: Client) -> None:
         client.engine.dispatcher.reply_error(client, self.failure)
 
     def forget(self, client: Client) -> None:
-        del self._orders.pending[client]
+        del self._requests.pending[client]
 
 
-class Orders:
+class AdminRequests:
     def __init__(self, control: Control, scheduler: Scheduler) -> None:
-        self.pending: dict[Client, _PendingOrder] = {}
+        self.pending: dict[Client, _AdminWait] = {}
         self._control = control
         self._scheduler = scheduler
         self._is_proposing = False
@@ -49,16 +51,16 @@ class Orders:
         self,
         client: Client,
         check: Check,
-        seconds: float = PATIENCE_SECONDS,
+        seconds: float = TIMEOUT_SECONDS,
         failure: str = UNCONFIRMED,
     ) -> None:
         if not client.may_block or client.muted:
             raise CommandError(
                 "ERR This command has to wait for the cluster, and cannot do so here"
             )
-        order_wait = _PendingOrder(self, check, self._scheduler.now() + seconds, failure)
-        client.engine.park(client, order_wait)
-        self.pending[client] = order_wait
+        wait = _AdminWait(self, check, self._scheduler.now() + seconds, failure)
+        client.engine.park(client, wait)
+        self.pending[client] = wait
         self.review_soon()
 
     def carry_out(self, order: AnyOrder) -> bool:
@@ -76,7 +78,8 @@ class Orders:
         return False
 
     def propose(self, change: AnyChange) -> None:
-        """One at a time, and none that would wait unseen for a majority to return."""
+        """One at a time, and only with a leader: otherwise it could apply long after the client was
+        told that it failed."""
         if not self._is_proposing and self._control.leader is not None:
             self._is_proposing = True
             self._control.propose(change, self._settled)
@@ -93,18 +96,18 @@ class Orders:
         self.review_soon()
 
     def _review(self) -> None:
-        for client, order_wait in list(self.pending.items()):
-            if client.wait is order_wait:
-                self._try(client, order_wait)
+        for client, wait in list(self.pending.items()):
+            if client.wait is wait:
+                self._try(client, wait)
         if self.pending:
             self._scheduler.after(_POLL_SECONDS, self._review)
 
-    def _try(self, client: Client, order_wait: _PendingOrder) -> None:
+    def _try(self, client: Client, wait: _AdminWait) -> None:
         try:
-            if order_wait.check():
+            if wait.check():
                 client.reply.ok()
-            elif self._scheduler.now() > order_wait.deadline:
-                order_wait.time_out(client)
+            elif self._scheduler.now() > wait.deadline:
+                wait.time_out(client)
             else:
                 return
         except CommandError as error:
