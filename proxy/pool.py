@@ -57,7 +57,8 @@ class Pool:
         self.scheduled: list[Pipeline] = []
         self._clock = clock
         self._listener = listener
-        self._upstreams: set[Upstream] = set()
+        # Not a set, whose order would differ between replays of a simulated run.
+        self._upstreams: dict[Upstream, None] = {}
         self._paused: list[Pipeline] = []
         self._retry_at = 0.0
         self._lingering: list[Session] = []
@@ -129,7 +130,7 @@ class Pool:
             upstream.route.idle.setdefault(upstream.peer, []).append(upstream)
 
     def forget(self, upstream: Upstream) -> None:
-        self._upstreams.discard(upstream)
+        self._upstreams.pop(upstream, None)
         self.scripting.pop(upstream, None)
         route, peer = upstream.route, upstream.peer
         if not upstream.is_private:
@@ -198,7 +199,7 @@ class Pool:
 
     def _open(self, route: Route, peer: NodeRun, is_private: bool) -> Upstream:
         upstream = Upstream(self, route, peer, is_private)
-        self._upstreams.add(upstream)
+        self._upstreams[upstream] = None
         self.dial(peer.host, peer.port, upstream, upstream.opened)
         return upstream
 

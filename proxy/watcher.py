@@ -37,9 +37,10 @@ class MapWatcher:
     def _review(self) -> None:
         self._scheduler.after(_REVIEW_SECONDS, self._review)
         wanted = self._wanted()
-        for address in self.sources.keys() - wanted:
+        # Sorted, so that a simulated run does not depend on the hash seed.
+        for address in sorted(self.sources.keys() - wanted):
             self.sources.pop(address).close()
-        for address in wanted - self.sources.keys():
+        for address in sorted(wanted - self.sources.keys()):
             source = self.sources[address] = _Source(self, address)
             self._dial(address.host, address.port, source, source.opened)
 

@@ -62,6 +62,8 @@ class Bank(Workload):
         self._popped = []
         # The tokens of pops whose outcome is not known, with the key whose shard they went to.
         self._open_pops = {}
+        # Pops that have no token to ask again with. Each may have taken one item.
+        self._unknown_pops = 0
         self._actions = [self._by_multi, self._by_script, self._by_watch, self._audit, self._audit]
         self._actions += [self._audit_in_multi, self._push, self._pop]
 
@@ -89,8 +91,7 @@ class Bank(Workload):
             sim.wait(lambda: not any(each.is_open for each in self._sessions), "a pop's reply")
         sim.wait(self._is_at_rest, "every transaction to end", step=0.01)
         self._check_books()
-        left = [item for queue in QUEUES for item in sim.read(queue, "LRANGE", queue, 0, -1)]
-        self._check_outcomes(Counter(self._popped + left), self._pushed)
+        self._check_queues()
         self._unwind_the_dead()
 
     def _unwind_the_dead(self):
@@ -111,6 +112,15 @@ class Bank(Workload):
             self._check_outcomes(book, {each.name: each.outcome for each in its})
             amounts = [e.amount * book[e.name] * (1 if e.target == account else -1) for e in its]
             assert int(sim.read(account, "GET", account) or 0) == sum(amounts), account
+
+    def _check_queues(self):
+        left = [item for queue in QUEUES for item in self.sim.read(queue, "LRANGE", queue, 0, -1)]
+        found = Counter(self._popped + left)
+        gone = [
+            item for item, pushed in self._pushed.items() if pushed == _DONE and not found[item]
+        ]
+        found.update(gone[: self._unknown_pops])
+        self._check_outcomes(found, self._pushed)
 
     def _check_outcomes(self, found, outcomes):
         for name, outcome in outcomes.items():

@@ -188,12 +188,13 @@ def _mend_disk(machine):
 class Nemesis:
     """Each run has its own mix of faults. Some strike just as the map changes."""
 
-    def __init__(self, sim, count):
+    def __init__(self, sim, count, faults):
         self._sim = sim
         self._left = count
         self._repairs = {}
+        self._faults = list(faults)
         self._weights = [
-            weight * sim.random.choice([0, 1, 1, 3]) + 0.01 for weight in FAULTS.values()
+            weight * sim.random.choice([0, 1, 1, 3]) + 0.01 for weight in faults.values()
         ]
         sim.map_watchers.append(self._follow_up)
 
@@ -232,7 +233,7 @@ class Nemesis:
 
     def _strike(self):
         sim, random = self._sim, self._sim.random
-        (fault,) = random.choices(list(FAULTS), self._weights)
+        (fault,) = random.choices(self._faults, self._weights)
         machine = random.choice(sim.machines)
         if sim.map and random.random() < 0.4:
             machine = sim.machine_of(random.choice(sim.map.shards).primary)

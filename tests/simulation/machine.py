@@ -16,6 +16,7 @@ from slotwise.node.storage.storage import Files
 from slotwise.node.system.disk import Worker
 from slotwise.node.system.errors import StartError
 from tests.simulation.network import Network
+from tests.simulation.stream import CLIENT_CHANNEL, Stream
 from tests.support.disk import MemoryDisk, PowerCut
 
 PORT = 7000
@@ -90,6 +91,7 @@ class Process(Host):
     def __init__(self, machine):
         self.machine = machine
         self.sim = machine.sim
+        self.id = None
         self.is_alive = True
         self.is_leaving = False
         self.ends = {}
@@ -118,8 +120,13 @@ class Process(Host):
         self.engine, self.storage = self.services.engine, self.services.storage
         self.cluster, self.topology = self.services.cluster, self.services.topology
         self.topology.listeners.append(partial(sim.observe_map, self))
+        self.network.serve(CLIENT_CHANNEL, self._accept)
         for workload in sim.workloads:
             workload.node_started(self)
+
+    def finish_turn(self):
+        """Returns the seconds until the next turn is due."""
+        return self.engine.finish_turn()
 
     def wake(self):
         self._is_woken = True
@@ -135,7 +142,7 @@ class Process(Host):
             self.sim.running = self.machine
             try:
                 action()
-                self._finish_turn()
+                self._end_turn()
             except PowerCut:
                 self.machine.crash()
             except StartError:
@@ -143,11 +150,15 @@ class Process(Host):
                     raise
                 self.machine.kill()
 
-    def _finish_turn(self):
+    def _accept(self, end):
+        stream = Stream(end)
+        stream.receiver = self.engine.connect(stream)
+
+    def _end_turn(self):
         if not self.is_alive:
             return
         self._is_woken = False
-        delay = self.engine.finish_turn() / self._clock.rate
+        delay = self.finish_turn() / self._clock.rate
         when = self.sim.now + _TURN_SECONDS + (0 if self._is_woken else max(0, delay))
         if when < self._turn_at:
             self._turn_at = when
@@ -160,6 +171,8 @@ class Process(Host):
 
 
 class Machine:
+    process_type = Process
+
     def __init__(self, sim, name):
         self.sim = sim
         self.name = name
@@ -183,7 +196,7 @@ class Machine:
         if self.process is None:
             self.has_power = True
             self.sim.retransmit()
-            self.process = Process(self)
+            self.process = self.process_type(self)
             self.process.run(self.process.boot)
 
     def kill(self):

@@ -7,8 +7,12 @@ from random import Random
 
 from tests.simulation.appends import Appends
 from tests.simulation.bank import Bank
-from tests.simulation.faults import Nemesis
+from tests.simulation.faults import FAULTS, Nemesis
 from tests.simulation.moving import Moves
+from tests.simulation.pipelines import Pipelines
+from tests.simulation.proxies import ProxyMachine
+from tests.simulation.proxy_bank import ProxyBank
+from tests.simulation.proxy_faults import PROXY_FAULTS
 from tests.simulation.simulation import Simulation
 from tests.simulation.stories import STORIES, Stage
 
@@ -22,11 +26,17 @@ SETTINGS = [
 WORKLOADS = [Appends]
 BANK_SHAPES = [(2, 1, 0), (2, 1, 0), (3, 1, 0)]
 MOVE_SHAPES = [*BANK_SHAPES, (1, 1, 2)]
+PROXY_SETTINGS = [
+    {"pipeline_order": order, "proxy_hold_timeout": milliseconds}
+    for order in ("strict", "strict", "per-shard")
+    for milliseconds in (100, 10_000)
+]
 
 _FAULTS_PER_RUN = 6
 _SEEDS_PER_STORY = 5
 _SEEDS_PER_MOVES = 20
 _SEEDS_PER_BANK = 10
+_SEEDS_PER_PROXIES = 20
 
 
 class _Recorder(logging.Handler):
@@ -72,6 +82,11 @@ def run_seed(seed):
         return _run_random_faults(seed, MOVE_SHAPES, SETTINGS, [Moves, Appends])
     if seed % _SEEDS_PER_MOVES == 3:
         return _run_random_faults(seed, MOVE_SHAPES, [{}], [Moves, Bank])
+    if seed % _SEEDS_PER_PROXIES == 4:
+        return _run_random_faults(seed, BANK_SHAPES, [{}], [ProxyBank, Pipelines], has_proxies=True)
+    if seed % _SEEDS_PER_PROXIES == 14:
+        workloads = [Moves, ProxyBank, Pipelines]
+        return _run_random_faults(seed, MOVE_SHAPES, [{}], workloads, has_proxies=True)
     return _run_random_faults(seed, SHAPES, SETTINGS, WORKLOADS)
 
 
@@ -87,24 +102,29 @@ def _run_story(seed, tell, shape):
     return sim
 
 
-def _run_random_faults(seed, shapes, choices, workloads):
+def _run_random_faults(seed, shapes, choices, workloads, has_proxies=False):
     random = Random(f"shape {seed}")
     shape, settings = random.choice(shapes), random.choice(choices)
     with recording(Simulation(seed, *shape, **settings)) as sim:
         sim.note(f"shape {shape}, settings {settings}")
+        for _ in range(random.randint(1, 2) if has_proxies else 0):
+            proxy = ProxyMachine(sim, **random.choice(PROXY_SETTINGS))
+            sim.note(f"proxy {proxy}, settings {proxy.settings}")
         for workload in workloads:
             workload(sim)
-        for machine in sim.machines:
+        for machine in sim.machines + sim.proxies:
             machine.start()
         if random.random() < 0.9:
             sim.wait(sim.is_settled, "the cluster to form")
         for workload in sim.workloads:
             workload.start()
-        nemesis = Nemesis(sim, _FAULTS_PER_RUN)
+        nemesis = Nemesis(sim, _FAULTS_PER_RUN, FAULTS | PROXY_FAULTS if has_proxies else FAULTS)
         nemesis.rage()
         for workload in sim.workloads:
             workload.stop()
         nemesis.repair_all()
+        for workload in sim.workloads:
+            workload.drain()
         sim.converge()
         for workload in sim.workloads:
             workload.check()

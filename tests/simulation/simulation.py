@@ -29,6 +29,9 @@ class Workload:
     def stop(self):
         """Send nothing more, and give up on what is unanswered."""
 
+    def drain(self):
+        """The faults are over: wait for what is in flight, which could still change the copies."""
+
     def check(self):
         """The cluster has converged."""
 
@@ -51,6 +54,8 @@ class Simulation:
         self.stalled = []
         count = shards * (replicas + 1) + spares
         self.machines = [Machine(self, f"n{index}") for index in range(count)]
+        # Each `proxies.ProxyMachine` adds itself.
+        self.proxies = []
         self.settings = {
             "cluster_enabled": "yes",
             "seeds": ",".join(f"{machine.name}:{PORT}" for machine in self.machines),
@@ -123,7 +128,7 @@ class Simulation:
             self.after(self.random.uniform(0, self.timeout / 4), end.move)
 
     def machine_at(self, address):
-        return next(machine for machine in self.machines if machine.name == address.host)
+        return next(each for each in self.machines + self.proxies if each.name == address.host)
 
     def machine_of(self, node):
         return self.machine_at(self.map.members[node].bus)

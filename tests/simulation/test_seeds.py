@@ -19,11 +19,12 @@ def test_every_promise_holds_under_random_faults(first):
         run_seed(seed)
 
 
-def test_a_seed_replays_in_another_process_with_other_hashes():
-    command = [sys.executable, "-m", "tests.simulation", "7"]
+@pytest.mark.parametrize("seed", [7, 14], ids=["nodes", "proxies"])
+def test_a_seed_replays_in_another_process_with_other_hashes(seed):
+    command = [sys.executable, "-m", "tests.simulation", str(seed)]
     environment = os.environ | {"PYTHONHASHSEED": "12345"}
     replay = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
-    assert replay.stdout.splitlines() == run_seed(7).log
+    assert replay.stdout.splitlines() == run_seed(seed).log
 
 
 @pytest.mark.parametrize("rule", RULES)
