@@ -22,7 +22,7 @@ from slotwise.node.server.membership import real_membership
 from slotwise.node.services.node import NodeServices
 from slotwise.node.storage.redis_directory import refuse_redis_log
 from slotwise.node.storage.storage import Files
-from slotwise.node.storage.threads import CommitWorker, ThreadWorker
+from slotwise.node.storage.threads import ThreadWorker
 from slotwise.node.system.disk import RealDisk, make_directory
 from slotwise.node.system.errors import StartError
 from slotwise.node.wire.ends import Duplex
@@ -62,7 +62,7 @@ class NodeServer(Host):
             membership = None
             if config[CLUSTER_ENABLED]:
                 membership = await real_membership(config, disk, self.transport, tasks)
-            files = Files(disk, CommitWorker(reactor), ThreadWorker(reactor))
+            files = Files(disk, ThreadWorker(reactor), ThreadWorker(reactor))
             self.node = node = build_node(config, Clock(), self, files, membership)
             engine = node.engine
             if config[METRICS_PORT]:

@@ -92,7 +92,7 @@ class Log:
                 self._worker.run(partial(self._flush, writes, rewrite, has_new_names), done)
             else:
                 # Without a new name, there is no new segment.
-                self._worker.sync(self._current.file, self.end - self.durable, done)
+                self._worker.run(self._current.file.sync, done)
 
     def seal(self) -> None:
         """Record that all is durable, so that damage to the last frames is not taken for a tear."""

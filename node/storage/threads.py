@@ -1,17 +1,14 @@
 """The real Workers: threads that report back through the reactor."""
 
-import contextlib
 import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from math import inf
 from queue import SimpleQueue
 
-from slotwise.node.storage.ring import SyncRing
-from slotwise.node.system.disk import Done, File, RealFile, Worker
+from slotwise.node.system.disk import Done, Worker
 from slotwise.node.wire.reactor import Reactor, Watcher
 
 # A busy engine drops the GIL only for instants, too short for a waiting thread to take it. So
@@ -69,21 +66,6 @@ class ThreadWorker(Watcher, Worker):
         while True:
             self._finished.append(_attempt(*self._waiting.get()))
             os.eventfd_write(self._signal, 1)
-
-
-class CommitWorker(ThreadWorker):
-    """Leaves a plain sync to the kernel's thread, where that is allowed."""
-
-    def __init__(self, reactor: Reactor) -> None:
-        super().__init__(reactor)
-        self.ring: SyncRing | None = None
-        with contextlib.suppress(OSError):
-            self.ring = SyncRing(reactor)
-
-    def sync(self, file: File, size: int, done: Done) -> None:
-        assert isinstance(file, RealFile)
-        if not (self.ring and self.ring.start(file.descriptor, partial(self._report, done))):
-            super().sync(file, size, done)
 
 
 def _attempt(work: Callable[[], object], done: Done) -> tuple[Done, Exception | None]:

@@ -63,10 +63,6 @@ class Worker(Protocol):
     def run(self, work: Callable[[], object], done: Done) -> None:
         """`done` is called later on the engine thread, with what `work` raised, if anything."""
 
-    def sync(self, file: File, size: int, done: Done) -> None:
-        """Like `run(file.sync, done)`, for `size` new bytes. Other calls need not wait for it."""
-        self.run(file.sync, done)
-
 
 class RealFile:
     def __init__(self, descriptor: int) -> None:
