@@ -324,8 +324,8 @@ def test_a_flip_does_not_apply_once_either_shard_has_a_new_term(scene):
 
 
 @pytest.mark.parametrize("side", ["source", "target"])
-def test_the_flip_waits_for_the_replicas_of_both_sides(scene, endpoint):
-    sim, primary = scene.sim, getattr(scene, endpoint)
+def test_the_flip_waits_for_the_replicas_of_both_sides(scene, side):
+    sim, primary = scene.sim, getattr(scene, side)
     scene.fill(100)
     scene.start_move()
     scene.until(lambda: is_copying(scene))
