@@ -1,4 +1,4 @@
-"""The log lines for a change of the map. Each event is told by one node, so it appears once."""
+"""The log lines for a change of the map. Only one node logs each event, so it appears once."""
 
 from collections.abc import Callable, Iterator
 from typing import Final
@@ -9,8 +9,8 @@ from slotwise.cluster.ranges import bits_of
 VOTERS_FOR_FAILOVER: Final = 3
 
 
-def own_news(me: str, boot: int, old: ClusterMap | None, new: ClusterMap) -> Iterator[str]:
-    """What concerns this node. A shard's primary speaks for the shard."""
+def own_messages(me: str, boot: int, old: ClusterMap | None, new: ClusterMap) -> Iterator[str]:
+    """The events about this node, and about its shard if it is the primary."""
     shard = new.shard_of_node(me)
     before = old.shard_of_node(me) if old else None
     is_changed = shard and (not before or (before.id, before.version) != (shard.id, shard.version))
@@ -29,7 +29,9 @@ def own_news(me: str, boot: int, old: ClusterMap | None, new: ClusterMap) -> Ite
         )
 
 
-def leader_news(old: ClusterMap, new: ClusterMap, suspicion: Callable[[str], str]) -> Iterator[str]:
+def leader_messages(
+    old: ClusterMap, new: ClusterMap, suspicion: Callable[[str], str]
+) -> Iterator[str]:
     for node, member in new.members.items():
         before = old.members.get(node)
         if before is None:
@@ -43,10 +45,10 @@ def leader_news(old: ClusterMap, new: ClusterMap, suspicion: Callable[[str], str
     for node, member in old.members.items():
         if node not in new.members:
             yield f"Node {member} left the cluster"
-    yield from _news_of_moves(old, new)
+    yield from _move_messages(old, new)
 
 
-def _news_of_moves(old: ClusterMap, new: ClusterMap) -> Iterator[str]:
+def _move_messages(old: ClusterMap, new: ClusterMap) -> Iterator[str]:
     def route(move: Move) -> str:
         return f"from shard {move.source[:8]} to shard {move.target[:8]}"
 

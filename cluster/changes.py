@@ -75,7 +75,7 @@ class DropInSync(ShardChange, frozen=True):
 
 class Promote(ShardChange, frozen=True):
     """A failover to an in-sync replica. The old primary stays in sync until the new one drops it:
-    the heir may be dead too, or wiped, and the old disk then the only one with every write."""
+    the new one may be dead or wiped too, and then only the old disk has every write."""
 
     outcome: ClassVar[str] = "was promoted"
     # Set by a primary that has found this replica's log to be later than every in-sync copy's.
@@ -90,13 +90,13 @@ class Promote(ShardChange, frozen=True):
 
 
 class HandOver(Promote, frozen=True):
-    """The same, from a primary that has held its clients back for it."""
+    """A planned promotion, proposed by a primary that has paused its clients for it."""
 
     outcome: ClassVar[str] = "was handed the shard"
 
 
 class TakeOver(ShardChange, frozen=True):
-    """Promotes any replica, at the cost of the writes it lacks, and trusts no other copy."""
+    """Promotes any replica, losing the writes it lacks, and makes it the only in-sync copy."""
 
     def edit(self, shard: Shard) -> tuple[Shard, str]:
         shard = replace(shard, committed=(0, 0))
@@ -134,7 +134,8 @@ class Join(Change, frozen=True):
 
     member: Member
     replaces: NodeId | None = None
-    # Of a node that came by CLUSTER MEET. It leads a new shard, with those that have no owner.
+    # The slots that a node joining by CLUSTER MEET claims. It leads a new shard with those of them
+    # that have no owner.
     claims: SlotRanges | None = None
 
     def is_settled(self, cluster: ClusterMap) -> bool:

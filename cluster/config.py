@@ -38,12 +38,12 @@ class ClusterConfig(Struct, frozen=True, omit_defaults=True):
     users: dict[bytes, UserEntry] = {}
     # Until then: the users that each shard's primary had, by the shard's id.
     reports: dict[str, dict[bytes, UserEntry]] = {}
-    # Stands for the `changed_at` of every user that has no entry.
+    # The `changed_at` of every user that has no entry.
     absent_since: Number = 0
     # By name, oldest change first, as one setting may change another.
     node_settings: dict[str, SettingEntry] = {}
     proxy_settings: dict[str, SettingEntry] = {}
-    # Made up with the users. It serves as the cluster's secret where none is configured.
+    # Generated with the first users. It is the cluster's secret where none is configured.
     secret: bytes = b""
     # The ids of the latest changes, by which their proposers learn the outcome.
     recent: tuple[Number, ...] = ()

@@ -36,7 +36,8 @@ class Reconfigure(Change, frozen=True):
 
 
 def unreported_shards(cluster: ClusterMap) -> list[Shard]:
-    """Those that the first users wait for. A shard without slots has no data to protect."""
+    """The shards that must still report their users. One without slots has no data to protect, so
+    it is not waited for."""
     if cluster.config.users:
         return []
     shards = [shard for shard in cluster.shards if shard.slots] or cluster.shards

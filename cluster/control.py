@@ -1,4 +1,4 @@
-"""One node's part in keeping the map: the object that a server or a simulator drives."""
+"""One node's control plane: it joins Raft, failure detection, joining and proposals to a node."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,23 +9,23 @@ from typing import Final
 from msgspec.structs import replace
 
 from slotwise.cluster import messages
-from slotwise.cluster.change_messages import VOTERS_FOR_FAILOVER, leader_news, own_news
+from slotwise.cluster.change_messages import VOTERS_FOR_FAILOVER, leader_messages, own_messages
 from slotwise.cluster.changes import TakeOver
-from slotwise.cluster.delta import difference, is_bystander
+from slotwise.cluster.delta import difference, is_unaffected
 from slotwise.cluster.detector import BEATS_PER_TIMEOUT, Detector
 from slotwise.cluster.environment import ControlPeerLink, Environment
 from slotwise.cluster.founding import Plan
 from slotwise.cluster.joining import Joining
 from slotwise.cluster.map import Address, ClusterMap, Member, SlotRanges
 from slotwise.cluster.messages import AnyChange, Envelope, LogEntry, Message
-from slotwise.cluster.peers import Peers, Place
+from slotwise.cluster.peers import ExpectedPeer, Peers
 from slotwise.cluster.proposals import Proposals
 from slotwise.cluster.raft import Raft
 from slotwise.cluster.reconciler import Reconciler
 from slotwise.cluster.state import DurableState, SavedState
 
-# Puts a seized map's numbers beyond any that the lost voter could have reached alone.
-_SEIZURE_LEAP: Final = 1_000_000
+# Raises a forced map's term and epoch beyond any that the lost voter could reach alone.
+_FORCED_LEAP: Final = 1_000_000
 
 
 class Control:
@@ -80,9 +80,9 @@ class Control:
         return self._peers.cluster_id
 
     @property
-    def is_bare(self) -> bool:
+    def is_unclustered(self) -> bool:
         """Whether it has neither a map nor seeds. Only `meet` or `claim` gives it a cluster."""
-        return self._joining.is_bare
+        return self._joining.is_unclustered
 
     @property
     def is_saved(self) -> bool:
@@ -90,10 +90,10 @@ class Control:
 
     @property
     def claims(self) -> SlotRanges:
-        return self._store.state.claims if self.is_bare else ()
+        return self._store.state.claims if self.is_unclustered else ()
 
     def claim(self, slots: SlotRanges) -> None:
-        """On a bare node. With all slots, it founds a cluster."""
+        """Only on an unclustered node. Claiming all slots founds a cluster."""
         if slots != self.claims:
             with self._event() as now:
                 self._store.update(claims=slots)
@@ -106,7 +106,7 @@ class Control:
         return self._joining.meet(address, self._environment.now())
 
     def start_afresh(self, me: Member) -> None:
-        """Becomes a bare node with another id. Its links must have been closed."""
+        """Becomes an unclustered node with a new id. Its links must have been closed."""
         self._store.start_afresh(SavedState(me.id, was_reset=True))
         self._assemble(me, Plan())
         self.tick()
@@ -116,7 +116,7 @@ class Control:
         self._joining.has_data = True
 
     def is_busy(self, node: str) -> bool:
-        """Whether its silence means nothing just now. Whoever waits for a peer goes by this."""
+        """Whether the node is alive but busy, so that its silence must not count as a timeout."""
         return self._detector.is_busy(node, self._environment.now())
 
     def propose(self, change: AnyChange, settled: Callable[[ClusterMap], None]) -> None:
@@ -124,22 +124,21 @@ class Control:
         self._proposals.add(change, settled)
         self._wake(self._environment.now())
 
-    def seize(self, change: TakeOver) -> bool:
-        """Takes over without the voter, in a one-shard cluster too small to have a majority left.
-
-        Whatever the other node does until the two meet again is lost. False if not applicable.
-        """
+    def force_takeover(self, change: TakeOver) -> bool:
+        """Promotes this node without a majority, in a one-shard cluster of fewer than three nodes.
+        Whatever the other node accepts until the two meet again is lost. False if not
+        applicable."""
         cluster = self.map
         if cluster is None or self.leader or change.is_settled(cluster):
             return False
         if len(cluster.members) >= VOTERS_FOR_FAILOVER or len(cluster.shards) > 1:
             return False
         (shard,) = change.apply(cluster).shards
-        shards = (replace(shard, term=shard.term + _SEIZURE_LEAP),)
-        epoch, term = cluster.epoch + _SEIZURE_LEAP, self._store.state.term + _SEIZURE_LEAP
-        seized = replace(cluster, epoch=epoch, voters=(self.me.id,), shards=shards)
+        shards = (replace(shard, term=shard.term + _FORCED_LEAP),)
+        epoch, term = cluster.epoch + _FORCED_LEAP, self._store.state.term + _FORCED_LEAP
+        forced = replace(cluster, epoch=epoch, voters=(self.me.id,), shards=shards)
         with self._event() as now:
-            self._store.update(term=term, accepted=LogEntry(term, seized))
+            self._store.update(term=term, accepted=LogEntry(term, forced))
             self._wake(now)
         return True
 
@@ -202,7 +201,7 @@ class Control:
                 self._beat(now)
             if self.map:
                 self._joining.enrol(self.map, self._propose_own_record, now)
-                self._proposals.pursue(self.map, self.leader)
+                self._proposals.send_pending(self.map, self.leader)
                 self._lead(now)
             else:
                 self._joining.try_founding(self._random, now)
@@ -226,16 +225,16 @@ class Control:
             self._timer = when
             self._environment.set_timer(when)
 
-    def _shard_mates(self, cluster: ClusterMap) -> tuple[str, ...]:
+    def _shard_nodes(self, cluster: ClusterMap) -> tuple[str, ...]:
         shard = cluster.shard_of_node(self.me.id)
         return shard.nodes if shard else ()
 
     def _watchers(self) -> list[Member]:
-        """Those who could replace or drop this node. One that has never run has no map yet."""
+        """The nodes that could fail over or drop this one, except those that have never started."""
         cluster = self.map
         if cluster is None or not self.is_current:
             return []
-        nodes = dict.fromkeys(cluster.voters + self._shard_mates(cluster))
+        nodes = dict.fromkeys(cluster.voters + self._shard_nodes(cluster))
         members = (cluster.members[node] for node in nodes if node != self.me.id)
         return [member for member in members if member.boot]
 
@@ -292,7 +291,7 @@ class Control:
         self._peers.send(node, self._raft.status(wants_answer=True))
         latest = self._raft.latest
         if latest and node in latest.voters and not self.leader:
-            self._raft.hurry()
+            self._raft.campaign_soon()
         if node == self._founding.founder:
             self._joining.offer()
 
@@ -309,14 +308,15 @@ class Control:
         self._detector.keep_only([*self._peers.linked, *(self.map.members if self.map else ())])
 
     def _watched(self) -> list[str]:
-        """The leader watches everyone and everyone the leader; without one, they ask around."""
+        """The leader watches every member and they watch it. With no leader, a node watches the
+        voters and some seeds."""
         latest = self._raft.latest
         if self._raft.leads and latest:
             nodes = list(latest.members)
         elif self.leader:
             nodes = [self.leader]
         else:
-            seeds = self._founding.advisers(self.map is None, self._environment.now())
+            seeds = self._founding.seeds_to_poll(self.map is None, self._environment.now())
             nodes = [*(latest.voters if latest else ()), *seeds]
         return [node for node in dict.fromkeys(nodes) if node and node != self.me.id]
 
@@ -328,11 +328,13 @@ class Control:
             if self._detector.suspicion(node, now):
                 self._peers.drop(node)
 
-    def _needed_links(self) -> list[Place]:
-        wanted: list[Place] = []
+    def _needed_links(self) -> list[ExpectedPeer]:
+        wanted: list[ExpectedPeer] = []
         if latest := self._raft.latest:
-            mates = self._shard_mates(latest)
-            nodes = latest.members if self._raft.leads else dict.fromkeys(latest.voters + mates)
+            shard_nodes = self._shard_nodes(latest)
+            nodes = (
+                latest.members if self._raft.leads else dict.fromkeys(latest.voters + shard_nodes)
+            )
             wanted += [(latest.members[node].bus, node) for node in nodes]
         if self.map is None:
             wanted += self._founding.links()
@@ -361,12 +363,12 @@ class Control:
             self._raft.resign("this node is leaving")
             return
         proposed = self._proposals.apply_received(cluster)
-        self._raft.append(self._reconciler.revise(proposed, self._raft.is_in_office, now))
+        self._raft.append(self._reconciler.revise(proposed, self._raft.has_entry_in_term, now))
 
     def _begin(self, cluster: ClusterMap, now: float) -> None:
         self._peers.cluster_id = cluster.cluster_id
         self._beat_at = now
-        self._show(cluster)
+        self._use_map(cluster)
         if self._founding.founder == self.me.id or not self._founding.answers:
             self._peers.broadcast(self._peers.linked, self._raft.status())
 
@@ -379,9 +381,9 @@ class Control:
         if old is None or cluster.epoch <= old.epoch:
             return
         delta = difference(old, cluster)
-        news = messages.Advanced(delta) if delta else messages.Committed(cluster)
-        self._peers.broadcast(self._peers.linked, news)
-        for line in leader_news(old, cluster, lambda node: self._detector.suspicion(node, now)):
+        message = messages.Advanced(delta) if delta else messages.Committed(cluster)
+        self._peers.broadcast(self._peers.linked, message)
+        for line in leader_messages(old, cluster, lambda node: self._detector.suspicion(node, now)):
             self._environment.log(line)
         self._adopt(cluster)
 
@@ -392,15 +394,16 @@ class Control:
         if self._raft.leads and cluster.epoch > state.stamp[1]:
             self._raft.lose_leader("another leader has committed a newer map")
         was_member = state.was_member or self.me.id in cluster.members
-        # A failover has all nodes saving at once, and some share a disk with those it waits for.
-        can_wait = is_bystander(self.me.id, self.map, cluster)
+        # An unaffected node delays its save, as it may share a disk with the nodes that a failover
+        # is waiting for.
+        can_wait = is_unaffected(self.me.id, self.map, cluster)
         keep = self._store.defer if can_wait else self._store.update
         keep(committed=cluster, was_member=was_member)
-        self._show(cluster)
+        self._use_map(cluster)
 
-    def _show(self, cluster: ClusterMap) -> None:
+    def _use_map(self, cluster: ClusterMap) -> None:
         old, self.map = self.map, cluster
-        for line in own_news(self.me.id, self.me.boot, old, cluster):
+        for line in own_messages(self.me.id, self.me.boot, old, cluster):
             self._environment.log(line)
         self._environment.map_changed(cluster)
         self._proposals.settle(cluster)

@@ -50,7 +50,7 @@ def difference(old: ClusterMap, new: ClusterMap) -> MapDelta | None:
         return None
 
 
-def is_bystander(node: str, old: ClusterMap, new: ClusterMap) -> bool:
+def is_unaffected(node: str, old: ClusterMap, new: ClusterMap) -> bool:
     """Whether the node has no vote, and nothing changed about it, its shard, the voters, or the
     users and settings."""
     before, after = (

@@ -1,10 +1,20 @@
-"""How blank nodes find their cluster, or found it.
+"""How blank nodes (those without a map) find their cluster, or found a new one.
 
-Only the node at the first seed founds, and only when every seed says that it is blank. A
-blank node says so to whoever answers at that seed now, and from then on takes no map from
-whoever answered there before. So a wiped seed cannot found a second cluster while any
-other seed has, or can still get, the first one. If every seed is wiped, the other members keep
-dialling them, and a founder with few seeds listens for that first. See `cluster.enrolment`.
+The founder is the node that answers at the first seed. `joining` drives these transitions:
+
+    node               event                                        result
+    any blank node     each heartbeat                               sends the founder an Offer
+    any blank node     a peer's heartbeat names a cluster           fetches that cluster's map
+    any blank node     it gets a map that `may_adopt` allows        saves it, and is not blank
+    the blank founder  every seed and enough nodes have offered     makes the first map
+
+Invariants:
+- Only the founder makes a first map, and only while every seed has a fresh Offer of the same plan.
+- Once another node answers at a seed, no map is accepted from the one that answered there before.
+- So a wiped seed cannot found a second cluster while another seed has, or can still get, the first.
+
+If every seed is wiped, the other members keep dialling them, and a founder with few seeds waits
+briefly for that before it founds.
 """
 
 from collections.abc import Callable
@@ -16,7 +26,7 @@ from msgspec.structs import replace
 
 from slotwise.cluster.map import Address, ClusterMap, Member
 from slotwise.cluster.messages import Offer
-from slotwise.cluster.peers import FEW_SEEDS, Place
+from slotwise.cluster.peers import FEW_SEEDS, ExpectedPeer
 from slotwise.cluster.placement import first_map
 
 
@@ -62,16 +72,16 @@ class Founding:
     def my_seed(self) -> str:
         return self._seed_of(self._me)
 
-    def other_seeds(self) -> list[Place]:
+    def other_seeds(self) -> list[ExpectedPeer]:
         return [(address, node) for address, node in self.answers.items() if node != self._me]
 
-    def links(self) -> list[Place]:
+    def links(self) -> list[ExpectedPeer]:
         """Those that founding waits for: between the first seed and each of the others."""
         return self.other_seeds() if self.founder == self._me else list(self.answers.items())[:1]
 
-    def advisers(self, is_blank: bool, now: float) -> list[str]:
-        """The seeds to ask for news while there is no leader. Only a founder needs them all:
-        others take a few at a time, each for long enough to notice a link that is dead."""
+    def seeds_to_poll(self, is_blank: bool, now: float) -> list[str]:
+        """The seeds to poll for a map while there is no leader. Only a founder needs them all.
+        Others take a few at a time, each for long enough to notice a dead link."""
         nodes = [node for node in self.answers.values() if node]
         if len(nodes) <= FEW_SEEDS or (is_blank and self.founder == self._me):
             return nodes
@@ -86,11 +96,11 @@ class Founding:
             self._displaced.difference_update(self.answers.values())
 
     def may_adopt(self, sender: str, cluster: ClusterMap) -> bool:
-        """A stranger's cluster may dial this node's port by chance, and must not capture it."""
+        """An unrelated cluster may dial this node's port by chance, and its map must be refused."""
         if sender in self._displaced or not self.answers:
             return False
-        seats = {member.seed for member in cluster.members.values()}
-        has_my_seeds = seats.issuperset(map(str, self.answers))
+        seeds = {member.seed for member in cluster.members.values()}
+        has_my_seeds = seeds.issuperset(map(str, self.answers))
         return has_my_seeds or self._me in cluster.members or sender in self.answers.values()
 
     def on_offer(self, offer: Offer, now: float) -> None:

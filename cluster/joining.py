@@ -1,4 +1,4 @@
-"""How a run of a node gets into the map: from blank to a first map, then to its own record."""
+"""Gets a starting node into the map: first it obtains a map, then it proposes its own record."""
 
 from collections.abc import Callable
 from random import Random
@@ -17,10 +17,10 @@ from slotwise.cluster.ranges import ALL_SLOTS, bits_of
 from slotwise.cluster.state import DurableState
 
 # How many node timeouts a newcomer waits to learn whether a seed that does not answer is itself.
-_SEED_PATIENCE: Final = 5
-# How many node timeouts a blank founder listens for members of an earlier cluster. They dial a
-# missing node at every heartbeat, which is a fifth of one.
-_FOUNDING_PATIENCE: Final = 0.25
+_SEED_WAIT_TIMEOUTS: Final = 5
+# How many node timeouts a blank founder waits to hear from members of an earlier cluster. They dial
+# a missing node at every heartbeat, which is a fifth of a timeout.
+_FOUNDING_WAIT_TIMEOUTS: Final = 0.25
 
 
 class Joining:
@@ -35,9 +35,9 @@ class Joining:
     ) -> None:
         self.founding = Founding(me.id, plan, timeout, environment.log)
         self.has_data = False
-        # By bus address, whom an operator wants this node to meet: until when, and who answered.
+        # CLUSTER MEET requests, by bus address: when each expires, and which node answered.
         self.meetings: dict[Address, tuple[float, str]] = {}
-        self._acquaintances: set[str] = set()
+        self._met: set[str] = set()
         self._must_found = False
         self._me = me
         self._timeout = timeout
@@ -53,7 +53,7 @@ class Joining:
         return self._store.state.committed is None
 
     @property
-    def is_bare(self) -> bool:
+    def is_unclustered(self) -> bool:
         return self.is_blank and not self.founding.plan.seeds
 
     def meet(self, address: Address, now: float) -> str:
@@ -72,7 +72,7 @@ class Joining:
     def found_at(self, address: Address, node: str) -> None:
         if address in self.meetings:
             self.meetings[address] = self.meetings[address][0], node
-            self._acquaintances.add(node)
+            self._met.add(node)
             self._peers.send(node, messages.Meet())
         self.founding.found_at(address, node)
         self._me = replace(self._me, seed=self.founding.my_seed)
@@ -100,10 +100,10 @@ class Joining:
                         f"cluster {cluster.cluster_id[:8]}, which this blank node will join"
                     )
                 self._keep_first_map(cluster)
-            case messages.Meet() if self.is_bare and envelope.cluster_id:
-                self._acquaintances.add(sender)
+            case messages.Meet() if self.is_unclustered and envelope.cluster_id:
+                self._met.add(sender)
                 self._peers.send(sender, messages.Fetch())
-            case messages.Meet() if self.is_bare:
+            case messages.Meet() if self.is_unclustered:
                 # Of two that meet each other at once, only one founds.
                 is_mutual = any(node == sender for _, node in self.meetings.values())
                 self._must_found |= not is_mutual or self._me.id < sender
@@ -114,7 +114,7 @@ class Joining:
     def try_founding(self, random: Random, now: float) -> None:
         if not self.is_blank:
             return
-        if self.is_bare:
+        if self.is_unclustered:
             self._found_alone(random)
         elif self._is_listening(now):
             return
@@ -138,14 +138,14 @@ class Joining:
             propose(self._proposed)
 
     def _may_adopt(self, sender: str, cluster: ClusterMap) -> bool:
-        is_met = self.is_bare and sender in self._acquaintances
+        is_met = self.is_unclustered and sender in self._met
         return is_met or self.founding.may_adopt(sender, cluster)
 
     def _is_listening(self, now: float) -> bool:
-        """Where three or more seeds are the whole plan, their blankness is evidence enough."""
+        """A founder need not wait if the plan's nodes are all seeds, and at least three."""
         plan = self.founding.plan
         has_few_seeds = len(plan.seeds) < max(3, plan.node_count)
-        return has_few_seeds and now < self._started + _FOUNDING_PATIENCE * self._timeout
+        return has_few_seeds and now < self._started + _FOUNDING_WAIT_TIMEOUTS * self._timeout
 
     def _found_alone(self, random: Random) -> None:
         claims = self._store.state.claims
@@ -162,7 +162,7 @@ class Joining:
             announce = Announce(replace(me, seed=me.seed or known.seed), known.boot)
             return None if known.boot == me.boot else announce
         may_be_a_seed = not me.seed and not all(self.founding.answers.values())
-        if may_be_a_seed and now < self._started + _SEED_PATIENCE * self._timeout:
+        if may_be_a_seed and now < self._started + _SEED_WAIT_TIMEOUTS * self._timeout:
             return None
         if predecessor := _predecessor(me, cluster):
             if predecessor.failed:

@@ -74,12 +74,12 @@ class Shard(Struct, frozen=True, omit_defaults=True):
     version: Count = 1
     # What the latest change was and why, for logs and status.
     cause: str = ""
-    # It goes, with its nodes, once its slots have moved.
+    # It is removed, with its nodes, once its slots have moved.
     retiring: bool = False
     # If so, it may hold decisions on transactions even while it has no slots.
     has_lost_slots: bool = False
-    # A position in the log that was committed when the in-sync set last shrank. It shows when
-    # the copies that are left have been put back to before then.
+    # A log position that was committed when the in-sync set last shrank. It reveals when the
+    # remaining copies have been restored from an older backup.
     committed: tuple[Count, Count] = (0, 0)
 
     @property

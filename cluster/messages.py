@@ -1,4 +1,4 @@
-"""What nodes say to each other about the map."""
+"""The control plane's messages: Raft's, map distribution, and founding."""
 
 from msgspec import Struct
 

@@ -1,6 +1,6 @@
-"""How the map carries a move out: one round after another, each for some of its slots.
+"""The map's side of slot migration. A move runs as a series of rounds, each for some of its slots.
 
-A round ends in a flip, in being abandoned, or with either shard's term. Whichever the map
+A round ends with Flip, with Abandon, or when either shard's term changes. Whichever the map
 commits first is the outcome, and nothing else can then apply to that round.
 """
 
@@ -51,7 +51,8 @@ class _RoundChange(Change, frozen=True):
 
 
 class Flip(_RoundChange, frozen=True):
-    """From a source that has paused the slots, once the target has committed all of them."""
+    """Gives the round's slots to the target. The source proposes it once it has paused them and the
+    target has committed all their data."""
 
     def apply(self, cluster: ClusterMap) -> ClusterMap:
         moved = bits_of(self.round.slots)
@@ -66,13 +67,13 @@ class Abandon(_RoundChange, frozen=True):
 
 
 class Dissolve(Change, frozen=True):
-    """From the primary of a shard that is to go, once no other shard needs anything of it."""
+    """Removes a retiring shard. Its primary proposes it once no other shard needs its decisions."""
 
     shard: NodeId
 
     def is_settled(self, cluster: ClusterMap) -> bool:
         shard = cluster.shard(self.shard)
-        return shard is None or not is_spent(cluster, shard)
+        return shard is None or not is_ready_to_dissolve(cluster, shard)
 
     def apply(self, cluster: ClusterMap) -> ClusterMap:
         shard = cluster.shard(self.shard)
@@ -83,7 +84,8 @@ class Dissolve(Change, frozen=True):
 
 
 class Discharge(Change, frozen=True):
-    """From the primary of a shard without slots, once no other shard needs its decisions."""
+    """Clears `has_lost_slots`. The primary of a shard without slots proposes it once no other shard
+    needs its transaction decisions."""
 
     shard: NodeId
     # Only an order, which changes this, can bring the shard slots and new decisions.
@@ -117,13 +119,14 @@ def is_vacant(cluster: ClusterMap, shard: Shard) -> bool:
     return not shard.slots and all(move.target != shard.id for move in cluster.moves)
 
 
-def is_spent(cluster: ClusterMap, shard: Shard) -> bool:
+def is_ready_to_dissolve(cluster: ClusterMap, shard: Shard) -> bool:
     is_to_go = shard.retiring or cluster.members[shard.primary].leaving
     return is_to_go and is_vacant(cluster, shard)
 
 
 def must_agree_to_leave(cluster: ClusterMap, node: str) -> bool:
-    """Only a shard's primary knows whether others may yet ask it what it decided."""
+    """Whether the node leads an emptied shard, and so alone knows if others may still ask for its
+    transaction decisions."""
     shard = cluster.shard_of_node(node)
     if shard is None or shard.primary != node:
         return False

@@ -1,4 +1,4 @@
-"""What an operator may ask of the map."""
+"""Orders: the changes to the map that an operator asks for."""
 
 from msgspec.structs import replace
 
@@ -22,7 +22,8 @@ class OrderRefused(Exception):
 
 
 class Order(Change, frozen=True, kw_only=True):
-    """Applies to one revision of the map. It is given again until `is_done`, or `edit` refuses."""
+    """Applies to one revision of the map. It is proposed again until `is_done` or `edit`
+    refuses."""
 
     revision: Count = 0
 
@@ -40,7 +41,7 @@ class Order(Change, frozen=True, kw_only=True):
         raise NotImplementedError
 
     def edit(self, cluster: ClusterMap) -> ClusterMap:
-        """Raises Refusal."""
+        """Raises OrderRefused."""
         raise NotImplementedError
 
 
@@ -70,12 +71,12 @@ class Unassign(Order, frozen=True):
         return not bits_of(self.slots) & assigned_slots(cluster)
 
     def edit(self, cluster: ClusterMap) -> ClusterMap:
-        _require_still(cluster, bits_of(self.slots))
+        _require_not_moving(cluster, bits_of(self.slots))
         return with_owner(cluster, bits_of(self.slots), None)
 
 
 class Resize(Order, frozen=True):
-    """Moves slots, perhaps to a new shard, perhaps to be rid of an old one."""
+    """Starts slot moves, and may also add a shard or retire one."""
 
     # For each primary or founder, the slots that its shard is to get.
     gains: dict[NodeId, SlotRanges]
@@ -111,7 +112,7 @@ class Resize(Order, frozen=True):
         if target is None:
             cluster, target = _led_shard(cluster, node)
         _require_staying(cluster, target)
-        _require_still(cluster, wanted)
+        _require_not_moving(cluster, wanted)
         if unassigned := wanted & ~assigned_slots(cluster):
             raise OrderRefused(f"Slot {lowest(unassigned)} has no owner")
         moves = list(cluster.moves)
@@ -154,7 +155,7 @@ class Cancel(Order, frozen=True):
 class Replicate(Order, frozen=True):
     node: NodeId
     shard: NodeId
-    # Set by the node itself, if it is a primary and no other shard needs anything of its own.
+    # Set by the node itself, if it is a primary whose decisions no other shard needs.
     may_dissolve: bool = False
 
     def is_done(self, cluster: ClusterMap) -> bool:
@@ -168,7 +169,7 @@ class Replicate(Order, frozen=True):
 AnyOrder = Assign | Unassign | Resize | Cancel | Replicate
 
 
-def _require_still(cluster: ClusterMap, slots: int) -> None:
+def _require_not_moving(cluster: ClusterMap, slots: int) -> None:
     if moving := slots & moving_slots(cluster):
         raise OrderRefused(f"Slot {lowest(moving)} is being moved")
 

@@ -11,12 +11,12 @@ from slotwise.cluster.map import Address
 from slotwise.cluster.messages import Envelope, Message
 
 _FIRST_RETRY: Final = 0.02
-# More missing seeds than this share the retries of so many, or else starting a large cluster
+# With more missing seeds than this, each is retried less often. Otherwise starting a large cluster
 # would take dials in proportion to the cube of its size.
 FEW_SEEDS: Final = 6
 
 # An address, and the node that is expected there; "" if that is not known.
-Place = tuple[Address, str]
+ExpectedPeer = tuple[Address, str]
 
 
 @dataclass(slots=True)
@@ -26,8 +26,8 @@ class _Target:
     nodes: tuple[str, ...] = ()
     retry_at: float = -inf
     pause: float = _FIRST_RETRY
-    # Above 1 for one of many seeds: it stretches the pause.
-    leisure: float = 1.0
+    # Multiplies the pause. Above 1 for one of many missing seeds.
+    slowdown: float = 1.0
 
 
 class Peers:
@@ -64,16 +64,18 @@ class Peers:
             if links := self._links.get(node):
                 next(reversed(links.values())).send(envelope)
 
-    def reach(self, needed: Iterable[Place], seeds: Iterable[Place], now: float) -> float:
+    def reach(
+        self, needed: Iterable[ExpectedPeer], seeds: Iterable[ExpectedPeer], now: float
+    ) -> float:
         """Dials those of these nodes that have no link. Returns when to call again."""
         urgent, others = self._missing(needed), self._missing(seeds)
         missing = urgent | others
-        leisure = max(1.0, len(others) / FEW_SEEDS)
+        slowdown = max(1.0, len(others) / FEW_SEEDS)
         self._targets = {address: self._targets.get(address) or _Target() for address in missing}
         next_try = inf
         for address, target in self._targets.items():
             target.nodes = urgent.get(address, ()) + others.get(address, ())
-            target.leisure = 1.0 if address in urgent else leisure
+            target.slowdown = 1.0 if address in urgent else slowdown
             if address in self._dialling:
                 continue
             if now >= target.retry_at:
@@ -85,14 +87,14 @@ class Peers:
 
     def retry_now(self) -> None:
         for target in self._targets.values():
-            if target.leisure == 1.0:
+            if target.slowdown == 1.0:
                 target.retry_at = -inf
 
     def dial_ended(self, address: Address, now: float) -> None:
-        """Whoever was expected there and still has no link was not there."""
+        """Any node expected at that address that still has no link counts as a failed redial."""
         self._dialling.discard(address)
         if target := self._targets.get(address):
-            target.retry_at = now + target.pause * target.leisure
+            target.retry_at = now + target.pause * target.slowdown
             target.pause = min(target.pause * 2, self._longest_pause)
             for node in target.nodes:
                 if node not in self._links:
@@ -121,7 +123,7 @@ class Peers:
         for link in self._links.pop(node, {}).values():
             self._close(link)
 
-    def _missing(self, places: Iterable[Place]) -> dict[Address, tuple[str, ...]]:
+    def _missing(self, places: Iterable[ExpectedPeer]) -> dict[Address, tuple[str, ...]]:
         missing: dict[Address, tuple[str, ...]] = {}
         for address, node in places:
             if node not in self._links:

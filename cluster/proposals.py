@@ -8,7 +8,7 @@ from slotwise.cluster.map import ClusterMap
 from slotwise.cluster.messages import AnyChange, Propose
 from slotwise.cluster.peers import Peers
 
-# Proposers repeat themselves, so one that is turned away loses only time.
+# Proposers resend, so dropping a proposal only delays it.
 _MAX_RECEIVED: Final = 1024
 
 
@@ -33,7 +33,7 @@ class Proposals:
         for proposal in self._own:
             proposal.sent_to = None
 
-    def pursue(self, cluster: ClusterMap, leader: str | None) -> None:
+    def send_pending(self, cluster: ClusterMap, leader: str | None) -> None:
         self.settle(cluster)
         if leader != self._me:
             self._received.clear()

@@ -1,8 +1,22 @@
-"""Raft over the whole map.
+"""Raft over the whole map, with pre-vote.
 
-Each entry is a complete map, so a node keeps only its latest, and there is no log to match
-or compact. A leader has one entry in flight at a time. Its first may carry a failover, but
-no change of voters: that is safe only once it has committed an entry of its own term.
+Each entry is a complete map, so a node keeps only its latest, and there is no log to match or
+compact. Heartbeats and the detection of a lost leader are in `control`.
+
+    state           event                                   next
+    follower        no leader, and its turn has come        pre-candidate
+    pre-candidate   a majority would vote for it            candidate, in the next term
+    candidate       a majority votes for it                 leader
+    either of those it times out                            pre-candidate
+    leader          it loses its majority, or resigns       follower
+    any             it sees a later term, or a leader       follower
+
+Invariants:
+- A vote, a real vote request and an entry's acknowledgement are sent only once they are on disk.
+- A node votes once in a term, and only for a candidate whose entry is at least as recent.
+- A leader has one entry in flight. It commits once a majority of its own voters has it on disk.
+- A leader's first entry may carry a failover, but no change of voters: that is safe only once it
+  has committed an entry of its own term.
 """
 
 from collections.abc import Callable, Iterable
@@ -20,10 +34,10 @@ from slotwise.cluster.peers import Peers
 from slotwise.cluster.state import DurableState
 
 # Voters stand for election one after another, this far apart, so that votes seldom split.
-_TURN: Final = 0.01
+_STAGGER_SECONDS: Final = 0.01
 _FIRST_RETRY: Final = 0.02
-# A real election waits for two disks, so it gets this many times as long as a trial.
-_ELECTION_PATIENCE: Final = 5
+# A real election waits for two disk syncs, so it gets this many times as long as a pre-vote.
+_ELECTION_WAIT_FACTOR: Final = 5
 
 
 @dataclass(slots=True)
@@ -50,13 +64,13 @@ class Raft:
         self._random = random
         self._timeout = timeout
         self._on_commit = on_commit
-        self._vacancy_cause = "no leader was known"
+        self._election_cause = "no leader was known"
         self._campaign_at = inf
         self._retry = _FIRST_RETRY
-        self._trial: _Ballot | None = None
+        self._pre_vote: _Ballot | None = None
         self._election: _Ballot | None = None
         # While the leader's entry is in flight: the nodes that have it on disk.
-        self._holders: set[str] | None = None
+        self._acked_by: set[str] | None = None
 
     @property
     def leads(self) -> bool:
@@ -64,11 +78,11 @@ class Raft:
 
     @property
     def can_append(self) -> bool:
-        return self.leads and self._holders is None
+        return self.leads and self._acked_by is None
 
     @property
-    def is_in_office(self) -> bool:
-        """Whether this leader has made its first entry."""
+    def has_entry_in_term(self) -> bool:
+        """Whether this node leads and has appended an entry of its own term."""
         return self.leads and self._store.state.stamp[0] == self._store.state.term
 
     @property
@@ -91,34 +105,34 @@ class Raft:
         if self.leader or not self._may_stand():
             return inf
         if self._campaign_at == inf:
-            self._campaign_at = now + self._my_turn()
+            self._campaign_at = now + self._stagger()
         if now >= self._campaign_at:
-            self._start_trial()
+            self._start_pre_vote()
         return inf if self.leader else self._campaign_at
 
     def lose_leader(self, cause: str) -> None:
         if self.leads:
             self._environment.log(f"No longer the map's leader: {cause}")
         self._follow(None)
-        self._vacancy_cause = cause
+        self._election_cause = cause
 
     def resign(self, cause: str) -> None:
         self.lose_leader(cause)
         self._campaign_at = self._environment.now() + self._timeout
         self._peers.broadcast(self._peers.linked, self.status())
 
-    def hurry(self) -> None:
+    def campaign_soon(self) -> None:
         """A voter has come within reach, so an election may succeed now."""
         if not self._election:
             self._retry = _FIRST_RETRY
-            self._campaign_at = min(self._campaign_at, self._environment.now() + self._my_turn())
+            self._campaign_at = min(self._campaign_at, self._environment.now() + self._stagger())
 
     def append(self, cluster: ClusterMap) -> None:
         """Proposes the next map. Given `latest` itself, it only makes the term's first entry."""
-        assert self.can_append and (self.is_in_office or cluster.voters == self._voters())
+        assert self.can_append and (self.has_entry_in_term or cluster.voters == self._voters())
         if cluster is not self.latest:
             self._replicate(replace(cluster, epoch=cluster.epoch + 1))
-        elif not self.is_in_office:
+        elif not self.has_entry_in_term:
             self._replicate(cluster)
 
     def on_status(self, sender: str, status: Heartbeat) -> None:
@@ -130,7 +144,7 @@ class Raft:
             self._follow(sender)
         elif sender == self.leader:
             self.lose_leader(f"leader {sender[:8]} stepped down")
-        elif self.is_in_office and sender in self._voters():
+        elif self.has_entry_in_term and sender in self._voters():
             self._see_progress(sender, status.durable)
 
     def on_append(self, sender: str, entry: LogEntry) -> None:
@@ -152,11 +166,11 @@ class Raft:
         vote = Vote(request.term, False, is_free and request.stamp >= state.stamp)
         if vote.granted:
             self._store.update(voted_for=sender)
-            self._wait(_ELECTION_PATIENCE)
+            self._wait(_ELECTION_WAIT_FACTOR)
         self._store.when_durable(lambda: self._peers.send(sender, vote))
 
     def on_vote(self, sender: str, vote: Vote) -> None:
-        ballot = self._trial if vote.trial else self._election
+        ballot = self._pre_vote if vote.trial else self._election
         if ballot is None or ballot.term != vote.term:
             return
         if not vote.granted:
@@ -169,7 +183,7 @@ class Raft:
             if vote.trial:
                 self._start_election()
             else:
-                self._take_office()
+                self._become_leader()
 
     def _voters(self) -> tuple[str, ...]:
         latest = self.latest
@@ -182,17 +196,17 @@ class Raft:
     def _may_stand(self) -> bool:
         return self._is_up_to_date() and self._me in self._voters()
 
-    def _my_turn(self) -> float:
+    def _stagger(self) -> float:
         ahead = [node for node in self._voters() if node < self._me and self._peers.is_linked(node)]
-        return len(ahead) * _TURN
+        return len(ahead) * _STAGGER_SECONDS
 
-    def _wait(self, patience: int) -> None:
-        pause = min(self._retry * patience, self._timeout)
+    def _wait(self, factor: int) -> None:
+        pause = min(self._retry * factor, self._timeout)
         self._campaign_at = self._environment.now() + pause * (1 + self._random.random() / 2)
 
     def _follow(self, leader: str | None) -> None:
         self.leader = leader
-        self._trial = self._election = self._holders = None
+        self._pre_vote = self._election = self._acked_by = None
         if leader:
             self._campaign_at = inf
             self._retry = _FIRST_RETRY
@@ -203,7 +217,7 @@ class Raft:
             if self.leader:
                 self.lose_leader(f"term {term} began")
             self._follow(None)
-            self._wait(_ELECTION_PATIENCE)
+            self._wait(_ELECTION_WAIT_FACTOR)
 
     def _would_vote(self, sender: str, request: VoteRequest) -> bool:
         state = self._store.state
@@ -214,60 +228,60 @@ class Raft:
         if request.stamp < state.stamp:
             return False
         # Of two that stand at once, the one with the older entry or the greater id gives way.
-        if not self._trial or request.stamp > state.stamp or sender < self._me:
-            self._trial = None
+        if not self._pre_vote or request.stamp > state.stamp or sender < self._me:
+            self._pre_vote = None
             self._wait(2)
         return True
 
-    def _start_trial(self) -> None:
+    def _start_pre_vote(self) -> None:
         self._wait(1)
         self._retry = min(self._retry * 2, self._timeout / 2)
-        self._trial = _Ballot(self._store.state.term + 1)
-        self._canvass(self._trial, trial=True)
+        self._pre_vote = _Ballot(self._store.state.term + 1)
+        self._request_votes(self._pre_vote, pre_vote=True)
 
     def _start_election(self) -> None:
-        self._trial = None
+        self._pre_vote = None
         if not self._may_stand():
             return
-        self._wait(_ELECTION_PATIENCE)
+        self._wait(_ELECTION_WAIT_FACTOR)
         ballot = self._election = _Ballot(self._store.state.term + 1)
         self._store.update(term=ballot.term, voted_for=self._me)
-        self._store.when_durable(lambda: self._canvass(ballot, trial=False))
+        self._store.when_durable(lambda: self._request_votes(ballot, pre_vote=False))
 
-    def _canvass(self, ballot: _Ballot, trial: bool) -> None:
-        request = VoteRequest(ballot.term, self._store.state.stamp, trial)
+    def _request_votes(self, ballot: _Ballot, pre_vote: bool) -> None:
+        request = VoteRequest(ballot.term, self._store.state.stamp, pre_vote)
         self._peers.broadcast(self._voters(), request)
-        self.on_vote(self._me, Vote(ballot.term, trial, granted=True))
+        self.on_vote(self._me, Vote(ballot.term, pre_vote, granted=True))
 
-    def _take_office(self) -> None:
+    def _become_leader(self) -> None:
         state = self._store.state
         if not self._may_stand():
             return
         self._follow(self._me)
         self._environment.log(
-            f"Elected the map's leader for term {state.term}: {self._vacancy_cause}"
+            f"Elected the map's leader for term {state.term}: {self._election_cause}"
         )
         self._peers.broadcast(self._peers.linked, self.status())
 
     def _replicate(self, cluster: ClusterMap) -> None:
         entry = LogEntry(self._store.state.term, cluster)
-        self._holders = set()
+        self._acked_by = set()
         self._store.update(accepted=entry)
         self._peers.broadcast(cluster.voters, Append(entry))
-        self._store.when_durable(lambda: self._count_holder(self._me, entry.stamp))
+        self._store.when_durable(lambda: self._count_ack(self._me, entry.stamp))
 
     def _see_progress(self, voter: str, durable: Stamp) -> None:
         entry = self._store.state.accepted
         assert entry is not None
         if durable < entry.stamp:
             self._peers.send(voter, Append(entry))
-        self._count_holder(voter, durable)
+        self._count_ack(voter, durable)
 
-    def _count_holder(self, node: str, durable: Stamp) -> None:
+    def _count_ack(self, node: str, durable: Stamp) -> None:
         entry = self._store.state.accepted
-        if self._holders is None or entry is None or durable != entry.stamp:
+        if self._acked_by is None or entry is None or durable != entry.stamp:
             return
-        self._holders.add(node)
-        if self.is_majority(self._holders):
-            self._holders = None
+        self._acked_by.add(node)
+        if self.is_majority(self._acked_by):
+            self._acked_by = None
             self._on_commit(entry.map)

@@ -1,4 +1,4 @@
-"""What the leader changes of its own accord: failure marks, promotions, spares and voters."""
+"""The changes that the leader makes by itself: failure marks, promotions, spares and voters."""
 
 from typing import Final
 
@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from slotwise.cluster.changes import Promote, TakeOver, without
 from slotwise.cluster.detector import Detector
 from slotwise.cluster.map import ClusterMap, Member
-from slotwise.cluster.moves import Dissolve, is_spent, is_vacant
+from slotwise.cluster.moves import Dissolve, is_ready_to_dissolve, is_vacant
 from slotwise.cluster.placement import on_rarest_host, voter_target
 
-# A failed voter or replica is counted on for this many node timeouts, since most come back.
+# A failed voter or replica is replaced only after this many node timeouts, as most come back.
 _GRACE: Final = 10
 
 
@@ -25,9 +25,9 @@ class Reconciler:
         """The map as it should be; the same object if it is already. Changes at most one voter."""
         cluster = self._mark_failures(cluster, now)
         cluster = self._promote(cluster, now)
-        cluster = _dissolve_unled(_retire_replaced(cluster))
+        cluster = _dissolve_abandoned(_retire_replaced(cluster))
         cluster = self._revive_empty(cluster, now)
-        cluster = self._employ_spares(cluster, now)
+        cluster = self._assign_spares(cluster, now)
         if may_change_voters:
             cluster = self._change_one_voter(cluster, now)
         return _remove_leavers(cluster)
@@ -52,12 +52,12 @@ class Reconciler:
         for shard in cluster.shards:
             if not cluster.members[shard.primary].failed:
                 continue
-            heirs = [node for node in shard.in_sync if not cluster.members[node].failed]
-            if heirs:
-                heir = max(heirs, key=lambda node: self._is_answering(node, now))
+            candidates = [node for node in shard.in_sync if not cluster.members[node].failed]
+            if candidates:
+                successor = max(candidates, key=lambda node: self._is_answering(node, now))
                 why = self._detector.suspicion(shard.primary, now) or "it is marked as failed"
                 cause = f"primary {shard.primary[:8]} is down, as {why}"
-                cluster = Promote.of(shard, heir, cause).apply(cluster)
+                cluster = Promote.of(shard, successor, cause).apply(cluster)
         return cluster
 
     def _revive_empty(self, cluster: ClusterMap, now: float) -> ClusterMap:
@@ -67,13 +67,13 @@ class Reconciler:
             if shard.slots or shard.has_lost_slots:
                 continue
             is_lost = all(_is_gone(cluster.members[node]) for node in shard.in_sync)
-            heirs = [node for node in shard.replicas if self._is_answering(node, now)]
-            if is_lost and heirs:
+            candidates = [node for node in shard.replicas if self._is_answering(node, now)]
+            if is_lost and candidates:
                 cause = "it has no slots yet, and its in-sync copies are gone"
-                cluster = TakeOver.of(shard, heirs[0], cause).apply(cluster)
+                cluster = TakeOver.of(shard, candidates[0], cause).apply(cluster)
         return cluster
 
-    def _employ_spares(self, cluster: ClusterMap, now: float) -> ClusterMap:
+    def _assign_spares(self, cluster: ClusterMap, now: float) -> ClusterMap:
         idle = (each for each in cluster.members.values() if not cluster.shard_of_node(each.id))
         spares = [each for each in idle if not each.leaving and self._is_answering(each.id, now)]
         for shard in cluster.shards if spares else ():
@@ -126,12 +126,12 @@ def _retire_replaced(cluster: ClusterMap) -> ClusterMap:
     return cluster
 
 
-def _dissolve_unled(cluster: ClusterMap) -> ClusterMap:
-    """A shard that is to go says itself when it is ready, unless its primary has been given up
-    and holds no decision that another shard may need."""
+def _dissolve_abandoned(cluster: ClusterMap) -> ClusterMap:
+    """A retiring shard's primary normally proposes Dissolve. The leader does so instead if that
+    primary is gone for good and has no decision that another shard may need."""
     for shard in cluster.shards:
-        is_unled = _is_gone(cluster.members[shard.primary])
-        if is_unled and is_spent(cluster, shard) and not shard.has_lost_slots:
+        is_abandoned = _is_gone(cluster.members[shard.primary])
+        if is_abandoned and is_ready_to_dissolve(cluster, shard) and not shard.has_lost_slots:
             cluster = Dissolve(shard.id).apply(cluster)
     return cluster
 

@@ -1,4 +1,4 @@
-"""What a node remembers across restarts, and the wait for it to reach the disk."""
+"""The control plane's persistent state, and the queue of actions that wait for it to be saved."""
 
 from collections.abc import Callable
 from typing import Final, Literal
@@ -21,7 +21,7 @@ class SavedState(Struct, frozen=True):
     voted_for: str = ""
     accepted: LogEntry | None = None
     committed: ClusterMap | None = None
-    # Tells a node that was removed from one that has yet to join.
+    # Distinguishes a node that was removed from one that has yet to join.
     was_member: bool = False
     # The slots that a node without seeds will bring to its cluster.
     claims: SlotRanges = ()
@@ -68,7 +68,7 @@ class DurableState:
         self._deferred = None
 
     def start_afresh(self, state: SavedState) -> None:
-        """Nothing of the old state counts from now, and nothing that waited for it runs."""
+        """Replace the state, and drop the actions that waited for the old one."""
         self.durable = state
         self._saving = self._saving and state
         self._after_this_save, self._after_next_save = [], []

@@ -1,4 +1,4 @@
-"""The ports at which clients come in, and whose addresses each gives them."""
+"""The ports that clients connect to, and the listener whose addresses each one announces."""
 
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ def client_ports(config: Config, listener: str = DEFAULT_LISTENER) -> list[Clien
     ]
     for name, port, _ in config[LISTENERS]:
         found.append(ClientPort(port, name, is_tls_only(config) or name == secure_name(name)))
-    return [entrance for entrance in found if entrance.port]
+    return [each for each in found if each.port]
 
 
 def secure_name(listener: str) -> str:

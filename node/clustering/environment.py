@@ -1,4 +1,4 @@
-"""The control plane's `World` in a node: the agenda, the bus and a file."""
+"""The control plane's `Environment` in a node: the scheduler, the bus and the state file."""
 
 import logging
 from collections.abc import Callable
@@ -97,7 +97,7 @@ class NodeEnvironment:
         """Become a node with a new id, outside any cluster."""
         for link in list(self._links):
             link.close()
-        self._topology.stand_aside(None)
+        self._topology.stop_serving(None)
         me = self._topology.me = replace(self.control.me, id=random_id(self._random))
         self._network.cluster_id, self._network.node_id = "", me.id
         self.control.start_afresh(me)
@@ -121,7 +121,7 @@ class NodeEnvironment:
         if self.control.is_current:
             self._topology.follow(cluster)
         else:
-            self._topology.stand_aside(cluster)
+            self._topology.stop_serving(cluster)
 
     def log(self, line: str) -> None:
         log.info("%s", line)

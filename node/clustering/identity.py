@@ -1,4 +1,5 @@
-"""What the settings make of this node: its addresses, its secret and the cluster to form."""
+"""Derives this node's addresses and the cluster to form from the settings, and checks its
+secret."""
 
 import ipaddress
 import logging

@@ -1,4 +1,5 @@
-"""Lets a proxy find out whether what it read on several shards was all true at one instant."""
+"""Change counters by slot, with which a proxy checks that reads on several shards were
+consistent."""
 
 from typing import Final
 
@@ -19,7 +20,7 @@ _IDLE_TICKS: Final = 20
 class _SlotChanges(KeyListener):
     def __init__(self, first: i64) -> None:
         self.mark = first
-        # Marks below this one vouch for nothing.
+        # Marks below this one are no longer valid.
         self.floor = first
         # For each slot, the mark at its latest change.
         self.by_slot = vec[i64]([0] * SLOT_COUNT)
@@ -41,7 +42,7 @@ class Marks(Service):
 
     def __init__(self, engine: Engine, topology: Topology) -> None:
         super().__init__(engine)
-        # A random start keeps one node's marks from passing for another's.
+        # A random start keeps one node's marks from being valid on another.
         self.changes = _SlotChanges(engine.space.random.randrange(2**30) << 30)
         self._ticks_left: i64 = 0
         topology.listeners.append(self.changes.void)

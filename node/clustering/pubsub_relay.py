@@ -26,7 +26,7 @@ _decode: Final = msgspec.msgpack.Decoder(list[_Message]).decode
 
 
 class _Outgoing:
-    """The way to one run of one node. It holds frames until its connection is open."""
+    """The connection to one run of one node. It queues frames until it is open."""
 
     def __init__(self, bus: Network, member: Member) -> None:
         self.member = member

@@ -23,10 +23,10 @@ _READONLY: Final = Refusal(Code.READONLY, "You can't write against a read only r
 
 class Router(Guard):
     def __init__(self, listener_names: dict[int, str]) -> None:
-        # Set by replication while this replica's copy is fit to be read.
+        # Set by replication while this node is in sync, so that it may serve reads as a replica.
         self.has_copy = False
         # Set while this node has neither seeds nor a cluster.
-        self.is_bare = False
+        self.is_unclustered = False
         self._listener_names = listener_names
         self._map: ClusterMap | None = None
         self._my_shard: i64 = NO_SHARD
@@ -111,7 +111,7 @@ class Router(Guard):
         if slot == MANY_SLOTS:
             return CROSSSLOT
         if slot == NO_SLOT:
-            if self._is_primary or self.is_bare:
+            if self._is_primary or self.is_unclustered:
                 return None
             if not flags & table.WRITE:
                 # A proxy asks only primaries for data, so its map must be out of date.

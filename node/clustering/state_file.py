@@ -33,7 +33,7 @@ class StateFile:
             self._disk.sync_names()
             state = decode_state(read_file(self._disk, STATE_FILE))
             if state.committed is not None and self._has_lost_log():
-                # The map may count on this node's copy, so it must not answer to that id.
+                # The map may list that id as in sync, so a node without the data must not use it.
                 log.warning("The log of node %s is gone, so this is a new node", state.node_id)
                 self._write(state := SavedState(random_id(random)))
             return state

@@ -1,4 +1,4 @@
-"""The engine's view of the cluster: the map that it routes by, and who wants to hear of it."""
+"""The engine's view of the cluster: the map that it routes by, and the listeners to its changes."""
 
 from collections.abc import Callable
 from typing import Final
@@ -25,7 +25,7 @@ class Topology(Service):
         self.me: Member | None = None
         # None until the map knows this run of the node, and again once the node is removed.
         self.map: ClusterMap | None = None
-        # What clients are told while there is no `map`: some take an empty list for the truth.
+        # Shown to clients while there is no `map`, as some would cache an empty list of slots.
         self.last_known: ClusterMap | None = None
         # Called with each new `map`, never inside a command, once the router follows it.
         self.listeners: list[Callable[[ClusterMap | None], None]] = []
@@ -45,7 +45,7 @@ class Topology(Service):
     def my_shard(self) -> Shard | None:
         return self.map.shard_of_node(self.my_id) if self.map else None
 
-    def stand_aside(self, cluster: ClusterMap | None) -> None:
+    def stop_serving(self, cluster: ClusterMap | None) -> None:
         """Serve no key. A removed node still redirects the clients that have not heard."""
         for listener in self.early_listeners:
             listener(cluster)
@@ -60,14 +60,14 @@ class Topology(Service):
         if cluster is not None:
             for listener in self.early_listeners:
                 listener(cluster)
-        tenure, slots = self._tenure(), self._slots()
+        shard_term, slots = self._shard_term(), self._slots()
         self.map = cluster
         self.router.follow(cluster, self.my_id)
         for listener in self.listeners:
             listener(cluster)
-        if self._tenure() != tenure:
+        if self._shard_term() != shard_term:
             self.engine.watches.break_all()
-        if self._tenure() != tenure or self._slots() != slots:
+        if self._shard_term() != shard_term or self._slots() != slots:
             self.engine.watches.break_unless(self.router.owns)
             self.engine.blocking.recheck()
             self._close_departed_channels()
@@ -83,8 +83,8 @@ class Topology(Service):
         self._watchers.pop(client, None)
         client.reads_from_replica = False
 
-    def _tenure(self) -> object:
-        """While this stays the same, no key of this node has been another's to change."""
+    def _shard_term(self) -> object:
+        """While this is unchanged, no other primary can have changed this shard's keys."""
         shard = self.my_shard
         return shard and (shard.id, shard.term)
 

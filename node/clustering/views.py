@@ -7,7 +7,8 @@ from slotwise.node.clustering.client_ports import secure_name
 
 
 def slots_view(cluster: ClusterMap, listener: str) -> list[list[object]]:
-    """CLUSTER SLOTS. Clients read from the replicas that it lists, so it lists only fit ones."""
+    """CLUSTER SLOTS. Clients read from the replicas that it lists, so it lists only healthy
+    ones."""
     rows: list[tuple[int, int, list[object]]] = []
     for shard in cluster.shards:
         replicas = [node for node in shard.replicas if _health(cluster, shard, node) == "online"]

@@ -66,7 +66,7 @@ class MigrationAdmin:
         # Tools send FORGET to every node, though the first one removes the member for all.
         self._departed: deque[str] = deque(maxlen=_DEPARTURES_KEPT)
         self._topology.listeners.append(self._follow)
-        if self._control.is_bare:
+        if self._control.is_unclustered:
             context.gate.role = UnclusteredRole(context)
 
     def submit_order(self, client: Client, order: AnyOrder) -> None:
@@ -76,7 +76,7 @@ class MigrationAdmin:
     def add_slots(self, client: Client, slots: int) -> None:
         if busy := slots & self._assigned():
             raise CommandError(f"ERR Slot {lowest(busy)} is already busy")
-        if self._control.is_bare:
+        if self._control.is_unclustered:
             self._claim(client, self._assigned() | slots)
         else:
             self.submit_order(client, Assign(self._control.me.id, ranges_of(slots)))
@@ -84,7 +84,7 @@ class MigrationAdmin:
     def delete_slots(self, client: Client, slots: int) -> None:
         if free := slots & ~self._assigned():
             raise CommandError(f"ERR Slot {lowest(free)} is already unassigned")
-        if self._control.is_bare:
+        if self._control.is_unclustered:
             self._claim(client, self._assigned() & ~slots)
         else:
             self.submit_order(client, Unassign(ranges_of(slots)))
@@ -126,7 +126,7 @@ class MigrationAdmin:
 
     def meet(self, client: Client, address: Address) -> None:
         control = self._control
-        if control.map is None and not control.is_bare:
+        if control.map is None and not control.is_unclustered:
             raise CommandError("ERR This node has seeds, and finds its cluster by them")
 
         def have_met() -> bool:
@@ -256,7 +256,7 @@ class MigrationAdmin:
 
     def _claim(self, client: Client, slots: int) -> None:
         def is_kept() -> bool:
-            if self._control.is_bare:
+            if self._control.is_unclustered:
                 self._control.claim(ranges_of(slots))
             return self._control.is_saved and (slots != ALL_SLOTS or bool(self._topology.map))
 

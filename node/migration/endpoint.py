@@ -34,7 +34,7 @@ class RoundEndpoint:
         self._link: PeerLink[Message] | None = None
         context.gate.tap = self.note
         # Even with `durability async`, a crash must not lose more than the latest writes.
-        context.storage.insist_on_disk(True)
+        context.storage.force_sync(True)
         self._restart_timeout()
 
     def note(self, effects: list[Effect]) -> None:
@@ -109,7 +109,7 @@ class RoundEndpoint:
         context = self._context
         self.is_working = False
         context.gate.tap = None
-        context.storage.insist_on_disk(False)
+        context.storage.force_sync(False)
         context.scheduler.cancel(self.review)
         context.scheduler.cancel(self._time_out)
         if self._link is not None:

@@ -11,7 +11,7 @@ from slotwise.cluster.moves import (
     Dissolve,
     Round,
     current_move,
-    is_spent,
+    is_ready_to_dissolve,
     must_agree_to_leave,
 )
 from slotwise.cluster.ranges import assigned_slots, bits_of, ranges_of
@@ -205,7 +205,7 @@ class Migrator(RoleListener):
 
 def _final_change(cluster: ClusterMap, shard: Shard) -> Dissolve | Discharge | None:
     """The change that a shard without slots proposes once its last transaction is over."""
-    if is_spent(cluster, shard):
+    if is_ready_to_dissolve(cluster, shard):
         return Dissolve(shard.id)
     may_be_needed = must_agree_to_leave(cluster, shard.primary)
     return Discharge(shard.id, cluster.revision) if may_be_needed else None

@@ -20,14 +20,14 @@ class UnclusteredRole(Role):
         context = self._context
         if context.storage.is_loading:
             return
-        if not self._router.is_bare:
+        if not self._router.is_unclustered:
             # A full disk is reported by the writer, and `review` follows its recovery.
             with contextlib.suppress(CommandError):
                 context.writer.lead(0)
-                self._router.is_bare = True
+                self._router.is_unclustered = True
         context.gate.advance(context.writer.settled, inf)
 
     def end(self) -> None:
-        self._router.is_bare = False
+        self._router.is_unclustered = False
         self._context.engine.outbox.flush()
         self._context.writer.follow()

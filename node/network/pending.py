@@ -1,4 +1,4 @@
-"""Bounds connections that have yet to show what they want, in number and in time."""
+"""Limits the number and the lifetime of connections that have not finished their handshake."""
 
 from collections import OrderedDict
 
@@ -14,7 +14,7 @@ class PendingConnections:
         self._pending: OrderedDict[Outlet, None] = OrderedDict()
 
     def add(self, outlet: Outlet) -> None:
-        """The oldest makes room, so that silent connections cannot keep others out."""
+        """When full, the oldest is closed, so that silent connections cannot keep others out."""
         if len(self._pending) >= self._capacity:
             oldest = next(iter(self._pending))
             self.discard(oldest)
@@ -23,7 +23,7 @@ class PendingConnections:
         self._scheduler.after(self._seconds, outlet.abort)
 
     def discard(self, outlet: Outlet) -> None:
-        """Call it when the connection has shown that, and when it has closed."""
+        """Call when the connection has finished its handshake, and when it has closed."""
         if outlet in self._pending:
             del self._pending[outlet]
             self._scheduler.cancel(outlet.abort)

@@ -1,4 +1,4 @@
-"""A node's part in the cluster's users and settings, which are one value in the map.
+"""Applies and changes the cluster's users and settings, which are one value in the map.
 
 A new cluster, or one from a release that kept users by shard, has no users in its map. Each
 primary reports its own, and the leader then proposes their intersection. After that, a command
@@ -12,7 +12,7 @@ Invariants:
 
 - A node applies each map's value before anything else acts on that map.
 - A change is made from the version that it replaces, so none is lost or made twice.
-- A restarted node lets clients do nothing by its saved users while it may yet hear of newer ones.
+- A restarted node delays commands for up to two node timeouts, as its saved users may be stale.
 """
 
 import logging
@@ -48,8 +48,8 @@ log: Final = logging.getLogger(__name__)
 # A whole map must fit in one frame of the bus.
 _MOST_BYTES: Final = 4 * 2**20
 # In node timeouts.
-_COMMAND_PATIENCE: Final = 5
-_START_PATIENCE: Final = 2
+_COMMAND_TIMEOUTS: Final = 5
+_START_TIMEOUTS: Final = 2
 _REVIEWS_PER_TIMEOUT: Final = 10
 
 _TOO_LARGE: Final = f"ERR Users and settings may take {_MOST_BYTES >> 20} MB at most"
@@ -109,7 +109,7 @@ class ConfigService(RoleListener):
             self._keyring.is_stale = True
             self._access.unsettle()
             self._until_current.delay()
-            scheduler.after(_START_PATIENCE * self._timeout, self._settle)
+            scheduler.after(_START_TIMEOUTS * self._timeout, self._settle)
             self._follow(saved)
 
     def started_leading(self, shard: Shard) -> None:
@@ -157,7 +157,7 @@ class ConfigService(RoleListener):
         elif cluster is not None and self._proposed is None:
             self._publish_edits()
         self._review_commands()
-        # A change of leader, for one, comes with no map.
+        # Poll, as some events, such as a new leader, bring no new map.
         if self._waiting or self._proposer or (cluster and not cluster.config.users):
             self._scheduler.after(self._timeout / _REVIEWS_PER_TIMEOUT, self._review)
 
@@ -193,14 +193,14 @@ class ConfigService(RoleListener):
     def submit(
         self, client: Client, args: list[bytes], update: Update, done: Callable[[], None]
     ) -> None:
-        if self._control.is_bare:
+        if self._control.is_unclustered:
             LocalUpdates(self._access, self._overlay).submit(client, args, update, done)
             return
         if not client.may_block:
             raise CommandError(_IN_MULTI)
         repeated, deadline = (
             self._repeated,
-            self._scheduler.now() + _COMMAND_PATIENCE * self._timeout,
+            self._scheduler.now() + _COMMAND_TIMEOUTS * self._timeout,
         )
         if repeated is not None and repeated.args is args:
             deadline = repeated.deadline

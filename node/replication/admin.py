@@ -1,4 +1,4 @@
-"""What commands may ask of replication."""
+"""Implements ROLE, CLUSTER FAILOVER and the replication section of INFO."""
 
 from slotwise.cluster.changes import Promote, TakeOver
 from slotwise.node.engine.client import Client
@@ -33,18 +33,18 @@ class ReplicationAdmin(Service):
             return ["master", self._context.writer.end, []]
         return report.role_reply(self._replication, cluster, listener)
 
-    def ask_for_shard(self) -> None:
+    def request_handover(self) -> None:
         replica = self._require_replica()
         if not replica.is_streaming or replica.primary.failed:
             raise CommandError("ERR Master is down or failed, please use CLUSTER FAILOVER FORCE")
         self._require_in_sync(replica)
         self._require_majority()
-        replica.ask_for_shard()
+        replica.request_handover()
 
-    def take_shard(self, may_lose_writes: bool) -> None:
-        """Without the primary's consent."""
+    def force_failover(self, may_lose_writes: bool) -> None:
+        """FAILOVER FORCE or TAKEOVER: promote this node without the primary's consent."""
         role, context = self._replication.role, self._context
-        if may_lose_writes and self._seize():
+        if may_lose_writes and self._force_takeover():
             context.is_taking_over = True
             return
         if may_lose_writes and isinstance(role, Primary) and not context.is_verified:
@@ -55,20 +55,23 @@ class ReplicationAdmin(Service):
             self._require_in_sync(replica)
         self._require_majority()
         context.is_taking_over |= may_lose_writes
-        self._insist(replica, may_lose_writes)
+        self._propose_promotion(replica, may_lose_writes)
 
-    def _seize(self) -> bool:
-        """In a cluster of two whose voter is gone. After a handover, a primary may be left."""
+    def _force_takeover(self) -> bool:
+        """For a cluster of two whose voter is gone. After a handover, the survivor may be the
+        primary."""
         shard, control = self._topology.my_shard, self._context.control
-        return shard is not None and control.seize(TakeOver.of(shard, control.me.id, _CAUSE))
+        return shard is not None and control.force_takeover(
+            TakeOver.of(shard, control.me.id, _CAUSE)
+        )
 
-    def _insist(self, replica: Replica, may_lose_writes: bool) -> None:
-        """Until the term is over, as another change to the shard may come first."""
+    def _propose_promotion(self, replica: Replica, may_lose_writes: bool) -> None:
+        """Propose again until the term ends, as another change to the shard may win first."""
         control = self._context.control
         if replica is self._replication.role and (replica.is_in_sync or may_lose_writes):
             kind = Promote if replica.is_in_sync else TakeOver
             change = kind.of(replica.shard, control.me.id, _CAUSE)
-            control.propose(change, lambda _: self._insist(replica, may_lose_writes))
+            control.propose(change, lambda _: self._propose_promotion(replica, may_lose_writes))
 
     def _require_replica(self) -> Replica:
         if not isinstance(self._replication.role, Replica):

@@ -1,4 +1,4 @@
-"""Saves the keys that a node brought with it, before its primary's data set replaces them."""
+"""Saves a joining replica's own keys to a file, before a full sync replaces them."""
 
 import logging
 from math import inf

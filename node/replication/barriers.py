@@ -13,17 +13,18 @@ _SETTLING_TIMEOUTS: Final = 2
 
 class RoleBarriers:
     def __init__(self, engine: Engine, scheduler: Scheduler, timeout: float) -> None:
-        # These two stop only requests that the router gives to this node.
+        # These two run after the router, so they stop only requests that this node would serve.
         self.requests = Barrier(engine, needs_settled_role)
         self.writes = Barrier(engine, writes)
         self._unrouted = Barrier(engine, needs_settled_role, ROUTING - 1)
         self._scheduler = scheduler
-        self._patience = _SETTLING_TIMEOUTS * timeout
+        self._longest_hold = _SETTLING_TIMEOUTS * timeout
 
     def hold_until_settled(self, seconds: float | None = None) -> None:
-        """The map is about to change, and a request routed by this one would go astray."""
+        """Delay requests before routing, as the map is about to change and would redirect them
+        wrongly."""
         self._unrouted.delay()
-        self._scheduler.after(seconds or self._patience, self.settle)
+        self._scheduler.after(seconds or self._longest_hold, self.settle)
 
     def settle(self) -> None:
         self._unrouted.lift()

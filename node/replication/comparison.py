@@ -1,7 +1,7 @@
-"""Decides whether a new primary's log may be the one that its shard goes on from.
+"""Decides whether a new primary's log is complete enough for its shard to continue from.
 
-The map says which nodes had every committed write, but a directory can be put back or cut short
-while its node is stopped. So a log is *verified* only in a run in which it has led, or has taken
+The map says which nodes had every committed write, but a directory can be restored or truncated
+while its node is stopped. So a log is *verified* only in a run in which it has led, or has received
 the first frame of a term from a primary. A primary whose log is not verified logs nothing, and
 drops no copy from the in-sync set, until it has compared logs with one verified in-sync copy or
 with all of them. It gives the shard to any copy whose log is later than its own.
@@ -33,22 +33,24 @@ def compare_logs(
     shard: Shard,
     own: History,
     hellos: Mapping[str, ReplicaHello],
-    is_patient: bool,
+    waits_for_all: bool,
 ) -> Verdict:
-    """`is_patient` also waits for running replicas that are out of sync. They can be ahead only
+    """`waits_for_all` also waits for running replicas that are out of sync. They can be ahead only
     if every in-sync copy has lost writes."""
     silent = [cluster.members[node] for node in shard.replicas if node not in hellos]
-    has_witness = any(hello.is_verified for node, hello in hellos.items() if node in shard.in_sync)
+    has_verified_peer = any(
+        hello.is_verified for node, hello in hellos.items() if node in shard.in_sync
+    )
     missing = [
         member
-        for member in ([] if has_witness else silent)
-        if member.id in shard.in_sync or (is_patient and not member.failed)
+        for member in ([] if has_verified_peer else silent)
+        if member.id in shard.in_sync or (waits_for_all and not member.failed)
     ]
     if missing:
         return Verdict(awaited=f"node {missing[0]}, whose log may have writes that this one lacks")
     positions = {shard.primary: position_in(shard, own, own[-1][1])}
     for node, hello in hellos.items():
-        # A copy that is out of sync has promised nothing, so only what it has synced counts.
+        # No commit relied on an out-of-sync copy, so only what it has on disk counts.
         end = hello.history[-1][1] if node in shard.in_sync else hello.durable
         positions[node] = position_in(shard, hello.history, end)
     latest = max(positions, key=positions.__getitem__)

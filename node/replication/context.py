@@ -1,4 +1,4 @@
-"""What the parts of replication share."""
+"""The state and constants that a node's replication code shares across roles."""
 
 from dataclasses import dataclass
 from math import inf
@@ -14,7 +14,7 @@ from slotwise.node.replication.messages import Message
 from slotwise.node.storage.storage import Storage
 
 LEASE_SECONDS: Final = 0.05
-# A replica keeps its promise a little longer, as its clock may run faster than the primary's.
+# A replica honours a lease a little longer, as its clock may run faster than the primary's.
 PROMISE_SECONDS: Final = LEASE_SECONDS * 1.1
 # Silence is counted in beats, so that a node's own stalls do not count against its peers.
 BEATS_PER_TIMEOUT: Final = 4
@@ -22,10 +22,11 @@ BEATS_PER_TIMEOUT: Final = 4
 
 @dataclass(frozen=True)
 class Pace:
-    """In bytes. Simulations shrink them."""
+    """Transfer sizes and rates, in bytes. Simulations shrink them."""
 
     piece: int = 256 * 2**10
-    # How much may be on its way to a replica, and how far behind one is when it is first awaited.
+    # The most in flight to a replica, and the most that one may lag when it starts to join the
+    # in-sync set.
     window: int = 4 * 2**20
     # What the slowest healthy disk syncs in a second.
     disk_rate: int = 32 * 2**20
@@ -60,4 +61,5 @@ class ShardContext:
         return int(size / self.pace.disk_rate / self.timeout * BEATS_PER_TIMEOUT)
 
     def promise(self) -> None:
+        """Grant a read lease: this node will not lead until it has expired."""
         self.promised_until = self.scheduler.now() + PROMISE_SECONDS

@@ -26,16 +26,16 @@ class Feed:
 
     def __init__(self, context: ShardContext, node: str, lost: Callable[[], None]) -> None:
         self.node = node
-        # What the replica has acknowledged in this term. It holds when the link breaks.
+        # What the replica has acknowledged in this term. It stays valid if the link breaks.
         self.logged = 0
         self.durable = 0
         self.lease_until = -inf
-        # The replica may come back for the log from here on.
+        # The log must be kept from here on, for the replica to resume.
         self.needed = 0
         # Beats since it last answered without falling behind.
         self.silence = 0
         self.link: PeerLink[Message] | None = None
-        # Until it is answered.
+        # The replica's hello, until it is answered.
         self.hello: ReplicaHello | None = None
         self.is_streaming = False
         self._context = context
@@ -44,13 +44,13 @@ class Feed:
         self._sent = 0
         self._taken = 0
         self._wanted = 0
-        self._told = 0
+        self._announced_commit = 0
         self._stamped_at = -inf
         self._snapshot: File | None = None
 
     @property
     def settled(self) -> int:
-        """The offset up to which this replica holds no commit back."""
+        """The offset up to which this replica counts towards a commit."""
         return self.durable if self._writer.waits_for_disk else self.logged
 
     @property
@@ -80,13 +80,14 @@ class Feed:
         self.hello, self.is_streaming = None, True
         self.logged, self.durable = min(self.logged, offset), min(self.durable, offset)
         self._sent = self._taken = self.needed = offset
-        self._wanted = self._told = 0
+        self._wanted = self._announced_commit = 0
         self.link.send(Resume(offset))
         self.probe()
         self._send_log()
 
-    def start_afresh(self, common: int, can_resume: bool) -> None:
-        """For a replica that is not awaited: from where the logs agree, or from a snapshot."""
+    def resume_or_copy(self, common: int, can_resume: bool) -> None:
+        """For a replica that commits do not wait for: resume where the logs agree, or send a
+        snapshot."""
         self.silence = 0
         if can_resume:
             self.resume(common)
@@ -108,12 +109,12 @@ class Feed:
             self._send_entries(b"")
 
     def renew_lease(self, now: float) -> None:
-        """Every stamp is acknowledged, so a recent one will cover a read that is made now."""
+        """Send a probe unless one went recently, whose Ack will cover a read that is made now."""
         if now - self._stamped_at > LEASE_SECONDS / 2:
             self.probe()
 
     def announce(self, commit: int) -> None:
-        if self._told < self._wanted <= commit:
+        if self._announced_commit < self._wanted <= commit:
             self.probe()
 
     def acknowledged(self, ack: Ack) -> None:
@@ -149,8 +150,10 @@ class Feed:
         assert self.link is not None
         context = self._context
         self._sent += len(data)
-        self._stamped_at, self._told = context.scheduler.now(), context.gate.commit
-        self.link.send(Entries(data, self._stamped_at, self._told, self._writer.waits_for_disk))
+        self._stamped_at, self._announced_commit = context.scheduler.now(), context.gate.commit
+        self.link.send(
+            Entries(data, self._stamped_at, self._announced_commit, self._writer.waits_for_disk)
+        )
 
     def _send_log(self) -> None:
         log, pace = self._writer.log, self._context.pace

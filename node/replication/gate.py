@@ -30,7 +30,7 @@ class ReplicatedGate(LogGate):
         # Every in-sync copy has the log up to here.
         self.commit = 0
         self.is_async = False
-        # Shown each batch before it is logged.
+        # Called with each batch before it is logged.
         self.tap: Callable[[list[Effect]], None] | None = None
         # The turns whose replies wait, oldest first.
         self.held: deque[_Turn] = deque()
@@ -98,7 +98,8 @@ class ReplicatedGate(LogGate):
             self._scheduler.soon(self._review)
 
     def loaded(self) -> None:
-        """If the log has become shorter, the replies that showed more were abandoned."""
+        """The log may have become shorter. Replies that depended on the lost part were
+        abandoned."""
         end = self.writer.end
         self.commit = min(max(self.commit, self._storage.directory.manifest.offset), end)
         self.held = deque(turn._replace(offset=min(turn.offset, end)) for turn in self.held)

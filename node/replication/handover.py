@@ -11,13 +11,13 @@ from slotwise.node.replication.primary import Primary
 
 log: Final = logging.getLogger(__name__)
 
-_PATIENCE_TIMEOUTS: Final = 3
+_DEADLINE_TIMEOUTS: Final = 3
 _POLL_SECONDS: Final = 0.001
 
 
 class Handover:
-    """Its owner holds new requests back. Once the replies in flight have left, it asks the map
-    to switch. The switch is safe at any moment, so giving up needs no agreement."""
+    """The caller holds new requests back. Once the replies in flight have left, this proposes the
+    switch to the map. The switch is safe at any moment, so giving up needs no agreement."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class Handover:
         self._is_quiet = is_quiet
         self._given_up = given_up
         self._is_proposing = False
-        self._deadline = context.scheduler.now() + _PATIENCE_TIMEOUTS * context.timeout
+        self._deadline = context.scheduler.now() + _DEADLINE_TIMEOUTS * context.timeout
         context.scheduler.after(0.0, self._step)
 
     def cancel(self) -> None:
@@ -45,7 +45,8 @@ class Handover:
         context, shard = self._context, self._primary.shard
         feed = self._primary.feeds.get(self._heir)
         is_heir_well = feed is not None and feed.is_streaming and self._heir in shard.in_sync
-        # The heir hangs up when it learns of the switch, which it may do first.
+        # The successor disconnects when it learns of the switch, which may be before this node
+        # does.
         if context.scheduler.now() > self._deadline or not (is_heir_well or self._is_proposing):
             log.warning("Giving up the handover to %s", self._heir[:8])
             self._given_up()

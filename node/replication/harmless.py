@@ -1,7 +1,7 @@
-"""The commands that a node runs while it waits to lead, or to hear from its cluster.
+"""The commands that a node still runs while it waits to lead, or to hear from its cluster.
 
-Its memory may then be out of date, or lack what undecided transactions have promised. A command
-that is not listed here waits or is refused, so a new one is safe without knowing of this.
+Its memory may then be out of date, or lack the locks of prepared transactions. Any command that
+is not listed here waits or is refused, so a new command is safe by default.
 """
 
 from typing import Final
@@ -26,7 +26,7 @@ _COMMANDS: Final = frozenset(
         *(f"cluster|{view}" for view in ("info", "nodes", "shards", "slots", "watchmap", "links")),
         *(f"cluster|{view}" for view in ("myid", "myshardid", "replicas", "slaves", "keyslot")),
         *("cluster|count-failure-reports", "snapshot|sources"),
-        # An operator's ways out. Those of CLUSTER judge by the map whether they are safe.
+        # Recovery by an operator. The CLUSTER commands check against the map that they are safe.
         *("shutdown", "script|kill", "function|kill"),
         *("cluster|failover", "cluster|forget", "cluster|reset"),
     ]

@@ -1,4 +1,4 @@
-"""What a primary and a replica say to each other. The replica dials, for one term at a time."""
+"""The messages between a primary and a replica. The replica dials, for one term at a time."""
 
 from typing import Annotated
 
@@ -11,8 +11,8 @@ Mark = Annotated[int, Meta(ge=0)]
 
 
 def mark_of(shard: Shard) -> int:
-    """The term as the log records it. A directory may have served another shard or cluster
-    before, and its frames must never pass for this one's."""
+    """The term as the log records it, combined with the shard's id. A directory may have served
+    another shard or cluster before, and those frames must never match this shard's."""
     return int(shard.id[:7], 16) << 32 | 1 << 60 | shard.term
 
 
@@ -21,8 +21,8 @@ def is_of_shard(mark: int, shard: Shard) -> bool:
 
 
 def position_in(shard: Shard, history: History, offset: int) -> tuple[int, int]:
-    """The mark of the frame that ends at `offset`, and that offset. Later positions are greater.
-    What was not written for this shard counts for nothing."""
+    """The mark of the frame that ends at `offset`, and that offset. Later positions are greater. A
+    frame of another shard gives (0, 0)."""
     mark = next((mark for mark, end in history if end >= offset), 0)
     return (mark, offset) if is_of_shard(mark, shard) else (0, 0)
 
@@ -84,14 +84,16 @@ class Ack(_ReplicationMessage, frozen=True, tag=6):
     taken: Count
     logged: Count
     durable: Count
-    # The latest stamp. The replica will not lead until a lease has passed since it saw it.
+    # The latest stamp received. The replica will not lead for one lease after receiving it.
     stamp: float
     # Replies on the replica wait to hear that this offset is committed.
     wanted: Count
 
 
-class AskForShard(_ReplicationMessage, frozen=True, tag=7):
-    """An operator wants this replica to be handed the shard."""
+class RequestHandover(_ReplicationMessage, frozen=True, tag=7):
+    """CLUSTER FAILOVER on a replica: it asks the primary for a handover."""
 
 
-Message = ReplicaHello | Resume | Copy | SnapshotPiece | PieceWritten | Entries | Ack | AskForShard
+Message = (
+    ReplicaHello | Resume | Copy | SnapshotPiece | PieceWritten | Entries | Ack | RequestHandover
+)

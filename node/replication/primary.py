@@ -1,14 +1,18 @@
 """The primary of one term: it ships the log, finds the commit point and keeps the in-sync set.
 
     comparing   Its log is not verified, so it waits for the other copies. See `comparison`.
-    starting    It waits out any lease that it gave, and logs the term's first frame.
+    starting    It waits until any lease that it granted has expired, and logs the term's first
+                frame.
     leading     That frame is committed, and it serves requests.
     cut off     It can neither reach an awaited replica nor have the map drop it.
+
+A replica is *awaited* if commits wait for it: it is in sync, or is being added to that set.
 
 Invariants:
 - An offset is committed once this node and every awaited replica have it.
 - Every in-sync replica is awaited: from before the proposal to add it, until the map has dropped
   it. So whichever the map promotes has every committed write.
+- Unless `durability` is `async`, a reply that shows data needs a lease from every awaited replica.
 - While comparing, it logs nothing, answers no replica and drops none.
 - An in-sync replica is never told to give up a committed write, or to take a full copy.
 """
@@ -30,10 +34,10 @@ from slotwise.node.replication.context import BEATS_PER_TIMEOUT, ShardContext
 from slotwise.node.replication.feed import Feed
 from slotwise.node.replication.messages import (
     Ack,
-    AskForShard,
     Message,
     PieceWritten,
     ReplicaHello,
+    RequestHandover,
     mark_of,
     position_in,
 )
@@ -48,7 +52,7 @@ log: Final = logging.getLogger(__name__)
 _CUT_OFF_BEATS: Final = 3 * BEATS_PER_TIMEOUT
 _HUNG_DISK_BEATS: Final = 3 * BEATS_PER_TIMEOUT
 
-WAY_OUT: Final = "If that copy is lost, CLUSTER FAILOVER TAKEOVER here goes on without it"
+TAKEOVER_HINT: Final = "If that copy is lost, CLUSTER FAILOVER TAKEOVER here goes on without it"
 
 _Proposal = AddInSync | DropInSync | Promote
 
@@ -60,15 +64,15 @@ class Primary(Role):
         cluster: ClusterMap,
         shard: Shard,
         changed: Callable[[], None],
-        asked_for_shard: Callable[[str], None],
+        handover_requested: Callable[[str], None],
     ) -> None:
-        """`changed` is called when `is_leading`, `is_cut_off` or `stuck_on` may have."""
+        """`changed` is called when `is_leading`, `is_cut_off` or `stuck_on` may have changed."""
         self.shard = shard
         self.feeds: dict[str, Feed] = {}
         # Whether this term is committed, and memory shows the log.
         self.is_leading = False
         self.is_cut_off = False
-        # What it has waited for, for over a node timeout, in order to compare logs.
+        # What the log comparison is waiting for, once that has taken over a node timeout.
         self.stuck_on = ""
         self._beats_comparing = 0
         self._context = context
@@ -76,7 +80,7 @@ class Primary(Role):
         self._gate = context.gate
         self._cluster = cluster
         self._changed = changed
-        self._asked_for_shard = asked_for_shard
+        self._handover_requested = handover_requested
         # Where this term's first frame ends; 0 until it is logged.
         self._term_start = 0
         self._awaited: list[Feed] = []
@@ -93,14 +97,14 @@ class Primary(Role):
             self.feeds.pop(node).detach()
         for node in shard.replicas:
             if node not in self.feeds:
-                self.feeds[node] = Feed(self._context, node, self._steer)
-        self._steer()
+                self.feeds[node] = Feed(self._context, node, self._reconcile)
+        self._reconcile()
 
-    def welcome(self, link: PeerLink[Message], hello: ReplicaHello) -> None:
+    def accept_replica(self, link: PeerLink[Message], hello: ReplicaHello) -> None:
         feed = self.feeds[link.node]
         feed.attach(link, hello)
         link.on_message = partial(self._receive, feed)
-        self._steer()
+        self._reconcile()
 
     def stop_comparing(self) -> None:
         """An operator accepts the loss of whatever this log lacks."""
@@ -111,19 +115,19 @@ class Primary(Role):
         if self.is_leading and self._writer.log is not None:
             self._advance()
         else:
-            self._steer()
+            self._reconcile()
 
     def beat(self) -> None:
         self._watch_disk()
         is_loaded = not self._context.storage.is_loading
         self._beats_comparing += is_loaded and not self._context.is_verified
-        # Replicas are not to blame while this node is in no state to answer them.
+        # A replica's silence counts only while this node is able to answer it.
         if self._term_start and is_loaded:
             for feed in self.feeds.values():
-                # Replaying a long command takes long. The excuse is bounded in time.
+                # A replica that replays a long command is busy, which is limited in time.
                 feed.silence += not self._context.control.is_busy(feed.node)
                 feed.probe()
-        self._steer()
+        self._reconcile()
 
     def end(self) -> None:
         self._is_over = True
@@ -168,12 +172,12 @@ class Primary(Role):
             if self.is_leading and not self.is_cut_off and feed.node in self.shard.in_sync:
                 self._advance()
             else:
-                self._steer()
+                self._reconcile()
             self._writer.tell_listeners()
         elif isinstance(message, PieceWritten) and feed.is_copying:
             feed.piece_written(message)
-        elif isinstance(message, AskForShard):
-            self._asked_for_shard(feed.node)
+        elif isinstance(message, RequestHandover):
+            self._handover_requested(feed.node)
         else:
             feed.detach()
 
@@ -185,11 +189,11 @@ class Primary(Role):
         for feed in self.feeds.values():
             feed.announce(self._gate.commit)
 
-    def _steer(self) -> None:
-        """Everything but the common case, which is `_advance`."""
+    def _reconcile(self) -> None:
+        """Re-evaluates every state transition. The common case needs only `_advance`."""
         is_loaded = not self._context.storage.is_loading
         self._compare_logs()
-        # A node that has yet to read and verify its own log must not give up another copy.
+        # Until its own log is loaded and verified, it must not drop another copy.
         is_sound = is_loaded and self._context.is_verified
         if is_sound and not self._term_start:
             self._begin_term()
@@ -210,17 +214,19 @@ class Primary(Role):
         context, open_log, stuck_on = self._context, self._writer.log, ""
         if open_log and not (context.is_verified or self.is_proposing):
             hellos = {node: feed.hello for node, feed in self.feeds.items() if feed.hello}
-            is_patient = self._beats_comparing <= BEATS_PER_TIMEOUT
-            verdict = compare_logs(self._cluster, self.shard, open_log.history, hellos, is_patient)
+            waits_for_all = self._beats_comparing <= BEATS_PER_TIMEOUT
+            verdict = compare_logs(
+                self._cluster, self.shard, open_log.history, hellos, waits_for_all
+            )
             if verdict.heir:
                 change = Promote.of(self.shard, verdict.heir, "its log is later than the primary's")
                 self._propose(replace(change, has_latest_log=True))
             elif not verdict.awaited:
                 context.is_verified = True
-            elif not is_patient:
+            elif not waits_for_all:
                 stuck_on = verdict.awaited
         if stuck_on and not self.stuck_on:
-            log.warning("Not serving: waiting for %s. %s", stuck_on, WAY_OUT)
+            log.warning("Not serving: waiting for %s. %s", stuck_on, TAKEOVER_HINT)
         self.stuck_on = stuck_on
 
     def _begin_term(self) -> None:
@@ -234,7 +240,7 @@ class Primary(Role):
 
     def _choose_awaited(self) -> None:
         if not self.is_proposing:
-            if self._joining and not self._is_fit_to_join(self._joining):
+            if self._joining and not self._may_join(self._joining):
                 self._joining = None
             self._joining = self._joining or self._find_joiner()
         in_sync = self.shard.in_sync
@@ -243,7 +249,7 @@ class Primary(Role):
         if self._gate.held:
             self.turn_ended(self._context.scheduler.now())
 
-    def _is_fit_to_join(self, feed: Feed) -> bool:
+    def _may_join(self, feed: Feed) -> bool:
         is_outside = feed.node in self.feeds and feed.node not in self.shard.in_sync
         is_alive = feed.is_streaming and feed.silence <= 1
         return is_outside and is_alive and self._context.control.leader is not None
@@ -251,7 +257,7 @@ class Primary(Role):
     def _find_joiner(self) -> Feed | None:
         near = max(self._term_start, self._writer.end - self._context.pace.window)
         for feed in self.feeds.values() if self.is_leading else ():
-            if self._is_fit_to_join(feed) and feed.settled >= near:
+            if self._may_join(feed) and feed.settled >= near:
                 return feed
         return None
 
@@ -265,7 +271,7 @@ class Primary(Role):
         can_resume = max(open_log.start, hello.floor) <= common <= open_log.end
         is_awaited = feed in self._awaited
         if not is_awaited:
-            feed.start_afresh(common, can_resume)
+            feed.resume_or_copy(common, can_resume)
         elif can_resume and common >= self._gate.commit:
             feed.resume(common)
         elif feed.node in self.shard.in_sync:
@@ -312,4 +318,4 @@ class Primary(Role):
     def _settled(self, cluster: ClusterMap) -> None:
         self.is_proposing = False
         if not self._is_over:
-            self._steer()
+            self._reconcile()

@@ -1,15 +1,17 @@
 """A replica under one term's primary: it dials, makes its log match, and then follows.
 
-    dialling    It has no link. It dials once its log is usable and any foreign keys are saved.
-    greeting    It has described its log, and the primary has yet to say how to go on.
-    cutting     Its log goes beyond the common part. It cuts that off, reloads and dials again.
-    copying     It takes the primary's snapshot, installs it and dials again.
+    dialling    It has no link. It dials once its log is usable and `Backup` has saved any keys
+                that are not this shard's.
+    greeting    It has sent ReplicaHello, and waits for Resume or Copy.
+    truncating  Its log goes beyond the common prefix. It cuts that off, reloads and dials again.
+    copying     It receives the primary's snapshot, installs it and dials again.
     streaming   It logs the primary's frames, syncs, acknowledges, and then applies them.
 
 Invariants:
 - While it streams, its log is a prefix of the primary's.
-- It acknowledges as durable only what is synced, and shows only what is committed.
-- It does not lead until the lease of the last stamp that it saw has run out.
+- It acknowledges as durable only what is synced. Unless `durability` is `async`, it shows only
+  what is committed.
+- It does not lead until the last lease that it granted has expired.
 - What it cuts off or replaces is saved first, unless the primary is known to have had it.
 """
 
@@ -23,12 +25,12 @@ from slotwise.node.replication.backup import Backup
 from slotwise.node.replication.context import BEATS_PER_TIMEOUT, ShardContext
 from slotwise.node.replication.messages import (
     Ack,
-    AskForShard,
     Copy,
     Entries,
     Message,
     PieceWritten,
     ReplicaHello,
+    RequestHandover,
     Resume,
     SnapshotPiece,
     is_of_shard,
@@ -85,9 +87,9 @@ class Replica(Role):
     def is_in_sync(self) -> bool:
         return self._context.control.me.id in self.shard.in_sync
 
-    def ask_for_shard(self) -> None:
+    def request_handover(self) -> None:
         assert self._link is not None
-        self._link.send(AskForShard())
+        self._link.send(RequestHandover())
 
     def follow(self, cluster: ClusterMap, shard: Shard) -> None:
         self.shard, self.primary = shard, cluster.members[shard.primary]
@@ -97,7 +99,7 @@ class Replica(Role):
         if self._link is None:
             self._dial()
         elif self._writer.log is None or self._writer.error is not None:
-            self._hang_up()
+            self._disconnect()
         elif self.is_streaming:
             self._acknowledge()
 
@@ -105,12 +107,12 @@ class Replica(Role):
         if not self._context.control.is_busy(self.primary.id):
             self.silence += 1
         if self._link is not None and self.silence > 2 * BEATS_PER_TIMEOUT:
-            self._hang_up()
+            self._disconnect()
         self.review()
 
     def end(self) -> None:
         self._is_over = True
-        self._hang_up()
+        self._disconnect()
         self._backup.cancel()
         self._context.scheduler.cancel(self.review)
 
@@ -126,7 +128,7 @@ class Replica(Role):
             context.scheduler.at(self._dial_at, self.review)
         elif self._backup.is_done():
             self._is_dialling = True
-            context.channel.dial(self.primary, self._greet, self._dial_later)
+            context.channel.dial(self.primary, self._send_hello, self._dial_later)
 
     def _has_usable_log(self) -> bool:
         return not self._context.storage.is_loading and self._writer.error is None
@@ -137,7 +139,7 @@ class Replica(Role):
         self._pause = min(2 * self._pause, self._context.timeout / BEATS_PER_TIMEOUT)
         self._dial()
 
-    def _greet(self, link: PeerLink[Message]) -> None:
+    def _send_hello(self, link: PeerLink[Message]) -> None:
         self._is_dialling = False
         open_log, shard = self._writer.log, self.shard
         if self._is_over or open_log is None or not self._has_usable_log():
@@ -156,10 +158,10 @@ class Replica(Role):
     def _lose_link(self) -> None:
         if self.is_streaming and self.is_in_sync:
             self._context.barriers.hold_until_settled(_FAILOVER_SECONDS)
-        self._hang_up()
+        self._disconnect()
         self._dial_later()
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         if self._link is not None:
             self._link.close()
         if self._incoming is not None:
@@ -191,7 +193,7 @@ class Replica(Role):
             self._parser, self._received = FrameParser(offset), offset
             self._pause = _FIRST_RETRY_SECONDS
         elif context.storage.directory.manifest.offset <= offset < self._writer.end:
-            self._hang_up()
+            self._disconnect()
             context.storage.cut_back(offset, self._was_cut)
         else:
             self._lose_link()
@@ -219,7 +221,8 @@ class Replica(Role):
             self._acknowledge()
 
     def _acknowledge(self) -> None:
-        """No client runs between the two, so a read here shows every write that was answered."""
+        """No client runs between the Ack and the apply, so a read here shows every answered
+        write."""
         self._send_ack()
         self._apply()
 
@@ -268,7 +271,7 @@ class Replica(Role):
             self._link.send(PieceWritten(written))
         else:
             self._incoming = None
-            self._hang_up()
+            self._disconnect()
             open_log = self._writer.log
             # `Backup` has saved the keys of a log that is not this shard's.
             is_foreign = open_log is not None and not is_of_shard(open_log.term, self.shard)

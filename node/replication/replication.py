@@ -1,4 +1,4 @@
-"""Gives the node the role that the map names, and opens and shuts its door to match."""
+"""Gives the node the role that the map names, and delays or refuses requests to match that role."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,7 @@ from slotwise.node.clustering.channel import PeerLink
 from slotwise.node.replication.context import BEATS_PER_TIMEOUT, ShardContext
 from slotwise.node.replication.handover import Handover
 from slotwise.node.replication.messages import Message, ReplicaHello
-from slotwise.node.replication.primary import WAY_OUT, Primary
+from slotwise.node.replication.primary import TAKEOVER_HINT, Primary
 from slotwise.node.replication.replica import Replica
 from slotwise.node.replication.role import Role, RoleListener
 from slotwise.node.replication.settings import MIN_REPLICAS, TOO_FEW_REPLICAS
@@ -33,8 +33,8 @@ _NO_PRIMARY: Final = "MASTERDOWN No primary has confirmed what this node holds"
 # No proxy or client may send it to this node again of its own accord.
 _DEPOSED: Final = "ERR The primary changed while this request waited. It did not run."
 _STUCK_BEATS: Final = 3 * BEATS_PER_TIMEOUT
-# After a handover, a leaving node stays this long to send its clients on.
-_FAREWELL_SECONDS: Final = 0.2
+# After a handover, a node that is shutting down stays this long to redirect its clients.
+_LINGER_SECONDS: Final = 0.2
 
 
 class Replication:
@@ -47,13 +47,13 @@ class Replication:
         self.is_leading = False
         self._engine = engine = context.engine
         self._topology = context.topology
-        self._tenure: tuple[str, int] | None = None
+        self._shard_term: tuple[str, int] | None = None
         # The id under which a map has shown this run.
         self._announced = ""
         self._handover: Handover | None = None
         self._leave: Callable[[], None] | None = None
-        # From replicas that may know of a term before this node does.
-        self._early: dict[str, tuple[PeerLink[Message], ReplicaHello]] = {}
+        # Links from replicas that may have learned of a term before this node.
+        self._pending_links: dict[str, tuple[PeerLink[Message], ReplicaHello]] = {}
         self._stuck_ticket = self._stuck_beats = 0
         engine.space.set_primary(False)
         context.writer.follow()
@@ -79,12 +79,12 @@ class Replication:
 
     def _follow(self, cluster: ClusterMap | None) -> None:
         shard, me = self._topology.my_shard, self._topology.my_id
-        tenure = (shard.id, shard.term) if shard else None
+        shard_term = (shard.id, shard.term) if shard else None
         if cluster and me != self._announced:
             self._announced = me
             self._enter()
-        if tenure != self._tenure:
-            self._tenure = tenure
+        if shard_term != self._shard_term:
+            self._shard_term = shard_term
             self._end_role()
             if cluster and shard:
                 self.context.gate.role = self._new_role(cluster, shard)
@@ -95,7 +95,7 @@ class Replication:
             self.role.follow(cluster, shard)
         elif cluster:
             self.barriers.settle()
-        self._place_early_links()
+        self._attach_pending_links()
 
     def _enter(self) -> None:
         """The map has just come to know this run. `last_known` is the map before that."""
@@ -109,7 +109,7 @@ class Replication:
         is_taking_over, self.context.is_taking_over = self.context.is_taking_over, False
         if shard.primary == self._topology.my_id:
             self.context.is_verified |= is_taking_over
-            return Primary(self.context, cluster, shard, self._review_door, self._hand_over_to)
+            return Primary(self.context, cluster, shard, self._update_barriers, self._hand_over_to)
         return Replica(self.context, cluster, shard)
 
     def _end_role(self) -> None:
@@ -126,7 +126,7 @@ class Replication:
             self._end_handover()
         if isinstance(role, Primary):
             self._step_down()
-        self._review_door()
+        self._update_barriers()
 
     def _step_down(self) -> None:
         engine = self._engine
@@ -139,7 +139,7 @@ class Replication:
         for client in list(self._sync_waits.waits):
             engine.time_out(client)
 
-    def _review_door(self) -> None:
+    def _update_barriers(self) -> None:
         role, requests = self.role, self.barriers.requests
         primary = role if isinstance(role, Primary) else None
         is_leading = primary is not None and primary.is_leading
@@ -149,7 +149,9 @@ class Replication:
             self._refuse_unconfirmed()
         elif primary is not None and primary.stuck_on:
             requests.refuse(
-                Refusal(Code.CLUSTERDOWN, f"This primary waits for {primary.stuck_on}. {WAY_OUT}")
+                Refusal(
+                    Code.CLUSTERDOWN, f"This primary waits for {primary.stuck_on}. {TAKEOVER_HINT}"
+                )
             )
         elif primary is not None and not is_leading and self.context.writer.error is not None:
             requests.refuse(CommandError(_NO_TERM))
@@ -198,46 +200,51 @@ class Replication:
             context.gate.refuse_held(_NO_PRIMARY)
 
     def _accept(self, link: PeerLink[Message]) -> None:
-        link.on_message = partial(self._greeted, link)
+        link.on_message = partial(self._on_hello, link)
 
-    def _greeted(self, link: PeerLink[Message], hello: Message) -> None:
-        if older := self._early.pop(link.node, None):
+    def _on_hello(self, link: PeerLink[Message], hello: Message) -> None:
+        if older := self._pending_links.pop(link.node, None):
             older[0].close()
         if isinstance(hello, ReplicaHello):
-            self._early[link.node] = link, hello
-            link.on_closed = partial(self._forget_early, link.node)
-            self._place_early_links()
+            self._pending_links[link.node] = link, hello
+            link.on_closed = partial(self._forget_pending_link, link.node)
+            self._attach_pending_links()
         else:
             link.close()
 
-    def _forget_early(self, node: str) -> None:
-        del self._early[node]
+    def _forget_pending_link(self, node: str) -> None:
+        del self._pending_links[node]
 
-    def _place_early_links(self) -> None:
-        for node, (link, hello) in list(self._early.items()):
+    def _attach_pending_links(self) -> None:
+        for node, (link, hello) in list(self._pending_links.items()):
             role = self.role
-            is_for_this_term = (hello.shard, hello.term) == self._tenure
+            is_for_this_term = (hello.shard, hello.term) == self._shard_term
             if isinstance(role, Primary) and is_for_this_term and node in role.feeds:
-                del self._early[node]
-                role.welcome(link, hello)
+                del self._pending_links[node]
+                role.accept_replica(link, hello)
 
     def _hand_over_to(self, heir: str, cause: str = "an operator asked") -> None:
         role = self.role
         if isinstance(role, Primary) and role.is_leading and self._handover is None:
             self._handover = Handover(self.context, role, heir, cause, self._is_quiet, self._resume)
-            self._review_door()
+            self._update_barriers()
 
     def _hand_over_and_leave(self, done: Callable[[], None]) -> None:
         role = self.role
-        if isinstance(role, Primary) and self._can_be_spared() and (heir := role.find_heir()):
+        if (
+            isinstance(role, Primary)
+            and self._has_majority_without_me()
+            and (heir := role.find_heir())
+        ):
             self._hand_over_to(heir.node, "its primary is shutting down")
         if self._handover is None:
             done()
         else:
             self._leave = done
 
-    def _can_be_spared(self) -> bool:
-        """An heir can stop waiting for this node only through a majority of the voters."""
+    def _has_majority_without_me(self) -> bool:
+        """The successor can drop this node from the in-sync set only if a majority of voters
+        remains."""
         cluster = self._topology.map
         if cluster is None or self.context.control.leader is None:
             return False
@@ -249,11 +256,11 @@ class Replication:
 
     def _resume(self) -> None:
         self._end_handover()
-        self._review_door()
+        self._update_barriers()
 
     def _end_handover(self) -> None:
         assert self._handover is not None
         self._handover.cancel()
         self._handover = None
         if self._leave is not None:
-            self.context.scheduler.after(_FAREWELL_SECONDS, self._leave)
+            self.context.scheduler.after(_LINGER_SECONDS, self._leave)

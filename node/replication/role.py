@@ -1,11 +1,12 @@
-"""A node's part in its shard, for one term."""
+"""The interface of a node's role in its shard for one term, and of those who follow role
+changes."""
 
 from slotwise.cluster.map import ClusterMap, Shard
 
 
 class Role:
-    """This base class is the role of a node outside every shard. The methods without a word on
-    it run between commands, and none runs after `end`."""
+    """This base class is the role of a node outside every shard. Unless noted, methods run between
+    commands, and none runs after `end`."""
 
     def follow(self, cluster: ClusterMap, shard: Shard) -> None:
         """A newer map, of the same term."""
@@ -23,7 +24,8 @@ class Role:
         """At the end of a turn: this node has logged a frame of its own."""
 
     def turn_ended(self, now: float) -> None:
-        """At the end of a turn whose replies show data: ask for what they wait for."""
+        """At the end of a turn whose replies show data: request the lease or commit that they
+        need."""
 
     def oldest_needed(self) -> int | None:
         return None

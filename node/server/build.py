@@ -1,5 +1,8 @@
-"""Builds a node and joins its parts. It does no I/O of its own: the server gives it real clocks,
-disks and sockets, and the simulator simulated ones."""
+"""Builds a node's services and wires them together.
+
+It does no I/O of its own: the server passes real clocks, disks and sockets, and the simulator
+simulated ones.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -199,7 +202,7 @@ def _start_joining(cluster: ClusterServices, storage: Storage, is_new: bool) -> 
         return
 
     def start() -> None:
-        if storage.writer.end and not cluster.control.is_bare:
+        if storage.writer.end and not cluster.control.is_unclustered:
             cluster.control.declare_data()
         cluster.environment.start()
 

@@ -34,8 +34,8 @@ async def real_membership(
 
     def open_bus(keyring: Keyring) -> Bus:
         identity.require_keys(keyring)
-        patience = max(config[settings.NODE_TIMEOUT] / 1000, _SHORTEST_DIAL_SECONDS)
-        bus = Bus(transport, tasks, me.id, keyring.for_nodes, patience)
+        dial_timeout = max(config[settings.NODE_TIMEOUT] / 1000, _SHORTEST_DIAL_SECONDS)
+        bus = Bus(transport, tasks, me.id, keyring.for_nodes, dial_timeout)
         transport.listen_for_nodes(identity.bus_port_of(config), bus.accept)
         log.info("This is node %s, with its bus at %s", me.id, me.bus)
         if state.committed is None and not config[settings.SEEDS]:

@@ -1,1 +1,1 @@
-"""What a node and a proxy are built of, as their handlers see it."""
+"""The records through which handlers reach a node's or a proxy's services."""

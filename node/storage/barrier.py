@@ -1,4 +1,4 @@
-"""Refuses or delays a class of commands while storage cannot serve them."""
+"""A guard that refuses or delays a class of commands while the node cannot serve them."""
 
 from collections.abc import Callable
 
@@ -13,8 +13,8 @@ LOADING = Refusal(Code.LOADING, "Redis is loading the dataset in memory")
 
 # Users are part of the data set, and these would change or save them half loaded.
 _USER_SETTINGS = {"config|set", "config|rewrite", "acl|save"}
-# What it takes to connect and to follow a start. EXEC is judged by what it has queued.
-_LOOKING_ON = {
+# Enough to connect and to watch the start-up. EXEC is judged by what it has queued.
+_ALLOWED_BEFORE_USERS = {
     *("info", "select", "readonly", "readwrite", "multi", "exec", "discard"),
     *("client|setinfo", "client|setname", "command", "command|docs"),
     *(f"cluster|{view}" for view in ("info", "myid", "nodes", "shards", "slots", "watchmap")),
@@ -43,17 +43,17 @@ def needs_loaded_data(command: Command) -> bool:
 
 def needs_known_users(command: Command) -> bool:
     """At a start, the part of the log that is still unread may set a password."""
-    return not (command.flags & table.NO_AUTH or command.name in _LOOKING_ON)
+    return not (command.flags & table.NO_AUTH or command.name in _ALLOWED_BEFORE_USERS)
 
 
-def _judged(client: Client, command: Command, args: list[bytes]) -> list[Command]:
+def _commands_to_check(client: Client, command: Command, args: list[bytes]) -> list[Command]:
     requests = client.requests_of(command, args)
     return [command, *(each.as_requested(client, its_args) for each, its_args in requests)]
 
 
 def _awaits_a_change(client: Client) -> bool:
     args = client.postponed
-    commands = _judged(client, table.lookup(args), args) if args else []
+    commands = _commands_to_check(client, table.lookup(args), args) if args else []
     return any(each.flags & table.LOGGED for each in commands)
 
 
@@ -67,7 +67,7 @@ class _Delay(Wait):
 
 
 class Barrier(Guard):
-    """It is among the dispatcher's guards only while it is down."""
+    """It is among the dispatcher's guards only while it is closed."""
 
     def __init__(
         self, engine: Engine, stops: Callable[[Command], bool], order: int = STATE
@@ -89,7 +89,7 @@ class Barrier(Guard):
         self._set(False, None)
 
     def refuse_waiting_changes(self, error: CommandError) -> None:
-        """Between commands. A replica would take them for its own, and log nothing."""
+        """Call between commands, on losing the primary role: a replica would run them unlogged."""
         usual, self._refusal = self._refusal, error
         for client in list(self._waiting):
             if client in self._waiting and _awaits_a_change(client):
@@ -97,7 +97,7 @@ class Barrier(Guard):
         self._refusal = usual
 
     def check(self, client: Client, command: Command, args: list[bytes]) -> None:
-        if not any(map(self._stops, _judged(client, command, args))):
+        if not any(map(self._stops, _commands_to_check(client, command, args))):
             return
         if self._refusal is not None:
             raise self._refusal.again()

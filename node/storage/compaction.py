@@ -20,13 +20,13 @@ from slotwise.node.system.scheduler import Steps, Until
 
 logger = logging.getLogger(__name__)
 
-_COMMIT_PATIENCE_SECONDS = 60.0
+_COMMIT_TIMEOUT_SECONDS = 60.0
 _LONGEST_BACKOFF_SECONDS = 60.0
 
 
 class Compactor:
     def __init__(self, directory: Directory, writer: Writer, tasks: TaskQueue) -> None:
-        # From when one is asked for until it has ended.
+        # True from when a compaction is requested until it has ended.
         self.is_wanted = False
         self.is_postponed: Callable[[], bool] = lambda: False
         self._engine = writer.engine
@@ -91,8 +91,8 @@ class Compactor:
 
     def drop_old_segments(self, log: Log) -> None:
         directory = self._directory
-        # Writing reuses their pages, so that the log does not crowd out what else is cached.
-        for segment in log.cool_before(self._writer.gate.oldest_needed()):
+        # Evict old segments from the page cache, so that the log does not crowd out other files.
+        for segment in log.segments_to_uncache(self._writer.gate.oldest_needed()):
             directory.chores.run(segment.file.uncache, lambda error: None)
         if (
             log.start < directory.manifest.offset
@@ -154,7 +154,7 @@ class Compactor:
             while not self._is_committed(log, place.offset):
                 if not file.snapshot.done:
                     written_at = engine.clock.steady()
-                elif engine.clock.steady() - written_at > _COMMIT_PATIENCE_SECONDS:
+                elif engine.clock.steady() - written_at > _COMMIT_TIMEOUT_SECONDS:
                     file.cancel()
                     raise _cancelled("the writes that it holds were not committed")
                 yield Until.WOKEN

@@ -1,5 +1,8 @@
-"""Changes to the set of files that make up the data set. A crash at any step loses nothing: new
-files count only once the manifest names them, and old ones go only after that."""
+"""Changes the set of files that make up the data set.
+
+A crash at any step loses nothing: new files count only once the manifest names them, and old ones
+are deleted only after that.
+"""
 
 import contextlib
 from functools import partial
@@ -30,7 +33,7 @@ class Directory:
         self._is_in_doubt = False
 
     def begin_generation(self, offset: int, term: int) -> Steps[Manifest]:
-        """Make an empty log that starts at `offset`, beside the one that counts."""
+        """Create an empty log that starts at `offset`. The current one counts until `publish`."""
         disk = self.disk
         self.manifest = layout.read_manifest(disk)
         if layout.MANIFEST not in disk.names():
@@ -51,8 +54,8 @@ class Directory:
             yield from self.publish(self.manifest)
         yield partial(layout.remove_leftovers, self.disk, self.manifest, in_use)
 
-    def remove_drafts(self) -> None:
-        """Those of an earlier run. Blocks."""
+    def remove_temporary_files(self) -> None:
+        """Remove the temporary files of an earlier run. Blocks."""
         self.disk.remove(layout.SPARE)
         self.disk.remove(layout.INCOMING)
 

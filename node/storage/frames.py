@@ -1,4 +1,4 @@
-"""A frame is one batch of effects with its place in the log, as it is stored and replicated."""
+"""The log's frame format: a header and one batch of effects, as stored and as replicated."""
 
 import struct
 from collections.abc import Callable

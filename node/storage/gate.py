@@ -1,4 +1,7 @@
-"""What stands between the log and the outbox. Replication subclasses it."""
+"""The commit gate, which tells the outbox when logged writes may be answered.
+
+Replication subclasses it.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class LogGate(CommitGate):
-    """The gate of a node on its own. Its tickets are log offsets."""
+    """The gate of a standalone node. Its tickets are log offsets."""
 
     def __init__(self, writer: Writer) -> None:
         self.writer = writer

@@ -1,4 +1,4 @@
-"""Which terms wrote a log, and so how far two logs agree."""
+"""A log's history of terms, from which follows how far two logs agree."""
 
 # Each term with the offset at which its frames end, in order. The first entry may describe the
 # snapshot. Term 0 is a node on its own.

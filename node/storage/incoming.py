@@ -1,4 +1,4 @@
-"""Takes in another node's snapshot file."""
+"""Writes a snapshot received from another node to a temporary file."""
 
 import contextlib
 from collections.abc import Callable

@@ -32,7 +32,7 @@ class Log:
         self.end = scan.end
         self.durable = scan.synced
         self.history = scan.history
-        # Of the last sync. The next one writes everything after `durable` again.
+        # The last sync's error. The next sync then rewrites everything after `durable`.
         self.error: OSError | None = None
         self.is_syncing = False
         self._disk = disk
@@ -43,7 +43,7 @@ class Log:
         self._segments = scan.segments
         self._current = current = scan.segments[-1]
         self._sealed_at = -1
-        self._cooled_until = 0
+        self._uncached_until = 0
         self._wants_sync = False
         self._has_new_names = True
         # A sync may have failed in the last run, which leaves pages that only look written.
@@ -53,7 +53,7 @@ class Log:
         if scan.has_tail:
             self._cut = partial(cut_log, disk, current, self.end, scan.later_names())
             current.limit = self.end
-        # An append beyond this offset looks after the next segment.
+        # An append beyond this offset prepares, or switches to, the next segment.
         self._prepare_at = 0 if scan.has_tail else (current.start + current.limit) // 2
 
     @property
@@ -95,7 +95,8 @@ class Log:
                 self._worker.run(self._current.file.sync, done)
 
     def seal(self) -> None:
-        """Record that all is durable, so that damage to the last frames is not taken for a tear."""
+        """Record that all is durable, so that recovery does not mistake damage to the last frames
+        for a torn write."""
         if self._sealed_at != self.end == self.durable and self._cut is None:
             self._sealed_at = self.end
             segment = self._current
@@ -115,7 +116,7 @@ class Log:
         return frozenset(segment.name for segment in self._segments)
 
     def end_segment(self) -> None:
-        """Go on in the next one, if it is ready."""
+        """Switch to the next segment, if it is ready."""
         if self._cut is None and (segment := self._reserve.take(self.generation, self.end)):
             if self._current.start == segment.start:
                 self._worker.run(self._segments.pop().file.close, lambda error: None)
@@ -134,19 +135,19 @@ class Log:
             del self.history[0]
         return dropped
 
-    def cool_before(self, offset: int) -> list[Segment]:
+    def segments_to_uncache(self, offset: int) -> list[Segment]:
         """The durable segments that end by `offset`, each once. The caller uncaches them."""
         last = self._segment_at(min(offset, self.durable))
-        cooled = [each for each in self._segments[:last] if each.start >= self._cooled_until]
-        self._cooled_until = max(self._cooled_until, self._segments[last].start)
-        return cooled
+        found = [each for each in self._segments[:last] if each.start >= self._uncached_until]
+        self._uncached_until = max(self._uncached_until, self._segments[last].start)
+        return found
 
     def close(self) -> None:
         """Only while it is not syncing."""
         for segment in self._segments:
             segment.file.close()
         if self.error is not None:
-            # It leads back here, and the collector never looks at old cycles.
+            # Break the reference cycle, as the garbage collector skips old objects.
             self.error.__traceback__ = None
 
     def sync_seal(self) -> None:

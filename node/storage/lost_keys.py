@@ -26,7 +26,17 @@ from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.reply import encode_request
 
 # In their logged forms, these do the same whatever value a key has.
-_BLIND = {"set", "del", "unlink", "rename", "renamenx", "move", "copy", "pexpireat", "persist"}
+_VALUE_INDEPENDENT = {
+    "set",
+    "del",
+    "unlink",
+    "rename",
+    "renamenx",
+    "move",
+    "copy",
+    "pexpireat",
+    "persist",
+}
 
 
 class LostKeys:
@@ -106,7 +116,7 @@ class LostKeys:
             for position in spec.positions(args)
         ]
         on_lost = [flags for key, flags in uses if self._is_lost(db, key)]
-        if command.name in _BLIND or all("OW" in flags for flags in on_lost):
+        if command.name in _VALUE_INDEPENDENT or all("OW" in flags for flags in on_lost):
             try:
                 self._engine.apply([db.index, args])
             except CommandError:

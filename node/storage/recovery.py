@@ -20,7 +20,7 @@ from slotwise.node.wire.errors import CommandError
 log = logging.getLogger(__name__)
 
 # Commands wait this long before they are refused, so that none notices a small load.
-_PATIENCE_SECONDS = 0.25
+_DELAY_SECONDS = 0.25
 _RETRY_SECONDS = 0.25
 _REPLAY_STEP = 128 * 2**10
 
@@ -64,7 +64,7 @@ class Recovery:
             log.info("Loaded %d keys in %.2f s", keys, self._elapsed())
 
     def tick(self) -> None:
-        if self.is_loading and self._elapsed() > _PATIENCE_SECONDS:
+        if self.is_loading and self._elapsed() > _DELAY_SECONDS:
             self._barrier.refuse(LOADING)
 
     def report(self) -> dict[str, object]:

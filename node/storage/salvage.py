@@ -16,7 +16,7 @@ from slotwise.node.storage.scan import LogScan
 from slotwise.node.system.disk import Disk
 from slotwise.node.wire.reply import encode_request
 
-_DRAFT: Final = "cut.tmp"
+_TEMPORARY: Final = "cut.tmp"
 _TAIL: Final = "cut"
 _WHOLE: Final = "replaced"
 # Counted apart, so that the small tails of ordinary failovers never push out a whole data set.
@@ -32,17 +32,17 @@ def next_name(disk: Disk, manifest: Manifest, start: int) -> str:
 def save(disk: Disk, manifest: Manifest, start: int, end: int, name: str) -> None:
     """The data between two offsets of the log, durably. Blocks."""
     try:
-        with contextlib.closing(disk.create(_DRAFT)) as file:
+        with contextlib.closing(disk.create(_TEMPORARY)) as file:
             position = 0
             for chunk in _contents(disk, manifest, start, end):
                 file.write(position, chunk)
                 position += len(chunk)
             file.sync()
-        disk.rename(_DRAFT, name)
+        disk.rename(_TEMPORARY, name)
     except Damage as damage:
         raise OSError(errno.EIO, damage.explain(disk)) from None
     finally:
-        disk.remove(_DRAFT)
+        disk.remove(_TEMPORARY)
     disk.sync_names()
     for kind, count in _KEPT.items():
         for number in _numbers(disk, kind)[:-count]:

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 _REDIS_RULES = "3600 1 300 100 60 10000"
 _RETRY_SECONDS = 5
-_COMMIT_PATIENCE_SECONDS = 30
+_COMMIT_TIMEOUT_SECONDS = 30
 
 
 class _Rules(Kind[list[tuple[int, int]]]):
@@ -78,7 +78,7 @@ class _Refusal(Guard):
             self.check(client, command, args)
 
 
-class _SaveWait(Wait):
+class SaveWait(Wait):
     def __init__(self, saver: "Saver") -> None:
         super().__init__(False)
         self._saver = saver
@@ -107,7 +107,7 @@ class Saver(Service):
         self._shutdown_choice: bool | None = None
 
     def attach(self, disk: Disk, worker: Worker, is_logged: bool) -> None:
-        """Call once the data set is loaded, so that a part of it never replaces the whole."""
+        """Call once the data set is loaded, so that a partial one never overwrites dump.rdb."""
         self._storage = disk, worker
         self._saved_changes = self.engine.space.changes
         if not (is_logged or self.engine.config.is_given(SAVE)):
@@ -167,7 +167,7 @@ class Saver(Service):
                 self.start()
         elif not self._file.awaits_commit:
             self._written_at = steady
-        elif steady - max(self._started_at, self._written_at) > _COMMIT_PATIENCE_SECONDS:
+        elif steady - max(self._started_at, self._written_at) > _COMMIT_TIMEOUT_SECONDS:
             self._cancel("the writes that it holds were not committed")
 
     def report(self, sections: InfoSections) -> None:

@@ -94,7 +94,7 @@ class LogScan:
                 problem = str(error)
         self.has_tail = stop is not None
         if stop is None:
-            self._judge_tail(problem)
+            self._check_tail(problem)
         elif self.end != stop:
             raise self.damage(problem)
 
@@ -138,10 +138,10 @@ class LogScan:
             else:
                 return
 
-    def _judge_tail(self, problem: str) -> None:
-        """A crash may lose any of the unsynced sectors, so intact frames can follow a torn one.
-        It is damage if one of them shows that this place had been synced, or if no lost sector
-        explains it."""
+    def _check_tail(self, problem: str) -> None:
+        """Tell a torn write from damage. A crash may lose any of the unsynced sectors, so intact
+        frames can follow a torn one. It is damage if one of them shows that this offset had been
+        synced, or if no lost sector explains it."""
         last = self.segments[-1]
         tail = _read_from(last, self.end)
         headers = list(_find_headers(last, self.end, tail))

@@ -1,5 +1,4 @@
-"""The files that hold the log. Each gets its room before it is used, which finds a full disk
-before any write depends on it."""
+"""The log's segment files. Each is preallocated, so a full disk shows before a write needs it."""
 
 import contextlib
 import struct
@@ -46,7 +45,7 @@ class Segment:
         self.name = name
         self.start = start
         self.file = file
-        # Begins every frame. It is random, so that no stored value can pass for a frame.
+        # Begins every frame. It is random, so that no stored value can be mistaken for a frame.
         self.marker = marker
         # The offset up to which the file has room.
         self.limit = start + file.size() - _HEADER_SIZE

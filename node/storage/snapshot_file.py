@@ -16,17 +16,17 @@ _SYNC_EVERY = 8 * 2**20
 
 def write_at_once(engine: Engine, disk: Disk, name: str) -> int:
     """Durably. Returns the file's size. Blocks."""
-    # Not the draft of a cancelled SnapshotFile, which its worker has yet to remove.
-    draft, size = f"{name}.last.tmp", 0
+    # Not the temporary name of a cancelled SnapshotFile, which its worker has yet to remove.
+    temporary, size = f"{name}.last.tmp", 0
     with contextlib.closing(Snapshot(engine)) as snapshot:
         try:
-            with contextlib.closing(disk.create(draft)) as file:
+            with contextlib.closing(disk.create(temporary)) as file:
                 while not snapshot.done:
                     file.write(size, data := snapshot.step())
                     size += len(data)
-                publish(disk, file, draft, name)
+                publish(disk, file, temporary, name)
         finally:
-            disk.remove(draft)
+            disk.remove(temporary)
     return size
 
 
@@ -49,7 +49,7 @@ class SnapshotFile:
         self._disk = disk
         self._worker = worker
         self._name = name
-        self._draft = f"{name}.tmp"
+        self._temporary = f"{name}.tmp"
         self._done = done
         self._unwritten = 0
         self._is_committed = False
@@ -110,7 +110,7 @@ class SnapshotFile:
         if self._is_over:
             return
         if self._file is None:
-            self._file = self._disk.create(self._draft)
+            self._file = self._disk.create(self._temporary)
         self._file.write(position, data)
         if position - self._synced >= _SYNC_EVERY:
             self._synced = position
@@ -123,10 +123,10 @@ class SnapshotFile:
         self._file = None
         with self._lock:
             if not self._is_over:
-                self._disk.rename(self._draft, self._name)
+                self._disk.rename(self._temporary, self._name)
         self._disk.sync_names()
 
     def _discard(self) -> None:
         if self._file is not None:
             self._file.close()
-        self._disk.remove(self._draft)
+        self._disk.remove(self._temporary)

@@ -1,4 +1,4 @@
-"""The life of a node's files: start-up, reloads, turning the log on and off, and shutdown."""
+"""Manages a node's files: start-up, reloads, turning the log on and off, and shutdown."""
 
 import contextlib
 import logging
@@ -31,8 +31,8 @@ from slotwise.node.system.scheduler import Steps, Until
 
 logger = logging.getLogger(__name__)
 
-# Is given the reason for a failure, or None.
-Outcome = Callable[[str | None], None]
+# Called with the reason for a failure, or None.
+ResultCallback = Callable[[str | None], None]
 
 
 class Files(NamedTuple):
@@ -60,7 +60,7 @@ class Storage(Service):
         self._is_clustered = engine.config[CLUSTER_ENABLED]
         # The log that was in use before the running reload.
         self._retired: Log | None = None
-        self._insists_on_disk = False
+        self._is_sync_forced = False
         self._after_start: list[Callable[[], None]] = []
         writer.use_gate(writer.gate)
         writer.listeners.append(self._tasks.wake)
@@ -93,19 +93,19 @@ class Storage(Service):
         if self._compactor.is_wanted:
             return False
         self._compactor.is_wanted = True
-        self._steer()
+        self._start_due_task()
         return True
 
     def postpone_compaction_while(self, condition: Callable[[], bool]) -> None:
-        """Not one that is asked for."""
+        """Applies only to automatic compactions."""
         self._compactor.is_postponed = condition
 
-    def insist_on_disk(self, insists: bool) -> None:
+    def force_sync(self, is_forced: bool) -> None:
         """Sync every batch for a while, whatever `appendfsync` says."""
-        self._insists_on_disk = insists
+        self._is_sync_forced = is_forced
         self._apply_policy()
 
-    def cut_back(self, offset: int, done: Outcome = lambda failure: None) -> None:
+    def cut_back(self, offset: int, done: ResultCallback = lambda failure: None) -> None:
         """Save the frames after `offset`, which is not before the manifest's, drop them, and
         rebuild memory. If they cannot be saved, they stay. Not while loading."""
         assert not self.is_loading and self.directory.manifest.offset <= offset <= self.writer.end
@@ -119,7 +119,7 @@ class Storage(Service):
         has_file = manifest.snapshot_size > 0
         return manifest, self.directory.disk.open(manifest.snapshot) if has_file else None
 
-    def install(self, snapshot: IncomingSnapshot, done: Outcome, common: int = 0) -> None:
+    def install(self, snapshot: IncomingSnapshot, done: ResultCallback, common: int = 0) -> None:
         """Replace the data set and the log, after saving what they hold beyond the offset
         `common`. After a failure both are as they were. Not while loading."""
         assert not self.is_loading
@@ -141,7 +141,7 @@ class Storage(Service):
         self._recovery.tick()
         self.writer.tick()
         self._tasks.wake()
-        self._steer()
+        self._start_due_task()
 
     def report(self, sections: InfoSections) -> None:
         writer, manifest = self.writer, self.directory.manifest
@@ -159,15 +159,15 @@ class Storage(Service):
     def _apply_policy(self) -> None:
         config = self.engine.config
         policy = config[APPENDFSYNC] if config[APPENDONLY] else "no"
-        self.writer.set_policy("always" if self._insists_on_disk else policy)
+        self.writer.set_policy("always" if self._is_sync_forced else policy)
 
     def _apply_settings(self, _: object) -> None:
         self._apply_policy()
         if not self.is_logged:
             self._compactor.cancel()
-        self._steer()
+        self._start_due_task()
 
-    def _steer(self) -> None:
+    def _start_due_task(self) -> None:
         """Start whichever procedure is due."""
         log, compactor = self.writer.log, self._compactor
         if log is not None:
@@ -209,7 +209,7 @@ class Storage(Service):
             if layout.MANIFEST in disk.names():
                 logger.warning("With appendonly no, the log in this directory is not loaded")
             return
-        # Offset 0 is for the empty data set, so that no copy takes an empty log for this one.
+        # Offset 0 means an empty data set, so an empty log must not seem to match this one.
         manifest = yield from directory.begin_generation(0 if size is None else 1, 0)
         if size is not None:
             yield partial(copy_file, disk, dump, manifest.snapshot)
@@ -223,7 +223,7 @@ class Storage(Service):
             logger.warning("%s", torn.explain(self.directory.disk))
         with contextlib.suppress(OSError):
             if is_start:
-                yield self.directory.remove_drafts
+                yield self.directory.remove_temporary_files
             yield from self.directory.tidy()
         log = self.writer.open_log(scan)
         while log.is_syncing:
@@ -264,7 +264,7 @@ class Storage(Service):
         yield from self._load_up_to(stop, old)
         self._end_load()
 
-    def _cut_back(self, offset: int, done: Outcome) -> Steps[None]:
+    def _cut_back(self, offset: int, done: ResultCallback) -> Steps[None]:
         old, failure = (yield from self._close_retired()), None
         try:
             yield from self._salvage(offset)
@@ -293,11 +293,13 @@ class Storage(Service):
                 scan.synced = min(old.durable, stop)
             yield from self._resume(scan)
 
-    def _install(self, snapshot: IncomingSnapshot, done: Outcome, common: int) -> Steps[None]:
+    def _install(
+        self, snapshot: IncomingSnapshot, done: ResultCallback, common: int
+    ) -> Steps[None]:
         disk, failure = self.directory.disk, None
         old = yield from self._close_retired()
         try:
-            manifest = yield from self._take_in(snapshot, common)
+            manifest = yield from self._load_incoming(snapshot, common)
         except (Damage, OSError) as error:
             failure = error.explain(disk) if isinstance(error, Damage) else str(error)
             snapshot.discard()
@@ -310,7 +312,7 @@ class Storage(Service):
         self._end_load()
         done(failure)
 
-    def _take_in(self, snapshot: IncomingSnapshot, common: int) -> Steps[Manifest]:
+    def _load_incoming(self, snapshot: IncomingSnapshot, common: int) -> Steps[Manifest]:
         disk = self.directory.disk
         # The worker keeps its order, so after this the file is whole.
         yield disk.sync_names

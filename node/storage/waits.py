@@ -40,19 +40,19 @@ class SyncWait(Wait):
         if client.may_block:
             engine.park(client, self, deadline)
             self._waits.waits[client] = self
-            engine.scheduler.soon(self._aim_after_flush)
+            engine.scheduler.soon(self._set_offset_after_flush)
             return
         if not engine.space.effect_buffer.effects:
-            self.aim()
+            self.set_offset()
         self.time_out(client)
 
-    def _aim_after_flush(self) -> None:
+    def _set_offset_after_flush(self) -> None:
         """Between commands, where the turn's effects can be logged as a whole."""
         self._waits.engine.outbox.flush()
-        self.aim()
+        self.set_offset()
         self._waits.answer_waits()
 
-    def aim(self) -> None:
+    def set_offset(self) -> None:
         storage = self._waits.storage
         self._offset = 0 if storage is None else storage.writer.end
         if storage is not None and storage.writer.log is not None and self._local:

@@ -1,16 +1,22 @@
-"""Puts each turn's effects in the log, and holds writes back while the disk fails or lags.
+"""The log writer: it appends each turn's effects, and holds writes back if the disk fails or lags.
 
-    leading     It logs this node's own effects, one frame for each turn.
-    following   It logs only a primary's frames, and applies them later.
-    detached    There is no log: the data set is loading, or `appendonly` is off.
+    leading     It logs this node's own effects, one frame for each turn. Entered by `lead`.
+    following   It logs only a primary's frames, and applies them later. Entered by `follow`.
+    detached    There is no log: the data set is loading, or a standalone node has `appendonly no`.
 
-In the first two, a disk error refuses writes until a retry succeeds, and a long backlog of
-unsynced bytes delays them.
+While it has a log:
+
+    event                      result                                         until
+    a sync fails               writes are refused; so are reads, if replies   a retry succeeds
+                               were waiting for that sync
+    no room for a segment      writes are refused                             a retry succeeds
+    an append fails            the same, and memory is rebuilt from the log   a retry succeeds
+    too much is unsynced       writes wait                                    a sync catches up
 
 Invariants:
 - `durable <= end` and `applied <= end`. Memory shows the log up to `applied`, and beyond that only
   the current turn's effects and deferred ones, on which no reply depends.
-- If a frame cannot be appended, the turn's replies do not leave, and memory is rebuilt.
+- If a frame cannot be appended, the turn's replies do not leave.
 """
 
 import contextlib
@@ -69,7 +75,7 @@ class Writer:
 
     @property
     def settled(self) -> int:
-        """The offset up to which this node's disk holds no reply back."""
+        """The offset up to which this node's log counts towards a commit."""
         return self.durable if self.waits_for_disk else self.end
 
     @property
@@ -238,7 +244,8 @@ class Writer:
         self.notify()
 
     def _refuse(self, error: OSError, is_stuck: bool) -> None:
-        """`is_stuck` says that memory holds writes that replies must wait for, in vain."""
+        """`is_stuck` means that memory holds unsynced writes, so reads cannot be answered
+        either."""
         if self.error is None:
             logger.error("Refusing writes, as the log cannot be written: %s", _reason(error))
             self._turn_has_writes = self.engine.busy or bool(

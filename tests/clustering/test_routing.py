@@ -77,7 +77,7 @@ def test_without_a_map_no_key_is_served_and_nothing_is_written(node, run):
 
 def test_a_restarted_node_describes_the_cluster_before_it_serves(node, run):
     slots = run("CLUSTER SLOTS")
-    node.topology.stand_aside(node.topology.map)
+    node.topology.stop_serving(node.topology.map)
     assert run("CLUSTER SLOTS") == slots
     assert run.raw("GET b") == b"-CLUSTERDOWN Hash slot not served\r\n"
 
@@ -87,10 +87,10 @@ def test_a_removed_node_redirects_until_it_is_reset(replica):
     shard = cluster.shard_of_node(me)
     cluster = cluster.with_shard(replace(shard, replicas=(), in_sync=(shard.primary,)), "removed")
     others = {node: member for node, member in cluster.members.items() if node != me}
-    replica.topology.stand_aside(replace(cluster, members=others, voters=(shard.primary,)))
+    replica.topology.stop_serving(replace(cluster, members=others, voters=(shard.primary,)))
     assert (run.raw("GET a"), run.raw("GET b")) == (MOVED_A, MOVED_B)
     assert len(run("CLUSTER SLOTS")) == len(run("CLUSTER SHARDS")) == len(cluster.shards)
-    replica.topology.stand_aside(None)
+    replica.topology.stop_serving(None)
     assert run("CLUSTER SLOTS") == []
     assert run.raw("GET b") == b"-CLUSTERDOWN Hash slot not served\r\n"
 

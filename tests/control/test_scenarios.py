@@ -309,7 +309,9 @@ def test_two_nodes_say_that_they_cannot_fail_over_but_allow_a_takeover():
     primary.kill()
     sim.run(5)
     assert sim.map.shards[0].primary == primary.id
-    assert replica.control.seize(changes.TakeOver.of(sim.map.shards[0], replica.id, "a test"))
+    assert replica.control.force_takeover(
+        changes.TakeOver.of(sim.map.shards[0], replica.id, "a test")
+    )
     sim.wait(lambda: sim.map.shards[0].primary == replica.id)
     sim.start()
     assert sim.map.shards[0].in_sync == (replica.id,)

@@ -1,4 +1,4 @@
-"""CLUSTER's commands that look at the map, and a connection's wishes about routing."""
+"""The CLUSTER subcommands that read the map, and ASKING, READONLY and READWRITE."""
 
 from slotwise.cluster.map import ClusterMap, Member, Shard
 from slotwise.cluster.ranges import words_of
@@ -48,7 +48,7 @@ def _listener(client: Client) -> str:
     return topology_of(client).router.listener_of(client.caller or client)
 
 
-def _directions(client: Client) -> ClusterMap | None:
+def _map_for_clients(client: Client) -> ClusterMap | None:
     topology = topology_of(client)
     return topology.map or topology.last_known
 
@@ -71,13 +71,13 @@ def info(client: Client, args: list[bytes]) -> None:
 
 @family.command("cluster|slots", 2, _VIEW, summary="List the slot ranges and their nodes.")
 def slots(client: Client, args: list[bytes]) -> None:
-    cluster = _directions(client)
+    cluster = _map_for_clients(client)
     client.reply.value(views.slots_view(cluster, _listener(client)) if cluster else [])
 
 
 @family.command("cluster|shards", 2, _VIEW, summary="List the shards with their slots and nodes.")
 def shards(client: Client, args: list[bytes]) -> None:
-    cluster, services = _directions(client), node_of(client).cluster
+    cluster, services = _map_for_clients(client), node_of(client).cluster
     offsets = services.replication_admin.known_offsets() if services else {}
     client.reply.value(views.shards_view(cluster, _listener(client), offsets) if cluster else [])
 

@@ -3,6 +3,7 @@
 from msgspec import msgpack
 
 from slotwise.cluster.map import Address
+from slotwise.cluster.orders import AnyOrder
 from slotwise.cluster.ranges import bits_of, lowest
 from slotwise.cluster.slots import SLOT_COUNT
 from slotwise.node.clustering.settings import BUS_PORT_OFFSET, HostName
@@ -156,8 +157,6 @@ def reset(client: Client, args: list[bytes]) -> None:
     "cluster|order order", 3, _CHANGE, summary="Carry out an encoded order of `slotwise cluster`."
 )
 def order(client: Client, args: list[bytes]) -> None:
-    from slotwise.cluster.orders import AnyOrder
-
     admin = _admin(client)
     try:
         given = msgpack.decode(args[2], type=AnyOrder)
@@ -217,7 +216,6 @@ def count_failure_reports(client: Client, args: list[bytes]) -> None:
     summary="A slot move's record in the log. Clients cannot run it.",
 )
 def movelog(client: Client, args: list[bytes]) -> None:
-    # A standalone node starts sooner without the modules of moves.
 
     if client.id != 0 or not client.engine.space.replaying:
         raise CommandError("ERR MOVELOG is only for the log")

@@ -1,4 +1,4 @@
-"""The commands of requests that span shards."""
+"""CLIENT WHOLE-CLUSTER, CLIENT ONCE and TXNLOG: the commands for requests that span shards."""
 
 from slotwise.node.access.guard import NOT_AUTHENTICATED
 from slotwise.node.commands.arguments import syntax_error

@@ -1,4 +1,4 @@
-"""SNAPSHOT: hands an RDB file to a client, as fast as the client asks for it."""
+"""SNAPSHOT: streams an RDB file to a client, one piece for each request."""
 
 from __future__ import annotations
 

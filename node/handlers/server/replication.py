@@ -32,7 +32,7 @@ def failover(client: Client, args: list[bytes]) -> None:
     if options not in ([], [b"force"], [b"takeover"]):
         raise syntax_error()
     if options:
-        admin.take_shard(may_lose_writes=options == [b"takeover"])
+        admin.force_failover(may_lose_writes=options == [b"takeover"])
     else:
-        admin.ask_for_shard()
+        admin.request_handover()
     client.reply.ok()

@@ -6,7 +6,7 @@ from slotwise.node.commands.arguments import syntax_error
 from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.context import node_of
-from slotwise.node.storage.saver import _SaveWait
+from slotwise.node.storage.saver import SaveWait
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ family = Family("server")
 def save(client: Client, args: list[bytes]) -> None:
     saver = node_of(client).saver
     saver.start()
-    client.engine.park(client, _SaveWait(saver))
+    client.engine.park(client, SaveWait(saver))
     saver.waiter = client
 
 

@@ -28,16 +28,16 @@ class Bus:
         tasks: trio.Nursery,
         node_id: str,
         keys: Callable[[bool], list[bytes]],
-        patience: float,
+        dial_timeout: float,
     ) -> None:
-        """`keys` gives those that count just now, for dialling or for accepting."""
+        """`keys` returns the secrets that are valid now, for dialling (True) or for accepting."""
         self.cluster_id = ""
         self.companion = Companion(transport.reactor)
         self._transport = transport
         self._tasks = tasks
         self.node_id = node_id
         self._keys = keys
-        self._patience = patience
+        self._dial_timeout = dial_timeout
         self._services: dict[str, Opened] = {}
         self._unproved = PendingConnections(
             _MOST_UNPROVED, _PROOF_SECONDS, transport.reactor.scheduler
@@ -54,8 +54,8 @@ class Bus:
         self._tasks.start_soon(self._dial, address, channel, opened, failed)
 
     def accept(self, link: Duplex) -> None:
-        complain = partial(self._complain, f"from {link.peer.rpartition(':')[0]}")
-        connection = link.receiver = Connection(link, self._handshake(), self._hand_over, complain)
+        log_error = partial(self._log_error, f"from {link.peer.rpartition(':')[0]}")
+        connection = link.receiver = Connection(link, self._handshake(), self._hand_over, log_error)
         connection.on_closed = partial(self._unproved.discard, link)
         self._unproved.add(link)
 
@@ -72,10 +72,10 @@ class Bus:
             is_over.set()
             opened(proved)
 
-        with trio.move_on_after(self._patience):
+        with trio.move_on_after(self._dial_timeout):
             if link := await self._transport.dial(address.host, address.port):
-                complain = partial(self._complain, f"to {address}")
-                connection = Connection(link, self._handshake(channel), succeed, complain)
+                log_error = partial(self._log_error, f"to {address}")
+                connection = Connection(link, self._handshake(channel), succeed, log_error)
                 connection.on_closed = is_over.set
                 link.receiver = connection
                 await is_over.wait()
@@ -92,5 +92,5 @@ class Bus:
         else:
             connection.close()
 
-    def _complain(self, whom: str, reason: str) -> None:
+    def _log_error(self, whom: str, reason: str) -> None:
         self._log.log(f"Closing a bus connection {whom}: {reason}")

@@ -1,4 +1,4 @@
-"""The node's hold on its companion: a small process that vouches for it while its engine is busy.
+"""Runs the companion: a small process that vouches for the node while its engine is busy.
 
 A thread could not do that, as one long call may keep the GIL. The companion knows neither the
 secret nor TLS. The node opens each link as usual, and gives the companion a copy of the socket and
@@ -10,7 +10,7 @@ a pipe of ready-made vouches, encrypted if the link is. Only the companion write
 | is late, and is runnable or has run since a last look | sends each link a vouch an interval  |
 | is late, and is stopped or stays blocked              | sends nothing                        |
 | is late for so long that the pipes are empty          | has nothing to send                  |
-| has ended                                             | reads the end of its orders; exits   |
+| has ended                                             | reads EOF from the node, and exits   |
 
 It holds no other descriptor of the node's, so the node's death still resets every other connection
 and frees the directory.
@@ -46,7 +46,7 @@ _KEEPALIVE_SECONDS: Final = 30
 _UNACKNOWLEDGED_MS: Final = 10_000
 
 
-class _Stock:
+class _VouchPipe:
     """The vouches that wait in one link's pipe."""
 
     def __init__(self, reactor: Reactor, connection: Connection, vouch: bytes) -> None:
@@ -59,14 +59,14 @@ class _Stock:
         # The node keeps the reading end too, so that a dead companion raises no SIGPIPE.
         self._reader, self._writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
 
-    def give_to(self, orders: socket.socket) -> None:
+    def give_to(self, control: socket.socket) -> None:
         descriptor = self._outlet.descriptor
         with socket.socket(fileno=os.dup(descriptor)) as sock:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _KEEPALIVE_SECONDS)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNACKNOWLEDGED_MS)
         self._size = self._add(1)
         self.refill()
-        socket.send_fds(orders, [b"%d" % self._size], [descriptor, self._reader])
+        socket.send_fds(control, [b"%d" % self._size], [descriptor, self._reader])
 
     def refill(self) -> None:
         held = int.from_bytes(fcntl.ioctl(self._reader, termios.FIONREAD, bytes(4)), sys.byteorder)
@@ -91,21 +91,21 @@ class Companion:
     def __init__(self, reactor: Reactor) -> None:
         self._reactor = reactor
         self._process: subprocess.Popen[bytes] | None = None
-        self._orders: socket.socket | None = None
+        self._control: socket.socket | None = None
         self._interval = 0.0
         self._next_start = self._next_check_in = 0.0
-        self._stocks: list[_Stock] = []
+        self._pipes: list[_VouchPipe] = []
         self._log = ThrottledLog()
 
     def take(self, connection: Connection, vouch: bytes, interval: float) -> None:
         if connection.is_closed:
             return
         try:
-            if self._orders is None and time.monotonic() >= self._next_start:
+            if self._control is None and time.monotonic() >= self._next_start:
                 self._start(interval)
-            if self._orders is not None:
-                self._stocks.append(_Stock(self._reactor, connection, vouch))
-                self._stocks[-1].give_to(self._orders)
+            if self._control is not None:
+                self._pipes.append(_VouchPipe(self._reactor, connection, vouch))
+                self._pipes[-1].give_to(self._control)
                 return
         except OSError as error:
             self._give_up(error)
@@ -113,25 +113,25 @@ class Companion:
 
     def check_in(self) -> None:
         now = time.monotonic()
-        if self._orders is None or now < self._next_check_in:
+        if self._control is None or now < self._next_check_in:
             return
-        # A burst of them must not fill the queue of orders.
+        # A burst of check-ins must not fill the control socket.
         self._next_check_in = now + self._interval / 4
-        for stock in [each for each in self._stocks if each.connection.is_closed]:
-            self._stocks.remove(stock)
-            stock.close()
+        for pipe in [each for each in self._pipes if each.connection.is_closed]:
+            self._pipes.remove(pipe)
+            pipe.close()
         try:
-            self._orders.send(_CHECK_IN)
-            for stock in self._stocks:
-                stock.refill()
+            self._control.send(_CHECK_IN)
+            for pipe in self._pipes:
+                pipe.refill()
         except OSError as error:
             self._give_up(error)
 
     def _start(self, interval: float) -> None:
         self._interval = interval
         self._next_start = time.monotonic() + _SECONDS_BETWEEN_STARTS
-        self._orders, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._orders.setblocking(False)
+        self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._control.setblocking(False)
         with theirs, open("/proc/thread-self/status", "rb") as status, _signals_blocked():
             given = theirs.fileno(), status.fileno()
             self._process = subprocess.Popen(
@@ -150,16 +150,16 @@ class Companion:
         if self._process is not None:
             self._process.kill()
             self._process.wait()
-        if self._orders is not None:
-            self._orders.close()
-        stocks, self._stocks, self._process, self._orders = self._stocks, [], None, None
-        for stock in stocks:
-            stock.close()
+        if self._control is not None:
+            self._control.close()
+        pipes, self._pipes, self._process, self._control = self._pipes, [], None, None
+        for pipe in pipes:
+            pipe.close()
 
 
 @contextmanager
 def _signals_blocked() -> Iterator[None]:
-    """A child inherits that. A signal to the whole group asks only the node to stop."""
+    """The child inherits the mask, so a signal to the process group stops only the node."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
     try:
         yield

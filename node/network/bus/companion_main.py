@@ -1,4 +1,4 @@
-"""The companion process: `companion_main.py ORDERS_FD STATUS_FD INTERVAL`. See `companion.py`.
+"""The companion process: `companion_main.py CONTROL_FD STATUS_FD INTERVAL`. See `companion.py`.
 
 Every node runs one, so it imports nothing of the project's. Even `socket` would double its start.
 """
@@ -10,7 +10,7 @@ import sys
 
 # The node checks in once an interval. It counts as late after this many.
 _LATE_INTERVALS = 1.5
-_ORDER_SIZE = 64
+_MESSAGE_SIZE = 64
 
 
 class EngineThread:
@@ -73,34 +73,34 @@ def _break(sock: _socket.socket) -> None:
         pass
 
 
-def serve(orders: _socket.socket, engine: EngineThread, interval: float) -> None:
+def serve(control: _socket.socket, engine: EngineThread, interval: float) -> None:
     """Returns when the node has ended."""
     poll = select.poll()
-    poll.register(orders, select.POLLIN)
+    poll.register(control, select.POLLIN)
     links = Links(poll)
-    patience = _LATE_INTERVALS * interval
+    timeout = _LATE_INTERVALS * interval
     while True:
-        events = poll.poll(patience * 1000)
+        events = poll.poll(timeout * 1000)
         if events:
             # Only the engine's thread causes events, so each is a check-in.
-            patience = _LATE_INTERVALS * interval
+            timeout = _LATE_INTERVALS * interval
             engine.forget()
         elif engine.is_working():
-            patience = interval
+            timeout = interval
             links.vouch()
         else:
-            patience = interval / 4
+            timeout = interval / 4
         for descriptor, _ in events:
-            if descriptor != orders.fileno():
+            if descriptor != control.fileno():
                 links.remove(descriptor)
                 continue
-            order, attached, _, _ = orders.recvmsg(_ORDER_SIZE, _ORDER_SIZE)
-            if not order:
+            message, attached, _, _ = control.recvmsg(_MESSAGE_SIZE, _MESSAGE_SIZE)
+            if not message:
                 return
             for _, _, descriptors in attached:
-                links.add(int(order), *memoryview(descriptors).cast("i"))
+                links.add(int(message), *memoryview(descriptors).cast("i"))
 
 
 if __name__ == "__main__":
-    orders_fd, status_fd, seconds = sys.argv[1:]
-    serve(_socket.socket(fileno=int(orders_fd)), EngineThread(int(status_fd)), float(seconds))
+    control_fd, status_fd, seconds = sys.argv[1:]
+    serve(_socket.socket(fileno=int(control_fd)), EngineThread(int(status_fd)), float(seconds))

@@ -25,7 +25,7 @@ class Connection(Receiver):
         outlet: Outlet,
         handshake: Handshake,
         opened: Callable[["Connection"], None],
-        complain: Callable[[str], None],
+        log_error: Callable[[str], None],
     ) -> None:
         super().__init__()
         self.outlet = outlet
@@ -42,7 +42,7 @@ class Connection(Receiver):
         self.is_closed = False
         self._handshake = handshake
         self._opened = opened
-        self._complain = complain
+        self._log_error = log_error
         self._frames = FrameReader()
         if self.dialled:
             self.send(handshake.greeting())
@@ -66,11 +66,11 @@ class Connection(Receiver):
                 if self.node:
                     self.on_frame(payload)
                 else:
-                    self._shake(payload)
+                    self._handshake_step(payload)
         except (ValueError, RecursionError) as error:
             if not self.node:
                 self.send(refusal(str(error)))
-            self._complain(printable(str(error)))
+            self._log_error(printable(str(error)))
             self.outlet.abort()
 
     def drained(self) -> None:
@@ -78,11 +78,11 @@ class Connection(Receiver):
 
     def closed(self) -> None:
         on_closed, self.is_closed = self.on_closed, True
-        # Its owner refers to it, and the collector never looks at old cycles.
+        # Break the cycle with its owner, as the garbage collector skips old objects.
         self.on_frame = self.on_drained = self.on_closed = self._opened = _ignore
         on_closed()
 
-    def _shake(self, payload: bytes) -> None:
+    def _handshake_step(self, payload: bytes) -> None:
         if answer := self._handshake.step(payload):
             self.send(answer)
         if peer := self._handshake.peer:

@@ -113,5 +113,6 @@ def refusal(reason: str) -> bytes:
 
 
 def printable(reason: str) -> str:
-    """A decoder's complaint may quote the peer's bytes, which must not shape a log."""
+    """A decoder's error may quote the peer's bytes, which must be escaped before they are
+    logged."""
     return reason.encode("unicode_escape").decode()[:200]

@@ -11,7 +11,7 @@ from slotwise.node.wire.ends import Duplex
 
 MOST_HANDSHAKES = 4096
 HANDSHAKE_SECONDS = 10.0
-# A crowd of new clients must not delay commands, or the heartbeats that keep a node its shard.
+# A burst of new clients must not delay commands, or heartbeats and so cause a failover.
 _SIGNING_SECONDS_PER_TURN = 0.002
 
 

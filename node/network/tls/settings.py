@@ -59,6 +59,6 @@ def is_tls_only(config: Config) -> bool:
 
 
 def settle_tls_cluster(config: Config) -> None:
-    """Whoever shuts the plain port does not expect the same data to cross the bus in the clear."""
+    """Turn `tls-cluster` on where it is implied: without a plain port, the bus is encrypted too."""
     if config[TLS_REPLICATION] or (is_tls_only(config) and not config.is_given(TLS_CLUSTER)):
         config[TLS_CLUSTER] = True

@@ -26,11 +26,11 @@ class HandshakeOwner(Protocol):
 class Tunnel(Duplex):
     """What is sent before the handshake is over waits for it, and counts as backlog."""
 
-    def __init__(self, wire: Duplex, context: ssl.SSLContext, supervisor: HandshakeOwner) -> None:
+    def __init__(self, wire: Duplex, context: ssl.SSLContext, owner: HandshakeOwner) -> None:
         super().__init__(wire.peer, wire.local, wire.descriptor)
         self.is_server = context.protocol == ssl.PROTOCOL_TLS_SERVER
         self._wire = wire
-        self._supervisor = supervisor
+        self._owner = owner
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, self.is_server)
         self._early = bytearray()
@@ -86,7 +86,7 @@ class Tunnel(Duplex):
         if self._has_spoken:
             self.advance()
         else:
-            self._supervisor.schedule(self)
+            self._owner.schedule(self)
 
     def advance(self) -> None:
         if self._is_closed:
@@ -109,7 +109,7 @@ class Tunnel(Duplex):
     def wire_closed(self) -> None:
         self._is_closing = self._is_closed = True
         self.backlog = 0
-        self._supervisor.ended(self)
+        self._owner.ended(self)
         receiver, self.receiver = self.receiver, NOBODY
         receiver.closed()
 
@@ -126,7 +126,7 @@ class Tunnel(Duplex):
         early, self._early = bytes(self._early), bytearray()
         self._flush()
         self.send(early)
-        self._supervisor.established(self)
+        self._owner.established(self)
 
     def _pass_on_input(self) -> None:
         pieces: list[bytes] = []
@@ -159,13 +159,14 @@ class Tunnel(Duplex):
             self.note_backlog()
 
     def _fail(self, error: Exception) -> None:
-        self._supervisor.failed(self, error)
+        self._owner.failed(self, error)
         self._flush()  # The alert tells the peer why.
         self.abort()
 
 
 class _WireEvents(Receiver):
-    """The tunnel's other face. Once compiled, Outlet and Receiver cannot share a subclass."""
+    """Receives the underlying connection's events. It is a separate class since, once compiled,
+    Outlet and Receiver cannot share a subclass."""
 
     def __init__(self, tunnel: Tunnel) -> None:
         self._tunnel = tunnel
