@@ -115,10 +115,10 @@ class Compactor:
         }
 
     def _compact(self, log: Log) -> Steps[None]:
-        directory, reserve = self._directory, self._writer.reserve
+        directory, preallocator = self._directory, self._writer.preallocator
         # The log goes on in a small segment, so that the directory shrinks with its data.
-        reserve.replace(directory.sizes.smallest_segment)
-        while reserve.is_preparing:
+        preallocator.replace(directory.sizes.smallest_segment)
+        while preallocator.is_preparing:
             yield Until.WOKEN
         # The snapshot must show exactly the log up to its offset.
         self._engine.outbox.flush()

@@ -10,7 +10,7 @@ from functools import partial
 from slotwise.node.storage import history
 from slotwise.node.storage.frames import HEADER_SIZE, pack_header
 from slotwise.node.storage.scan import LogScan
-from slotwise.node.storage.segments import Reserve, Segment, Sizes, cut_log
+from slotwise.node.storage.segments import Preallocator, Segment, Sizes, cut_log
 from slotwise.node.system.disk import Disk, Worker
 
 _Write = tuple[Segment, int, tuple[bytes, ...]]
@@ -21,7 +21,7 @@ class Log:
         self,
         disk: Disk,
         worker: Worker,
-        reserve: Reserve,
+        preallocator: Preallocator,
         sizes: Sizes,
         scan: LogScan,
         synced: Callable[[], None],
@@ -37,7 +37,7 @@ class Log:
         self.is_syncing = False
         self._disk = disk
         self._worker = worker
-        self._reserve = reserve
+        self._preallocator = preallocator
         self._sizes = sizes
         self._synced = synced
         self._segments = scan.segments
@@ -83,7 +83,7 @@ class Log:
             self._wants_sync = True
         elif self.durable < self.end or self._must_rewrite:
             self.is_syncing, self._wants_sync = True, False
-            self._reserve.writes_zeros = self.end - self.durable < self._sizes.large_sync
+            self._preallocator.writes_zeros = self.end - self.durable < self._sizes.large_sync
             writes, self._unsynced = self._unsynced, []
             rewrite, has_new_names = self._must_rewrite, self._has_new_names
             self._must_rewrite = self._has_new_names = False
@@ -117,7 +117,7 @@ class Log:
 
     def end_segment(self) -> None:
         """Switch to the next segment, if it is ready."""
-        if self._cut is None and (segment := self._reserve.take(self.generation, self.end)):
+        if self._cut is None and (segment := self._preallocator.take(self.generation, self.end)):
             if self._current.start == segment.start:
                 self._worker.run(self._segments.pop().file.close, lambda error: None)
             self._segments.append(segment)
@@ -163,10 +163,10 @@ class Log:
         if end > self._current.limit:
             self.end_segment()
         self._prepare_at = (self._current.start + self._current.limit) // 2
-        if end > self._prepare_at and self._reserve.error is None:
+        if end > self._prepare_at and self._preallocator.error is None:
             least = self._sizes.room_for(end - self.end)
             wanted = min((end - self.start) // 2, self._sizes.largest_segment)
-            self._reserve.prepare(max(wanted, least), least)
+            self._preallocator.prepare(max(wanted, least), least)
             self._prepare_at = self._current.limit
 
     def _read_back(self) -> list[_Write]:

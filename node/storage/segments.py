@@ -97,7 +97,7 @@ def cut_log(disk: Disk, last: Segment, end: int, later: list[str]) -> None:
     last.file.sync()
 
 
-class Reserve:
+class Preallocator:
     """Prepares the next segment in the background."""
 
     def __init__(

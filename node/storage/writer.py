@@ -31,7 +31,7 @@ from slotwise.node.storage.frames import Frame, crc32, encode_effects
 from slotwise.node.storage.gate import LogGate
 from slotwise.node.storage.log import Log
 from slotwise.node.storage.scan import LogScan
-from slotwise.node.storage.segments import Reserve
+from slotwise.node.storage.segments import Preallocator
 from slotwise.node.store.effects import Effect
 from slotwise.node.wire.errors import CommandError
 
@@ -58,7 +58,9 @@ class Writer:
         self._directory = directory
         self._sizes = directory.sizes
         self._reload = reload
-        self.reserve = Reserve(directory.disk, directory.chores, directory.random, self._review)
+        self.preallocator = Preallocator(
+            directory.disk, directory.chores, directory.random, self._review
+        )
         self._term = 0
         self._is_following = False
         self._received: deque[Frame] = deque()
@@ -149,7 +151,9 @@ class Writer:
     def open_log(self, scan: LogScan) -> Log:
         """It is not in use until `attach`."""
         directory = self._directory
-        log = Log(directory.disk, directory.commits, self.reserve, self._sizes, scan, self._review)
+        log = Log(
+            directory.disk, directory.commits, self.preallocator, self._sizes, scan, self._review
+        )
         log.sync()
         return log
 
@@ -167,7 +171,7 @@ class Writer:
     def stop_logging(self) -> None:
         """No log will follow the one that was detached."""
         self.durable = self.end
-        self.reserve.error = None
+        self.preallocator.error = None
         self._review()
 
     def tick(self) -> None:
@@ -176,7 +180,7 @@ class Writer:
             return
         if self.error is not None and now - self._retried_at >= _RETRY_SECONDS:
             self._retried_at = now
-            self.reserve.retry()
+            self.preallocator.retry()
             log.sync()
         if self._policy == "everysec" and now - self._synced_at >= _EVERYSEC_SECONDS:
             self._synced_at = now
@@ -198,7 +202,7 @@ class Writer:
         try:
             header = log.append(term, payload, checksum)
         except OSError as error:
-            self.reserve.fail(error, self._sizes.room_for(len(payload)))
+            self.preallocator.fail(error, self._sizes.room_for(len(payload)))
             self._reload()
             self._review()
             raise CommandError(_unknown_outcome(error)) from None
@@ -234,7 +238,7 @@ class Writer:
         if log is not None:
             self.durable = log.durable
         sync_error = log and log.error
-        error = sync_error or self.reserve.error
+        error = sync_error or self.preallocator.error
         if error is not None:
             self._refuse(error, sync_error is not None and self.settled < self.end)
         elif self.error is not None or self._deferred:
