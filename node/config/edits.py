@@ -1,6 +1,8 @@
-"""When the configuration last changed each user or setting, so that the later of an edit and a
-command can win. A process goes by what it has seen itself, since file times change on every
-deployment."""
+"""Records when each user or setting was last edited in the configuration.
+
+The later of an edit and a command wins. An edit's time is when the process first saw it, because
+file times change on every deployment.
+"""
 
 import hashlib
 import json

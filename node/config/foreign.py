@@ -1,4 +1,4 @@
-"""Redis's settings that Slotwise does not act on. One that a feature declares is not foreign."""
+"""Redis settings that Slotwise does not implement: most are ignored, a few are refused."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The kinds of value that a setting can take. `parse` raises ValueError with Redis's words."""
+"""The types of settings' values. `parse` raises ValueError with Redis's message."""
 
 import re
 from pathlib import Path

@@ -1,8 +1,8 @@
-"""Lays the cluster's settings over one process's configuration.
+"""Applies the cluster-wide settings on top of one process's configuration.
 
-The cluster's value holds unless the process's configuration is the later word on that setting:
-it was edited after the command, or it is first seen after the command and differs from the
-configuration that the command replaced.
+A value set by CONFIG SET wins unless the local configuration is newer. It is newer if it was edited
+after the command, or if it was first seen after the command and differs from the configuration that
+the command replaced.
 """
 
 import logging
@@ -46,7 +46,7 @@ class Overlay:
         }
 
     def apply(self, entries: dict[str, SettingEntry]) -> None:
-        """Entries that have not changed leave alone what was set on this process since."""
+        """Applies only the entries that changed, so later local changes to the others stay."""
         applied, self._applied = self._applied, entries
         changed = {name: entry for name, entry in entries.items() if applied.get(name) != entry}
         for name, entry in changed.items():

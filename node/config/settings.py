@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 # By name and by alias.
 SETTINGS: dict[str, "Setting[Any]"] = {}
-# Redis's settings that no feature declares; see foreign.py.
+# Redis's settings that no feature declares; see unsupported.py.
 FOREIGN: dict[str, "Setting[Any]"] = {}
 
 

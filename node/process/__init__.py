@@ -1,1 +1,1 @@
-"""What a node and a proxy do as processes."""
+"""Process start-up, shutdown and runtime files, shared by the node and the proxy."""

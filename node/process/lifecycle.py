@@ -1,4 +1,4 @@
-"""What the node and the proxy do as processes: logging, limits, signals and exit codes."""
+"""Runs a node or proxy as a process: logging, resource limits, signals and exit codes."""
 
 import gc
 import logging
@@ -51,14 +51,14 @@ def run_process(
 
 async def watch_signals(
     stop: Callable[[], None],
-    retire: Callable[[], None] | None = None,
+    on_sigterm: Callable[[], None] | None = None,
     task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED,
 ) -> None:
-    """`retire`, if given, answers SIGTERM."""
+    """Calls `stop` on SIGINT and SIGTERM, or `on_sigterm` for the latter if it is given."""
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         task_status.started()
         async for number in signals:
-            (retire if retire and number == signal.SIGTERM else stop)()
+            (on_sigterm if on_sigterm and number == signal.SIGTERM else stop)()
 
 
 def _start_logging(config: Config) -> None:

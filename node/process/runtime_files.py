@@ -19,12 +19,12 @@ log = logging.getLogger(__name__)
 
 @contextlib.contextmanager
 def runtime_files(
-    reactor: Reactor, config: Config, welcome: Callable[[Link], None]
+    reactor: Reactor, config: Config, on_accept: Callable[[Link], None]
 ) -> Iterator[None]:
     with contextlib.ExitStack() as files:
         if config[UNIXSOCKET]:
             path = config[DIR] / config[UNIXSOCKET]
-            Listener(reactor, _unix_socket(path, config[UNIXSOCKETPERM]), welcome)
+            Listener(reactor, _unix_socket(path, config[UNIXSOCKETPERM]), on_accept)
             files.callback(path.unlink, missing_ok=True)
         if config[PIDFILE]:
             path = config[DIR] / config[PIDFILE]

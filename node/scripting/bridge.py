@@ -1,4 +1,4 @@
-"""The crossings between Python and one Lua state that every script makes."""
+"""The hot path between Python and a Lua state: running a script, and `redis.call`."""
 
 import logging
 from typing import Any, Final
@@ -10,11 +10,11 @@ from slotwise.node.scripting.values import ReplyReader, command_of
 
 log: Final = logging.getLogger(__name__)
 
-# A value that crosses is a string, a number or a table as it stands, or comes with its form.
+# Strings, numbers and tables cross as they are. Other values are tagged with one of these forms.
 STATUS: Final = 1
 ENCODED: Final = 2
 ERROR: Final = 3
-# An error that the statistics have seen already.
+# An error that INFO's errorstats has already counted.
 COUNTED_ERROR: Final = 4
 STOP: Final = 5
 NO_ROOM: Final = 6
@@ -73,7 +73,7 @@ class Bridge:
             return _FULL
         if key_count == 1 and count <= 5:
             run = self._run_short
-            # Spelled out, the commonest calls build no list.
+            # Explicit arguments save building a list for the commonest calls.
             if count == 1:
                 return run(handle, resp3, request[3])
             if count == 2:
@@ -86,7 +86,8 @@ class Bridge:
         return self._run_with_tables(handle, resp3, keys, rest)
 
     def execute(self, *values: object) -> object:
-        """For Lua, which must never be handed an exception. No values means the staged ones."""
+        """Runs `redis.call`. Lua calls this, so it never raises. With no values it runs
+        `staged`."""
         try:
             if self.session.should_stop():
                 return _STOPPED
@@ -99,7 +100,7 @@ class Bridge:
             return b"ERR internal error in a script's command; see the log", COUNTED_ERROR
 
     def should_stop(self) -> bool:
-        """For Lua, too."""
+        """Lua calls this, so it never raises."""
         try:
             return self.session.should_stop()
         except Exception:

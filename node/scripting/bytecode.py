@@ -1,4 +1,4 @@
-"""Revises what Lua 5.1's compiler made of a script, before it is loaded for good."""
+"""Checks and patches a script's Lua 5.1 bytecode before it is loaded."""
 
 import struct
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _KEEP_REGISTERS = frozenset({7, 8, 9, 22, 23, 24, 25, 26})
 _CONSTANT_SIZES = {0: 0, 1: 1, 3: 8}
 _ARGUMENT_TABLES = frozenset({b"KEYS", b"ARGV"})
 # Each of these leads to any global.
-_WAYS_TO_GLOBALS = frozenset({b"_G", b"load", b"loadstring"})
+_GLOBALS_ACCESSORS = frozenset({b"_G", b"load", b"loadstring"})
 
 
 class UnsafeCodeError(Exception):
@@ -30,7 +30,7 @@ class Revision(NamedTuple):
     # Whether it does nothing with KEYS and ARGV but read their items and length.
     only_reads_arguments: bool
     # The lines on which every call is a statement, whose results are dropped.
-    heedless_lines: frozenset[int]
+    discarding_lines: frozenset[int]
 
 
 def revise(dump: bytes) -> Revision:
@@ -38,8 +38,8 @@ def revise(dump: bytes) -> Revision:
     so `return redis.call(...)` would otherwise lose the line that its error must name."""
     reviser = _Reviser(dump)
     reviser.visit_function(is_main=True)
-    heedless = frozenset(line for line, is_heeded in reviser.calls.items() if not is_heeded)
-    return Revision(bytes(reviser.data), reviser.only_reads_arguments, heedless)
+    discarding = frozenset(line for line, uses_result in reviser.calls.items() if not uses_result)
+    return Revision(bytes(reviser.data), reviser.only_reads_arguments, discarding)
 
 
 class _Reviser:
@@ -116,10 +116,10 @@ def _revise_code(code: memoryview, is_main: bool) -> None:
 
 
 def _only_reads_arguments(code: memoryview, constants: list[bytes | None]) -> bool:
-    """Whether an item or the length replaces each of them in its register as soon as it is got."""
+    """Whether every load of KEYS or ARGV is at once overwritten by an index or length of it."""
     for index, instruction in _instructions(code):
         name = constants[instruction >> 14] if instruction & 0x3F == _GETGLOBAL else None
-        if name in _WAYS_TO_GLOBALS:
+        if name in _GLOBALS_ACCESSORS:
             return False
         if name in _ARGUMENT_TABLES:
             use, register = code[index + 1], instruction >> 6 & 0xFF

@@ -1,4 +1,4 @@
-"""The scripts that EVALSHA can name. They are logged, so they outlive a restart or failover."""
+"""The script cache. Its changes are logged, so EVALSHA works after a restart or failover."""
 
 from typing import Final
 
@@ -12,10 +12,10 @@ from slotwise.node.scripting.sandbox import sha1_name
 from slotwise.node.scripting.scripting import Scripting
 from slotwise.node.scripting.shebang import script_flags
 
-# Of the scripts that only EVAL has brought, the least recently used go beyond this many.
+# Scripts cached by EVAL, not SCRIPT LOAD, are evicted by LRU beyond this many.
 MOST_EVICTABLE: Final = 500
-# In the log, SCRIPT LOAD of such a script has this word after it, and then the name of any script
-# that it displaced: uses are not logged, so a copy could not choose the same one.
+# In the log, SCRIPT LOAD of such a script ends with this word, and then the name of any script that
+# it evicted. Uses are not logged, so a replica could not choose the same one.
 EVICTABLE: Final = b"EVICTABLE"
 
 
@@ -59,7 +59,7 @@ class ScriptCache(Service):
             self._evict(name)
         effect = [b"SCRIPT", b"LOAD", source, EVICTABLE]
         if len(self._evictable) > MOST_EVICTABLE:
-            effect.append(self._stalest().name)
+            effect.append(self._least_recently_used().name)
             self._evict(effect[-1])
         script.is_logged = self._log(client, effect)
         return script
@@ -96,13 +96,13 @@ class ScriptCache(Service):
         self.by_name[script.name] = self.by_source[source] = script
         return script
 
-    def _stalest(self) -> Program:
-        stalest: Program | None = None
+    def _least_recently_used(self) -> Program:
+        oldest: Program | None = None
         for script in self._evictable.values():
-            if stalest is None or script.last_use < stalest.last_use:
-                stalest = script
-        assert stalest is not None
-        return stalest
+            if oldest is None or script.last_use < oldest.last_use:
+                oldest = script
+        assert oldest is not None
+        return oldest
 
     def _evict(self, name: bytes) -> None:
         script = self._evictable.pop(name, None)

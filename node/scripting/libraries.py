@@ -95,7 +95,7 @@ class Libraries(Service):
 
 
 class _Loading(ScriptSession):
-    """Times a library's own code. One from the log loaded in time once, and must load again."""
+    """Times out a library's top-level code, except on replay, which must not fail."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

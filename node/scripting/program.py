@@ -11,7 +11,7 @@ ALLOW_OOM: Final = 1 << 1
 ALLOW_STALE: Final = 1 << 2
 NO_CLUSTER: Final = 1 << 3
 ALLOW_CROSS_SLOT_KEYS: Final = 1 << 4
-# A script without a `#!` line promises nothing, so it is judged command by command.
+# A script without a `#!` line declares no flags, so each of its commands is checked as it runs.
 UNDECLARED: Final = 1 << 5
 
 FLAG_NAMES: Final = {

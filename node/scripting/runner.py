@@ -27,7 +27,7 @@ class Runner(ScriptSession):
         # The running program, and the request that started it.
         self.program: Program | None = None
         self.request: list[bytes] = []
-        # Set for a script that can stand still and be undone. It never makes the node busy.
+        # Called regularly to suspend a script that can be undone. Such a script never causes BUSY.
         self.give_way: Callable[[], None] | None = None
         self._engine = engine
         self._clock = engine.clock
@@ -132,7 +132,7 @@ class Runner(ScriptSession):
     def should_stop(self) -> bool:
         now = self._clock.wall()
         if now >= self._next_check or now < self._started:
-            self._attend(now)
+            self._check_time(now)
         return self._killed
 
     def _admit(self, program: Program, read_only: bool) -> None:
@@ -170,7 +170,7 @@ class Runner(ScriptSession):
         if self._read_only and command.flags & (table.WRITE | table.MAY_REPLICATE):
             raise CommandError("ERR Write commands are not allowed from read-only scripts.")
 
-    def _attend(self, now: float) -> None:
+    def _check_time(self, now: float) -> None:
         engine = self._engine
         if now < self._started:  # the clock was set back
             self._started = now

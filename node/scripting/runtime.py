@@ -1,6 +1,8 @@
-"""Runs programs. It knows no engine, so any one thread may have its own."""
+"""Compiles and runs scripts or functions in one Lua state, independently of the engine."""
 
 from typing import Final
+
+from lupa.lua51 import LuaError
 
 from slotwise.node.scripting import bridge
 from slotwise.node.scripting.program import Program
@@ -56,7 +58,7 @@ class Runtime:
         self._bridge.session = session
         try:
             outcome = self._bridge.run(self._latest_handle, reply.resp3, key_count, request)
-        except self.sandbox.error_type:
+        except LuaError:
             # Outside the protected call there is only an allocation to fail.
             outcome = (False, bridge.NO_ROOM)
         self._bridge.session = bridge.IDLE

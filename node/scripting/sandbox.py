@@ -1,9 +1,12 @@
-"""Makes a Lua state with the sandbox in it, and serves the sandbox's rarer requests."""
+"""Creates a sandboxed Lua state, and serves its calls into Python other than `redis.call`."""
 
+import hashlib
 import logging
 from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
+
+from lupa.lua51 import LuaError, LuaRuntime
 
 from slotwise.node.scripting import bridge, bytecode
 from slotwise.node.scripting.program import FLAG_NAMES, Program
@@ -20,7 +23,7 @@ from slotwise.node.wire.numbers import format_double
 
 log = logging.getLogger(__name__)
 
-# Each is given those before it.
+# The files in lua/, in load order. Each can use those before it.
 _MODULES = (
     *("errors", "host", "frozen", "binary", "bit", "struct", "cmsgpack", "json_scanner"),
     *("json_decoder", "json_encoder", "cjson", "random", "control", "sandbox", "replies", "api"),
@@ -37,9 +40,6 @@ class Sandbox:
     """Holds compiled code, which is known by a handle. Call `close` when done with it."""
 
     def __init__(self, for_functions: bool, memory_limit: int) -> None:
-        from lupa.lua51 import LuaError, LuaRuntime
-
-        self.error_type: type[Exception] = LuaError
         self._for_functions = for_functions
         self._lua = LuaRuntime(
             encoding=None,
@@ -52,11 +52,11 @@ class Sandbox:
         self.bridge = bridge.Bridge()
         self._registered: list[tuple[int, Program]] = []
         self._library = b""
-        # By handle, and of the code that was compiled last.
-        self._heedless_lines: dict[int, frozenset[int]] = {}
+        # The lines whose calls discard their results: by handle, and for the latest compilation.
+        self._discarding_lines: dict[int, frozenset[int]] = {}
         self._latest_lines: frozenset[int] = frozenset()
         self._is_compiling = False
-        # Code that a script loads could pass its lines off as the script's.
+        # Line numbers in code from `loadstring` cannot be told from the script's own.
         self._has_loaded_code = False
         self._entries = self._load_modules()
         self.bridge.attach(self._lua, self._entries)
@@ -64,7 +64,7 @@ class Sandbox:
         self.limit_memory(memory_limit)
 
     def close(self) -> None:
-        """Lua holds Python's callbacks, and they hold Lua."""
+        """Break the reference cycle between the Lua state and its Python callbacks."""
         self.limit_memory(0)
         self.bridge.detach()
         del self._lua, self._entries
@@ -90,16 +90,16 @@ class Sandbox:
 
     def release(self, handle: int) -> None:
         self._entries[b"release"](handle)
-        self._heedless_lines.pop(handle, None)
+        self._discarding_lines.pop(handle, None)
 
     def is_reply_ignored(self, handle: int) -> bool:
         """During a command of that program: whether the call drops its reply unseen."""
-        lines = self._heedless_lines[handle]
+        lines = self._discarding_lines[handle]
         if not lines or self._has_loaded_code or not self.bridge.has_room(0, _FRAME_VALUES):
             return False
         try:
             return self._entries[b"calling_line"]() in lines
-        except self.error_type:
+        except LuaError:
             return False
 
     def compile(self, source: bytes) -> int:
@@ -109,7 +109,7 @@ class Sandbox:
         finally:
             self._is_compiling = False
         if isinstance(outcome, int):
-            self._heedless_lines[outcome] = self._latest_lines
+            self._discarding_lines[outcome] = self._latest_lines
             return outcome
         what = "function" if self._for_functions else "script (new function)"
         raise CommandError(f"ERR Error compiling {what}: {text(outcome)}")
@@ -137,13 +137,13 @@ class Sandbox:
         if self.bridge.has_room(size, 1):
             try:
                 return self._entries[entry](argument)
-            except self.error_type:
+            except LuaError:
                 self.collect()
         raise CommandError(NO_MEMORY)
 
     def _load_modules(self) -> dict[bytes, Callable[..., Any]]:
         forms = ("STATUS", "ENCODED", "ERROR", "COUNTED_ERROR", "STOP", "NO_ROOM", "LIST")
-        facts = {name.encode(): getattr(bridge, name) for name in forms} | {
+        exports = {name.encode(): getattr(bridge, name) for name in forms} | {
             b"BAD_NAME": BAD_NAME.encode(),
             b"flags": FLAG_NAMES,
             b"for_functions": self._for_functions,
@@ -151,7 +151,7 @@ class Sandbox:
             b"should_stop": self.bridge.should_stop,
             b"service": self._serve,
         }
-        host, modules = self._lua.table_from(facts, recursive=True), self._lua.table()
+        host, modules = self._lua.table_from(exports, recursive=True), self._lua.table()
         for name in _MODULES:
             source = (files(__package__) / "lua" / f"{name}.lua").read_bytes()
             modules[name.encode()] = self._lua.execute(source, modules, host, name="=slotwise")
@@ -180,7 +180,7 @@ class Sandbox:
     ) -> tuple[()]:
         function = Program(name, self._library, flags, True)
         function.description = description
-        self._heedless_lines[handle] = self._latest_lines
+        self._discarding_lines[handle] = self._latest_lines
         self._registered.append((handle, function))
         return ()
 
@@ -210,8 +210,6 @@ class Sandbox:
 
 
 def sha1_name(data: bytes) -> bytes:
-    import hashlib
-
     return hashlib.sha1(data, usedforsecurity=False).hexdigest().encode()
 
 

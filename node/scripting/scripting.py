@@ -1,4 +1,4 @@
-"""What an engine needs to run Lua at all. Nothing of Lua exists until a program must."""
+"""The scripting service: an engine's script runner and its Lua states, made on first use."""
 
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
@@ -14,7 +14,7 @@ class Scripting(Service):
         self.runner = Runner(engine)
         self.scripts = LazyRuntime(engine, False)
         self.functions = LazyRuntime(engine, True)
-        # For each caller whose script reaches across shards, the Lua state that it has borrowed.
+        # For each client whose script spans shards, the separate Lua state in which it runs.
         self.lent: dict[Client, Scripting] = {}
 
     def for_caller(self, client: Client) -> "Scripting":
@@ -57,7 +57,8 @@ class LazyRuntime:
         return self.existing
 
     def limit_memory(self, is_limited: bool) -> None:
-        """What the log holds was accepted once, and must load whatever the limit is now."""
+        """Replay lifts the limit: a logged library must load even if the limit was lowered
+        since."""
         self.get().sandbox.limit_memory(self._limit if is_limited else 2**50)
 
     def discard(self) -> None:

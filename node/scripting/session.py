@@ -1,4 +1,4 @@
-"""All that a running script asks of the world outside Lua."""
+"""The interface by which a running script calls the server."""
 
 from mypy_extensions import mypyc_attr
 

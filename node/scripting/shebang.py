@@ -1,4 +1,4 @@
-"""The `#!` line of a script or a library."""
+"""Parses the `#!` line of a script or a library."""
 
 import re
 

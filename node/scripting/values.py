@@ -1,4 +1,4 @@
-"""Between a command's arguments and reply, and the values that a script has for them."""
+"""Converts Lua values to command arguments, and RESP replies to Lua values."""
 
 from typing import Final
 
@@ -32,7 +32,7 @@ class ReplyReader:
     def __init__(self) -> None:
         # How many values the last reply held.
         self.count: i64 = 0
-        # Whether it was an array of nothing but strings, numbers and nulls, or less.
+        # Whether it was a string, number or null, or an array of only those.
         self.is_flat = True
         self._data = b""
         self._position: i64 = 0
@@ -63,9 +63,9 @@ class ReplyReader:
             self.is_flat = self.count == 1
             return self._items(number) if unsigned else False
         self.is_flat = False
-        return self._rare(chr(kind), data[start:end])
+        return self._other_type(chr(kind), data[start:end])
 
-    def _rare(self, kind: str, line: bytes) -> object:
+    def _other_type(self, kind: str, line: bytes) -> object:
         if kind == ":":
             return float(int(line))
         if kind == "+":

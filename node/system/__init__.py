@@ -1,1 +1,1 @@
-"""What the node needs of the operating system and of its own loop."""
+"""Low-level services: files, the scheduler, log throttling and start-up errors."""

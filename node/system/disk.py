@@ -1,5 +1,7 @@
-"""The data directory as storage code sees it, and the seam through which blocking calls leave the
-engine thread. Every method may raise OSError."""
+"""Interfaces to files and worker threads, and their real implementations.
+
+The simulator substitutes its own. Every method may raise OSError.
+"""
 
 import contextlib
 import fcntl
@@ -23,7 +25,7 @@ class File(Protocol):
     def truncate(self, size: int) -> None: ...
 
     def allocate(self, size: int) -> None:
-        """Lengthen it with zeros that have their room on the disk, but are not written. Blocks."""
+        """Extend the file with zeros whose disk space is reserved but not written. Blocks."""
 
     def sync(self) -> None:
         """Blocks. After a failure, what was unsynced may be lost even if a retry succeeds."""

@@ -1,4 +1,4 @@
-"""What stops a process."""
+"""Errors that stop a process."""
 
 import errno
 

@@ -1,4 +1,4 @@
-"""A peer that is refused dials again and again; the log says so once in a while."""
+"""Logs a repeated warning at most once a minute, as for a refused peer that keeps reconnecting."""
 
 import logging
 import time

@@ -140,7 +140,8 @@ class Scheduler:
 class Task:
     def __init__(self, scheduler: Scheduler, steps: Steps[None], worker: Worker | None) -> None:
         self._scheduler = scheduler
-        # None once it has ended. Its owner refers to it, and the collector leaves old cycles.
+        # None once it has ended. That breaks the reference cycle with its owner, as full garbage
+        # collections are off.
         self._steps: Steps[None] | None = steps
         self._worker = worker
         self._is_runnable = False

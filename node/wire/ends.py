@@ -1,4 +1,4 @@
-"""The two sides of a connection, as logic that does no I/O sees them."""
+"""The interfaces between a connection and code that does no I/O: `Outlet` and `Receiver`."""
 
 from typing import Final
 
@@ -7,7 +7,7 @@ from mypy_extensions import i64, mypyc_attr
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Outlet:
-    """Where bytes for the peer go. This base class discards them."""
+    """The sending side of a connection. This base class discards what is sent."""
 
     def __init__(self, peer: str = "", local: str = "") -> None:
         self.peer = peer
@@ -31,13 +31,13 @@ class Outlet:
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Receiver:
-    """What a connection reports to. This base class ignores everything."""
+    """The callbacks for a connection's events. This base class ignores them."""
 
     def received(self, data: bytes) -> None:
         pass
 
     def is_behind(self) -> bool:
-        """Whether it has enough input for its next turn, and will work through that unprompted."""
+        """Backpressure: True if enough input is queued for its next turn, which is scheduled."""
         return False
 
     def backlog_shrank(self) -> None:

@@ -1,4 +1,4 @@
-"""Failures that a client is told about."""
+"""Errors that are sent to clients as replies."""
 
 from enum import Enum
 
@@ -36,7 +36,7 @@ class Code(Enum):
 
 @mypyc_attr(native_class=False)
 class Refusal(CommandError):
-    """The request has done nothing, for a reason that those who route it act on."""
+    """The request was not run. `code` tells a proxy or coordinator whether and where to retry."""
 
     def __init__(self, code: Code, reason: str) -> None:
         super().__init__(f"{code.name} {reason}")
@@ -52,7 +52,7 @@ def may_retry(error: CommandError) -> bool:
 
 
 def is_about_routing(error: CommandError) -> bool:
-    """Redis gives these to EXEC as they are, and the others as the cause of an EXECABORT."""
+    """Redis answers EXEC with these errors unchanged, and wraps all others in EXECABORT."""
     return isinstance(error, Refusal) and error.code not in (Code.LOADING, Code.READONLY)
 
 

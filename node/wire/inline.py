@@ -1,4 +1,4 @@
-"""Words on a line, with Redis's quoting. Inline commands and redis.conf share it."""
+"""Splits a line into words with Redis's quoting, for inline commands and redis.conf."""
 
 import re
 from typing import Final

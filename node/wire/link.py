@@ -1,4 +1,4 @@
-"""One socket in the loop."""
+"""A non-blocking socket in the event loop, with its send buffer."""
 
 import os
 import select
@@ -14,8 +14,8 @@ from slotwise.node.wire.ends import NOBODY, Duplex
 from slotwise.node.wire.reactor import READABLE, WRITABLE, Reactor, Watcher
 
 # A read allocates its whole size first, which is far cheaper for a small one.
-_LEAST_READ: Final = 448
-_MOST_READ: Final = 256 * 1024
+_SMALLEST_READ: Final = 448
+_LARGEST_READ: Final = 256 * 1024
 _READS_PER_TURN: Final = 8
 _read: Final[Callable[[int, int], bytes]] = os.read
 _write: Final[Callable[[int, bytes | memoryview], int]] = os.write
@@ -31,7 +31,7 @@ class Link(Duplex):
         self._unsent: deque[memoryview] = deque()
         # While it is set, what is sent goes here; see `wire_bytes`.
         self.captured: list[bytes] | None = None
-        self._read_size: i64 = _LEAST_READ
+        self._read_size: i64 = _SMALLEST_READ
         self._reading = True
         self._broken = False
         self._closing = False
@@ -103,9 +103,9 @@ class Link(Duplex):
                     self.abort()
                 return
             if len(data) == size:
-                self._read_size = min(8 * size, _MOST_READ)
+                self._read_size = min(8 * size, _LARGEST_READ)
             elif len(data) < size >> 4:
-                self._read_size = max(size >> 1, _LEAST_READ)
+                self._read_size = max(size >> 1, _SMALLEST_READ)
             self.receiver.received(data)
             if len(data) < size or self._closed:
                 return

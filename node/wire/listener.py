@@ -1,4 +1,4 @@
-"""Accepts connections."""
+"""Listens on a port and accepts connections."""
 
 import errno
 import resource
@@ -13,7 +13,7 @@ from slotwise.node.wire.link import Link, join_address
 from slotwise.node.wire.reactor import Reactor, Watcher
 
 _ACCEPTS_PER_TURN: Final = 256
-# Connections leave these to the log, snapshots and the links that this process dials.
+# Descriptors kept free for the log, snapshots and outgoing connections.
 _RESERVED_DESCRIPTORS: Final = 32
 _PAUSE_SECONDS: Final = 0.1
 _EXHAUSTED: Final = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -28,11 +28,11 @@ class ListenError(Exception):
 
 class Listener(Watcher):
     def __init__(
-        self, reactor: Reactor, sock: socket.socket, welcome: Callable[[Link], None]
+        self, reactor: Reactor, sock: socket.socket, on_accept: Callable[[Link], None]
     ) -> None:
         self._reactor = reactor
         self._socket = sock
-        self._welcome = welcome
+        self._on_accept = on_accept
         self._log = ThrottledLog()
         sock.setblocking(False)
         reactor.watch(sock.fileno(), self)
@@ -64,10 +64,10 @@ class Listener(Watcher):
             except OSError:
                 sock.close()
                 continue
-            self._welcome(link)
+            self._on_accept(link)
 
     def _pause(self, error: OSError) -> None:
-        """The connection stays in the queue, and would wake the loop again at once."""
+        """Stop accepting briefly. The pending connection would otherwise spin the loop."""
         self._log.log(f"Cannot accept connections: {error.strerror}")
         self._reactor.forget(self._socket.fileno())
         self._reactor.scheduler.after(_PAUSE_SECONDS, self._resume)
@@ -77,7 +77,7 @@ class Listener(Watcher):
 
 
 def listen(
-    reactor: Reactor, hosts: list[str], port: int, welcome: Callable[[Link], None]
+    reactor: Reactor, hosts: list[str], port: int, on_accept: Callable[[Link], None]
 ) -> list[Listener]:
     """Listen on `hosts`, written as in Redis's `bind`: one with a leading "-" may be absent."""
     listeners: list[Listener] = []
@@ -92,5 +92,5 @@ def listen(
                 continue
             reason = (error.strerror or str(error)).partition(" (while")[0].lower()
             raise ListenError(f"cannot listen on {join_address(host, port)}: {reason}") from None
-        listeners.append(Listener(reactor, sock, welcome))
+        listeners.append(Listener(reactor, sock, on_accept))
     return listeners

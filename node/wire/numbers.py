@@ -1,4 +1,4 @@
-"""Numbers as Redis reads and prints them."""
+"""Parses and formats numbers exactly as Redis does."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""The socket loop: one Trio task that serves every ready descriptor in a batch."""
+"""The event loop: one Trio task that polls the sockets and serves all ready ones in a batch."""
 
 import logging
 import select
@@ -38,9 +38,10 @@ class Watcher:
 
 class Reactor:
     def __init__(self) -> None:
-        # Each runs after every batch, and returns how many seconds may pass until it runs again.
+        # As Redis's beforeSleep: each runs after every batch, and returns the most seconds that may
+        # pass until it runs again.
         self.turn_enders: list[Callable[[], float]] = []
-        # While it says so, a batch is kept open for more input, for a short while.
+        # While this returns True, the turn waits briefly for more input.
         self.is_gathering: Callable[[], bool] = bool
         # For sockets' deadlines. Unlike the engine's, it runs during a long script too.
         self.scheduler = Scheduler(time.monotonic, self.wake)
@@ -67,7 +68,7 @@ class Reactor:
             self._epoll.unregister(descriptor)
 
     def wake(self) -> None:
-        """Have the turn enders run soon. For other Trio tasks, not for other threads."""
+        """Have the `before_sleep` hooks run soon. For other Trio tasks, not other threads."""
         self._woken = True
         if self._sleep is not None:
             self._sleep.cancel()
@@ -107,12 +108,12 @@ class Reactor:
         others = OtherTasks()
         with others.watching():
             while True:
-                nap = others.seconds_asleep()
-                if nap <= 0.0:
-                    await self._give_way()
-                self._run_slice(max(0.0, min(nap, self._delay)))
+                timeout = others.seconds_until_needed()
+                if timeout <= 0.0:
+                    await self._yield_to_trio()
+                self._run_slice(max(0.0, min(timeout, self._delay)))
 
-    async def _give_way(self) -> None:
+    async def _yield_to_trio(self) -> None:
         if self._delay <= 0.0:
             await trio.lowlevel.checkpoint()
             return
@@ -121,8 +122,8 @@ class Reactor:
             await trio.lowlevel.wait_readable(self._epoll.fileno())
         self._sleep = None
 
-    def _run_slice(self, nap: float) -> None:
-        has_input = self.turn(nap)
+    def _run_slice(self, timeout: float) -> None:
+        has_input = self.turn(timeout)
         now = time.monotonic()
         slice_end = now + _SLICE_SECONDS
         # After a long sleep, more input is unlikely to follow at once.

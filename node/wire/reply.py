@@ -12,9 +12,9 @@ from slotwise.node.wire.numbers import format_double, write_int
 DEFAULT_REPLY_LIMIT: Final = 2 * 1024**3
 
 _KEPT_CAPACITY: Final = 64 * 1024
-# A string this long is only referred to until `take`, which saves copying it twice.
+# A string this long is kept by reference until `take`, which saves a copy.
 _LONG: Final = 8 * 1024
-# Sending pieces one by one costs system calls, which is less than joining a few of this size.
+# From this size on, a system call for each piece costs less than joining the pieces.
 _HUGE: Final = 512 * 1024
 _MOST_PIECES: Final = 16
 _LINE_END: Final = 0x0A0D

@@ -1,4 +1,4 @@
-"""Turns a client's bytes into requests, however the network cut them up."""
+"""An incremental parser of RESP and inline requests."""
 
 from collections import deque
 from typing import Final
@@ -18,8 +18,8 @@ _DOLLAR: Final = 0x24
 _CR: Final = 0x0D
 _ZERO: Final = 0x30
 _COUNT_LIMIT: Final = 2**31 - 1
-_GUEST_COUNT_LIMIT: Final = 10
-_GUEST_BULK_LIMIT: Final = 16384
+_UNAUTHENTICATED_COUNT_LIMIT: Final = 10
+_UNAUTHENTICATED_BULK_LIMIT: Final = 16384
 # What a bytes object costs beyond its content, so that many tiny ones count for what they take.
 _OBJECT_BYTES: Final = 48
 _LOOK_AHEAD: Final = 32
@@ -42,7 +42,7 @@ _NAMES: Final = [_Name(0, b"")] * _KNOWN_NAMES
 
 
 def _name_at(data: bytes, start: i64, length: i64) -> bytes:
-    """A recent command's name is the same object again, so it is neither made nor hashed anew."""
+    """Interns recent command names, which saves allocating and hashing them again."""
     if length > _LONGEST_KNOWN_NAME or start + 8 > len(data):
         return data[start : start + length]
     code = read_i64_le(data, start) & ((i64(1) << 8 * length) - 1) | length << 56
@@ -55,7 +55,7 @@ def _name_at(data: bytes, start: i64, length: i64) -> bytes:
 class RequestParser:
     def __init__(self) -> None:
         self.bulk_limit: i64 = DEFAULT_BULK_LIMIT
-        # A client that has yet to authenticate may send only small requests.
+        # As in Redis, a client may send only small requests until it has authenticated.
         self.guest = False
         self._data = b""
         self._position: i64 = 0
@@ -108,11 +108,11 @@ class RequestParser:
                 return None
 
     def can_look_ahead(self) -> bool:
-        # What a guest may send depends on whether the request before it authenticates.
+        # Before authentication, the size limits for a request depend on the one before it.
         return self._left_ahead == 0 and self._position < i64(len(self._data)) and not self.guest
 
     def look_ahead(self) -> list[list[bytes]]:
-        """Parse a few requests early, and show them. `next` still gives them."""
+        """Parse a few requests early, for prefetching. `next` still returns them."""
         ahead = self._ahead
         try:
             while (
@@ -170,7 +170,7 @@ class RequestParser:
                 return None
             if count == _INVALID or count > _COUNT_LIMIT:
                 raise ProtocolError("invalid multibulk length")
-            if self.guest and count > _GUEST_COUNT_LIMIT:
+            if self.guest and count > _UNAUTHENTICATED_COUNT_LIMIT:
                 raise ProtocolError("unauthenticated multibulk length")
             if count <= 0:
                 return []
@@ -213,7 +213,7 @@ class RequestParser:
             raise ProtocolError(f"expected '$', got '{text(self._data[start : start + 1])}'")
         if length < 0 or length > self.bulk_limit:
             raise ProtocolError("invalid bulk length")
-        if self.guest and length > _GUEST_BULK_LIMIT:
+        if self.guest and length > _UNAUTHENTICATED_BULK_LIMIT:
             raise ProtocolError("unauthenticated bulk length")
         return length
 

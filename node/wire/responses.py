@@ -1,4 +1,4 @@
-"""Reads what a server sends: finds where replies end, and decodes one when it must be looked at."""
+"""Splits a server's output into RESP replies, and decodes them on demand."""
 
 from collections import deque
 from typing import Final

@@ -1,4 +1,4 @@
-"""Tells a task how long Trio can do without it yielding."""
+"""Tells the event loop how long it may run without yielding to Trio's other tasks."""
 
 import time
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ import trio
 # Signals and threads report to Trio through a queue, which is looked at this often.
 _LONGEST_SECONDS: Final = 0.1
 # Asking Trio is slow, so unless a task has run, its answer is good for this long.
-_RECALL_SECONDS: Final = 0.02
+_CACHE_SECONDS: Final = 0.02
 
 
 class OtherTasks(trio.abc.Instrument):
@@ -40,17 +40,17 @@ class OtherTasks(trio.abc.Instrument):
         if self._steps_to_wait and task is self._watcher:
             self._steps_to_wait -= 1
 
-    def seconds_asleep(self) -> float:
+    def seconds_until_needed(self) -> float:
         """How long the caller may go on without yielding. It may be zero or less."""
         if self._runnable or self._steps_to_wait:
             return 0.0
         now = time.monotonic()
-        if now > self._asked_at + _RECALL_SECONDS:
-            self._asked_at, self._needed_at = now, now + _seconds_until_needed()
+        if now > self._asked_at + _CACHE_SECONDS:
+            self._asked_at, self._needed_at = now, now + _ask_trio()
         return min(self._needed_at - now, _LONGEST_SECONDS)
 
 
-def _seconds_until_needed() -> float:
+def _ask_trio() -> float:
     state = trio.lowlevel.current_statistics()
     sockets = state.io_statistics
     assert sockets.backend == "epoll"

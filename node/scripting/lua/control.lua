@@ -1,4 +1,4 @@
--- Stopping a script. Everything that can catch an error passes a stop on, so none can hide it.
+-- Stopping a script. Whatever can catch an error raises a stop again, so no script can ignore it.
 
 local modules, host = ...
 local relocate, should_stop = modules.errors.relocate, host.should_stop

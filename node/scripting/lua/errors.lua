@@ -36,7 +36,7 @@ local function position(frame)
   return frame.short_src .. ":" .. frame.currentline .. ": "
 end
 
--- A builtin that we called on a script's behalf blames our line.
+-- An error in a builtin that we call for a script would name our line, not the script's.
 function errors.relocate(problem)
   local message = type(problem) == "string" and match(problem, OUR_POSITION)
   return message and position(errors.frame(true)) .. message or problem

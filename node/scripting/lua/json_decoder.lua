@@ -1,5 +1,5 @@
 -- JSON text to Lua values, with cjson's error messages. Each call of a builtin costs as much as
--- a dozen instructions, so the scanner is left only the errors and the rarer forms.
+-- a dozen instructions, so only errors and the rarer forms go through the scanner.
 
 local modules = ...
 local fail, scan, BLANK = modules.errors.fail, modules.json_scanner.scan, modules.json_scanner.BLANK

@@ -28,7 +28,7 @@ local ESCAPES = {
 local QUOTE, BACKSLASH, MINUS, ZERO, NINE = byte('"\\-09', 1, 5)
 
 -- The scanners return a token's kind, its value, where it starts and where the next may. The kind
--- of a bad token is the complaint about it.
+-- of a bad token is its error message.
 
 local function utf8(point)
   if point < 0x80 then return char(point) end

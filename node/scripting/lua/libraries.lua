@@ -8,9 +8,9 @@ local libraries = {}
 -- The functions of the library that is loading, in order and by name.
 local registered
 
-local function as_text(value, complaint)
+local function as_text(value, message)
   local kind = type(value)
-  return (kind == "string" or kind == "number") and value .. "" or raise(complaint)
+  return (kind == "string" or kind == "number") and value .. "" or raise(message)
 end
 
 local function argument_text(value, name)
