@@ -1,1 +1,1 @@
-"""Users, their permissions, and the checks that hold clients to them."""
+"""ACL users, their permissions, and authentication of clients and cluster members."""

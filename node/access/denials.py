@@ -1,4 +1,4 @@
-"""What was refused and why: the errors, ACL LOG and INFO's counters."""
+"""ACL denials: their error messages, ACL LOG and INFO's counters."""
 
 from collections import Counter, deque
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import InfoSections, Service
 from slotwise.node.wire.errors import text
 
-# A refusal like one of the latest few, and soon after it, is counted with it.
+# A denial is merged into an equal entry if that is among the latest few and this recent.
 _GROUPED_ENTRIES = 10
 _GROUPED_MS = 60_000
 _KEPT_LENGTH = 1024

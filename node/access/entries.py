@@ -1,4 +1,4 @@
-"""Users as the map holds them."""
+"""Converts between ACL users and their entries in the cluster map."""
 
 from msgspec.structs import replace
 
@@ -35,7 +35,8 @@ def is_same_user(old: ClusterConfig, new: ClusterConfig, name: str) -> bool:
 def with_users(
     config: ClusterConfig, users: dict[str, User | None], edits: dict[str, str], now: int
 ) -> ClusterConfig:
-    """For the next version. `edits` has the ids of the edits that these come from."""
+    """The next version of `config`, with these users changed. `edits` has, by user, the id of the
+    configuration edit that caused the change."""
     entries, absent_since = dict(config.users), config.absent_since
     for name, user in users.items():
         old = entries.pop(encoded(name), UserEntry(()))
@@ -52,7 +53,8 @@ def with_users(
 def agreed_users(
     reports: list[dict[bytes, UserEntry]], now: int
 ) -> tuple[dict[bytes, UserEntry], list[str]]:
-    """The cluster's first users, and the names of those about which the reports differ."""
+    """Merges the shards' users into the cluster's first set. Also returns the names of those on
+    which the shards differ."""
     entries, disputed = {}, []
     for name in sorted({name for report in reports for name in report}):
         versions = {report[name].rules if name in report else () for report in reports}

@@ -1,4 +1,4 @@
-"""Holds each request to its user's permissions."""
+"""The guard that checks each request against its user's ACL rules."""
 
 from collections.abc import Callable
 from typing import Final
@@ -39,7 +39,7 @@ class AccessGuard(Guard):
         return self._refusal(client.caller or client, command, args) is None
 
     def _refusal(self, client: Client, command: Command, args: list[bytes]) -> MissingRight | None:
-        # The node's own clients have no number, and act on what was checked elsewhere.
+        # Internal clients have id 0. Their commands were checked before they were logged or sent.
         if client.id == 0:
             return None
         user = self.users.get(client.user, _NOBODY)

@@ -1,4 +1,4 @@
-"""One user from several shards' definitions of it, with no right that one of them denied."""
+"""Merges shards' differing definitions of a user, keeping only the rights that all grant."""
 
 from functools import reduce
 from itertools import product
@@ -54,7 +54,11 @@ def _common(one: Selector, other: Selector) -> Selector:
     both.commands = bytearray(map(min, one.commands, other.commands))
     for name in one.first_arguments.keys() | other.first_arguments.keys():
         words = one.first_arguments.get(name, set()) | other.first_arguments.get(name, set())
-        words = {word for word in words if all(_takes(each, name, word) for each in (one, other))}
+        words = {
+            word
+            for word in words
+            if all(_allows_first_argument(each, name, word) for each in (one, other))
+        }
         if words:
             both.first_arguments[name] = words
     both.command_rules = _command_rules(both, [one, other])
@@ -67,13 +71,13 @@ def _key_rights(selector: Selector, pattern: bytes) -> int:
     return selector.keys.get(pattern, 0) | selector.keys.get(b"*", 0)
 
 
-def _takes(selector: Selector, name: str, first_argument: bytes) -> bool:
+def _allows_first_argument(selector: Selector, name: str, first_argument: bytes) -> bool:
     is_allowed = any(selector.commands[each.index] for each in ALL_COMMANDS if each.name == name)
     return is_allowed or first_argument in selector.first_arguments.get(name, ())
 
 
 def _command_rules(selector: Selector, models: list[Selector]) -> list[str]:
-    """Those of a model that allows the same, as they are shorter and name categories."""
+    """Rules for the selector's commands. Reuses an equivalent model's, which are shorter."""
     for model in models:
         if (model.commands, model.first_arguments) == (selector.commands, selector.first_arguments):
             return model.command_rules

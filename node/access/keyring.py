@@ -25,7 +25,7 @@ class Keyring:
         """Raises ConfigError."""
         self.configured = configured_secret(config)
         self.made_up = b""
-        # Set while the users are those that a restarted node had saved, which may be withdrawn.
+        # Set while a restarted node has only its saved users, whose passwords may be revoked.
         self.is_stale = False
         self._access = access
 
@@ -34,7 +34,7 @@ class Keyring:
             return [self.configured]
         if self.made_up and self.is_stale and not is_dialling:
             return [self.made_up]
-        # Until the shards agree, the configuration is all that they are sure to have in common.
+        # Until the shards agree on users, the configured ones are all that they surely share.
         configured = {} if self.made_up else self._access.configured
         keys = [*_login_keys(self._access.users), *_login_keys(configured)]
         return list(dict.fromkeys([self.made_up, *keys] if self.made_up else keys))[:MOST_KEYS]
@@ -46,7 +46,8 @@ class Keyring:
 
 
 def _login_keys(users: dict[str, User]) -> list[bytes]:
-    """Whoever may change users can have every right, and so gains nothing by the bus."""
+    """The keys of users who may run ACL SETUSER. Such a user can grant itself any right, so access
+    to the bus gives it nothing more."""
     command = table.lookup(_GRANT)
     admins = [user for user in users.values() if user.enabled and not user.refusal(command, _GRANT)]
     if any(not user.needs_password for user in admins):

@@ -1,4 +1,4 @@
-"""What a user may do, and whether a request stays within that."""
+"""ACL users and selectors, and the check of a request against them."""
 
 from typing import Final
 
@@ -100,7 +100,7 @@ class User:
         self.needs_password = True
         # SHA-256, in hexadecimal.
         self.password_hashes: list[str] = []
-        # Kept for Redis's sake. Payloads are checked for everyone.
+        # Only for compatibility: RESTORE payloads are checked for every user.
         self.payload_flag = "sanitize-payload"
         self.selectors = [Selector()]
         self.is_unrestricted = False

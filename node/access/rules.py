@@ -1,4 +1,4 @@
-"""The language of ACL rules: users are built from it and described in it."""
+"""Parses ACL rules into users, and prints users as rules."""
 
 import hashlib
 import re
@@ -11,7 +11,7 @@ from slotwise.node.wire.errors import encoded, text
 
 _HASH = re.compile("[0-9a-f]{64}")
 _KEY_RULE = re.compile(r"(?:%([RWrw]+))?~([^\s\0]*)", re.ASCII)
-_UNSPEAKABLE = re.compile(r"[\s\0]", re.ASCII)
+_SEPARATOR = re.compile(r"[\s\0]", re.ASCII)
 _KEY_PREFIXES = {READ: "%R~", WRITE: "%W~", READ | WRITE: "~"}
 _SHORTHANDS = {"allkeys": "~*", "allchannels": "&*", "allcommands": "+@all", "nocommands": "-@all"}
 
@@ -33,9 +33,9 @@ def password_hash(password: bytes) -> str:
     return hashlib.sha256(password).hexdigest()
 
 
-def is_speakable(word: str) -> bool:
-    """Whether it can be one word of a user's description."""
-    return not _UNSPEAKABLE.search(word)
+def is_one_word(word: str) -> bool:
+    """Whether it has no space or NUL, so that it is one word in ACL LIST."""
+    return not _SEPARATOR.search(word)
 
 
 def build_user(name: str, rules: list[str], open_channels: bool = False) -> User:
@@ -164,7 +164,7 @@ def _apply_to_selector(selector: Selector, rule: str) -> None:
 
 def _add_keys(selector: Selector, rule: str) -> None:
     if selector.all_keys:
-        raise _pointless("keys", "patterns")
+        raise _redundant_pattern("keys", "patterns")
     match = _KEY_RULE.fullmatch(rule)
     if match is None:
         raise RuleError(_SYNTAX)
@@ -178,14 +178,14 @@ def _add_keys(selector: Selector, rule: str) -> None:
 
 def _add_channels(selector: Selector, pattern: str) -> None:
     if selector.all_channels:
-        raise _pointless("channels", "channels")
-    if not is_speakable(pattern):
+        raise _redundant_pattern("channels", "channels")
+    if not is_one_word(pattern):
         raise RuleError(_SYNTAX)
     if encoded(pattern) not in selector.channels:
         selector.channels.append(encoded(pattern))
 
 
-def _pointless(things: str, items: str) -> RuleError:
+def _redundant_pattern(things: str, items: str) -> RuleError:
     return RuleError(
         f"Adding a pattern after the * pattern (or the 'all{things}' flag) is not valid and does"
         f" not have any effect. Try 'reset{things}' to start with an empty list of {items}"
@@ -215,7 +215,7 @@ def _commands_named(name: str) -> list[Command] | None:
     command = table.named(encoded(name))
     if command is not None:
         return [command, *command.subcommands.values()]
-    return [] if name.partition("|")[0] in _ABSENT and is_speakable(name) else None
+    return [] if name.partition("|")[0] in _ABSENT and is_one_word(name) else None
 
 
 def _allow_first_argument(selector: Selector, allow: bool, name: str) -> None:
@@ -225,6 +225,6 @@ def _allow_first_argument(selector: Selector, allow: bool, name: str) -> None:
         raise RuleError(_UNKNOWN)
     if "|" in parent:
         raise RuleError("Allowing first-arg of a subcommand is not supported")
-    if not argument or not is_speakable(argument):
+    if not argument or not is_one_word(argument):
         raise RuleError(_SYNTAX)
     selector.first_arguments.setdefault(parent, set()).add(encoded(argument))

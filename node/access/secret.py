@@ -26,7 +26,7 @@ def configured_secret(config: Config) -> bytes:
 
 
 def proxy_proof(key: bytes, challenge: bytes) -> bytes:
-    """Its prefix keeps it from passing for a proof on the bus."""
+    """The prefix keeps a proxy's proof from being valid on the cluster bus."""
     return hmac.digest(key, b"proxy" + challenge, "sha256")
 
 

@@ -1,4 +1,4 @@
-"""Which connections have proved the cluster's secret."""
+"""Tracks which connections have proved that they know the cluster's secret."""
 
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine

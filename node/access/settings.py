@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from slotwise.node.access.permissions import User
-from slotwise.node.access.rules import RuleError, build_user, is_speakable, rules_of
+from slotwise.node.access.rules import RuleError, build_user, is_one_word, rules_of
 from slotwise.node.commands import table
 from slotwise.node.config.general import DIR
 from slotwise.node.config.kinds import Choice, Integer, Lines, Text, YesNo
@@ -66,7 +66,7 @@ def configured_users(
     replaced at another node. Raises ConfigError."""
     users: dict[str, User] = {}
     for place, (name, *rules) in _user_lines(config):
-        if name in users or not is_speakable(name):
+        if name in users or not is_one_word(name):
             problem = "Duplicate user" if name in users else "Unusable user name"
             raise ConfigError(f"{place}: {problem} '{name}' found")
         try:

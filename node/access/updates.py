@@ -1,4 +1,4 @@
-"""Where a command's change to users or settings goes."""
+"""The interface by which ACL and CONFIG commands apply changes, to one node or to the cluster."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -56,7 +56,7 @@ class _Login(NamedTuple):
     when: int
     # Of the password, if one was given.
     digest: str = ""
-    # Made while the users were stale. It is after every change, even if the clock was set back.
+    # Made while the users were stale. It counts as later than any change, whatever the clock says.
     is_provisional: bool = False
 
 
@@ -76,18 +76,18 @@ class Access(Service):
         self._denials = denials
         self._guard = AccessGuard(self._denials.explain)
         self._guard.disabled = disabled_commands(engine.config)
-        # As the next start will find it, whatever CONFIG SET has made of it.
+        # `requirepass` as the next start will read it, ignoring CONFIG SET.
         self._stated_password = engine.config[REQUIREPASS]
         self.configured = configured_users(engine.config, self._stated_password)
         # By name: when a command last changed the user, and the result; None if it was deleted.
         self._changes: dict[str, tuple[int, User | None]] = {}
         self._cluster = ClusterConfig()
         edits = self._edits = Edits(disk, EDITS_FILE)
-        # What a node is first started with is no edit: it gives way to the cluster's users.
+        # The configuration at the first start is not an edit, so the cluster's users override it.
         now = 0 if edits.is_first else engine.space.now
         edits.record(edits.compare(_definitions(self.configured), now))
         self._logins: dict[Client, _Login] = {}
-        self._is_unsettled = False
+        self._is_stale = False
         self.users = self._guard.users
         self._install(dict(self.configured))
         if engine.config[REQUIREPASS] and not self.is_requirepass_current():
@@ -98,22 +98,22 @@ class Access(Service):
         return password_hash(password) in default.password_hashes
 
     def unsettle(self) -> None:
-        """Newer users may be on their way, so no login is refused or final until `settle`."""
-        self._is_unsettled = True
+        """The users may be out of date, so no login is refused or final until `mark_current`."""
+        self._is_stale = True
 
     def settle(self) -> None:
-        self._is_unsettled = False
+        self._is_stale = False
 
     def check_settled(self) -> None:
-        """Before a login is refused: the log that is loading, or the map, may yet allow it."""
+        """Call before refusing a login. Raises LOADING if the log or the map may yet allow it."""
         if self._may_be_stale():
             raise LOADING.again()
 
     def act_as(self, client: Client, name: bytes, digest: bytes) -> None:
-        """For a proxy, whose client has logged in at some node. Its password's hash counts only
-        while that node's users may differ from this one's."""
+        """Switch a proxy's connection to a user who has logged in at some node. The password hash
+        is checked only until the nodes share their users through the map."""
         user = self.users.get(text(name))
-        is_known_here = user is not None and user.enabled and _takes(user, text(digest))
+        is_known_here = user is not None and user.enabled and _accepts_password(user, text(digest))
         if user is None or not (self._cluster.users or is_known_here):
             self.check_settled()
             raise CommandError(WRONG_PASSWORD)
@@ -122,7 +122,7 @@ class Access(Service):
 
     def log_in(self, client: Client, name: bytes, password: bytes) -> None:
         user, digest = self.users.get(text(name)), password_hash(password)
-        if user is None or not _takes(user, digest) or not user.enabled:
+        if user is None or not _accepts_password(user, digest) or not user.enabled:
             self.check_settled()
             context = "toplevel" if client.may_block else "multi"
             self._denials.record(client, "auth", context, "AUTH", text(name))
@@ -151,7 +151,7 @@ class Access(Service):
             self._changes[name] = int(when), user
             self._install({name: user})
             if user is not None:
-                self._undo_late_logins(user, int(when))
+                self._recheck_late_logins(user, int(when))
 
     def as_entries(self) -> dict[bytes, UserEntry]:
         return {
@@ -160,7 +160,7 @@ class Access(Service):
         }
 
     def adopt(self, config: ClusterConfig, log_out: Callable[[Client], None]) -> None:
-        """Go by the cluster's users. `log_out` ends a connection that they rule out."""
+        """Install the cluster's users. `log_out` ends a connection that they no longer allow."""
         old, self._cluster = self._cluster, config
         if not config.users:
             return
@@ -179,10 +179,11 @@ class Access(Service):
         self._install(users, log_out)
         for name, user in users.items():
             if user is not None:
-                self._undo_late_logins(user, changed_at(config, name))
+                self._recheck_late_logins(user, changed_at(config, name))
 
     def newer_edits(self) -> dict[str, str]:
-        """The users whose configuration here is the latest word, with the ids of those edits."""
+        """The users whose local configuration is newer than the map's entry, with the edits'
+        ids."""
         edits = {}
         for name in self._edits.names():
             edit, entry = self._edits[name], self._cluster.users.get(encoded(name))
@@ -199,8 +200,8 @@ class Access(Service):
         """The changes that make the users those of the ACL file, and its edits, which count once
         they are given to `note_loaded`. Raises ConfigError."""
         config = self.engine.config
-        # The command that applies them is the later word.
-        edits = self._restated()
+        # The command that loads the file takes precedence over these edits.
+        edits = self._file_edits()
         current = self.users[DEFAULT_USER] if self._cluster.users else None
         users = configured_users(config, config[REQUIREPASS], current)
         return {name: users.get(name) for name in self.users | users}, edits
@@ -219,17 +220,17 @@ class Access(Service):
         config[USER] = [[name, *rules_of(self.users[name])] for name in sorted(names)]
 
     def note_saved(self) -> None:
-        """The next start must not take what was just written for an edit that overrides later
-        commands. Raises ConfigError."""
-        self._edits.record(self._restated())
+        """Record the saved file, so that the next start does not mistake it for an edit that
+        overrides later commands. Raises ConfigError."""
+        self._edits.record(self._file_edits())
 
     def note_rewritten(self, start: Config) -> None:
-        """Likewise. `start` has the settings that the next start will read."""
+        """Like `note_saved`, for CONFIG REWRITE. `start` has what the next start will read."""
         is_new = start[REQUIREPASS] != self._stated_password
         self._stated_password = start[REQUIREPASS]
         if acl_path(start) is None:
             self.note_saved()
-        elif is_new and (edit := self._restated().get(DEFAULT_USER)):
+        elif is_new and (edit := self._file_edits().get(DEFAULT_USER)):
             # The ACL file may hold edits of other users that have yet to be loaded.
             self._edits.record({DEFAULT_USER: edit})
 
@@ -255,13 +256,13 @@ class Access(Service):
         _set_authenticated(client, self._is_open())
 
     def _may_be_stale(self) -> bool:
-        return self._is_unsettled or (self.engine.space.replaying and not self._cluster.users)
+        return self._is_stale or (self.engine.space.replaying and not self._cluster.users)
 
     def _note_login(self, client: Client, digest: str) -> None:
         self._logins[client] = _Login(self.engine.space.now, digest, self._may_be_stale())
 
-    def _restated(self) -> dict[str, Edit]:
-        """What has changed in the files, as edits that yield to the cluster's users."""
+    def _file_edits(self) -> dict[str, Edit]:
+        """The changes in the configuration files, as edits that the cluster's users override."""
         users = configured_users(self.engine.config, self._stated_password)
         when = 0 if self._cluster.users else self.engine.space.now
         return self._edits.compare(_definitions(users), when)
@@ -280,14 +281,14 @@ class Access(Service):
                 self.users[name] = user
         for client in list(self.engine.clients.values()):
             if client.user in users:
-                self._review(client, log_out)
+                self._recheck(client, log_out)
         unrestricted = all(user.is_unrestricted for user in self.users.values())
         if self._is_open() and unrestricted and not self._guard.disabled:
             self.engine.dispatcher.remove_guard(self._guard)
         else:
             self.engine.dispatcher.add_guard(self._guard, ACCESS)
 
-    def _review(self, client: Client, log_out: Callable[[Client], None]) -> None:
+    def _recheck(self, client: Client, log_out: Callable[[Client], None]) -> None:
         """After a change to the client's user."""
         user = self.users.get(client.user)
         if not client.authenticated:
@@ -295,16 +296,16 @@ class Access(Service):
         elif user is None or not self._may_stay_subscribed(client, user):
             log_out(client)
 
-    def _undo_late_logins(self, user: User, changed_at: int) -> None:
-        """Clients that got in after a change, but before this node knew of it, are judged again."""
+    def _recheck_late_logins(self, user: User, changed_at: int) -> None:
+        """Recheck the clients that logged in after a change, but before this node learned of it."""
         for client in list(self.engine.clients.values()):
             since, digest, is_provisional = self._logins.get(client, _Login(client.created_at))
             is_after = since > changed_at or (is_provisional and self._may_be_stale())
             is_late = client.authenticated and client.user == user.name and is_after
             # A proxy's connection has no login of its own.
-            if not is_late or client.proxied or (user.enabled and _takes(user, digest)):
+            if not is_late or client.proxied or (user.enabled and _accepts_password(user, digest)):
                 continue
-            if digest or self._limits.listens(client):
+            if digest or self._limits.is_subscriber_or_monitor(client):
                 disconnect(client)
             else:
                 _set_authenticated(client, False)
@@ -321,7 +322,7 @@ def _definitions(users: dict[str, User]) -> dict[str, str]:
     return {name: " ".join(rules_of(user)) for name, user in users.items()}
 
 
-def _takes(user: User, digest: str) -> bool:
+def _accepts_password(user: User, digest: str) -> bool:
     matches = [
         hmac.compare_digest(encoded(digest), known.encode()) for known in user.password_hashes
     ]

@@ -1,1 +1,1 @@
-"""What applies to connections as such: limits, pauses and descriptions."""
+"""Client management: buffer limits, timeouts, CLIENT PAUSE and CLIENT LIST's fields."""

@@ -1,4 +1,4 @@
-"""What CLIENT LIST and others say of a connection, and how they end one."""
+"""Helpers that describe a client for CLIENT LIST, classify it and disconnect it."""
 
 from slotwise.node.engine.client import Client, buffered_bytes
 from slotwise.node.wire.ends import Duplex

@@ -1,4 +1,4 @@
-"""Ends connections that sit idle, read too slowly or hold too much memory."""
+"""Enforces `timeout`, `client-output-buffer-limit` and `maxmemory-clients`."""
 
 import logging
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from slotwise.node.engine.memory_limit import MAXMEMORY
 log = logging.getLogger(__name__)
 
 
-_REVIEW_MS = 1000
+_CHECK_MS = 1000
 
 
 class Limit(NamedTuple):
@@ -77,35 +77,36 @@ MAXMEMORY_CLIENTS = Setting(
 class ClientLimits(Service):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
-        self.spared: set[Client] = set()
+        self.no_evict: set[Client] = set()
         self.monitors: set[Client] = set()
         self._over_soft_limit_since: dict[Client, int] = {}
-        # By client number, at the last review. One that is reading a long reply is not idle.
+        # Each client id's backlog at the last check. A client reading a long reply is not idle.
         self._backlogs: dict[int, int] = {}
         self._evicted = 0
-        self._reviewed = 0
+        self._checked_at = 0
         self._limits: dict[str, Limit] = {}
         engine.config.watch(OUTPUT_LIMITS, self._set_limits)
 
     def classify(self, client: Client) -> None:
-        """Give the client its class's limit. Call this as it starts or stops listening."""
+        """Set the client's output limit. Call this when it starts or stops subscribing or
+        MONITOR."""
         client.output_limit = self._limit_of(client).hard
 
-    def listens(self, client: Client) -> bool:
+    def is_subscriber_or_monitor(self, client: Client) -> bool:
         return client.subscriptions > 0 or client in self.monitors
 
     def client_opened(self, client: Client) -> None:
         self.classify(client)
 
     def client_reset(self, client: Client) -> None:
-        self.spared.discard(client)
+        self.no_evict.discard(client)
         self._over_soft_limit_since.pop(client, None)
 
     def tick(self) -> None:
         now = self.engine.space.now
-        if abs(now - self._reviewed) < _REVIEW_MS:
+        if abs(now - self._checked_at) < _CHECK_MS:
             return
-        self._reviewed = now
+        self._checked_at = now
         timeout_ms = self.engine.config[TIMEOUT] * 1000
         backlogs, self._backlogs = self._backlogs, {}
         for client in list(self.engine.clients.values()):
@@ -114,7 +115,7 @@ class ClientLimits(Service):
             if backlog != backlogs.get(client.id, 0):
                 client.active_at = now
             if backlog or client in self._over_soft_limit_since:
-                self._hold_to_soft_limit(client, now)
+                self._enforce_soft_limit(client, now)
             if 0 < timeout_ms < now - client.active_at and self._is_idle(client):
                 client.kill()
         budget = self.engine.config[MAXMEMORY_CLIENTS]
@@ -124,7 +125,7 @@ class ClientLimits(Service):
             self._evict_largest(budget)
 
     def describe_client(self, client: Client, fields: dict[str, object]) -> None:
-        if client in self.spared:
+        if client in self.no_evict:
             fields["flags"] = f"{fields['flags']}e"
 
     def report(self, sections: InfoSections) -> None:
@@ -134,10 +135,14 @@ class ClientLimits(Service):
         self._evicted = 0
 
     def _limit_of(self, client: Client) -> Limit:
-        return self._limits["pubsub" if self.listens(client) else "normal"]
+        return self._limits["pubsub" if self.is_subscriber_or_monitor(client) else "normal"]
 
     def _is_idle(self, client: Client) -> bool:
-        is_busy = client.wait is not None or client.held_bytes > 0 or self.listens(client)
+        is_busy = (
+            client.wait is not None
+            or client.held_bytes > 0
+            or self.is_subscriber_or_monitor(client)
+        )
         return not (is_busy or client.proxied)
 
     def _set_limits(self, limits: dict[str, Limit]) -> None:
@@ -145,7 +150,7 @@ class ClientLimits(Service):
         for client in self.engine.clients.values():
             self.classify(client)
 
-    def _hold_to_soft_limit(self, client: Client, now: int) -> None:
+    def _enforce_soft_limit(self, client: Client, now: int) -> None:
         limit = self._limit_of(client)
         if not 0 < limit.soft <= client.unsent():
             self._over_soft_limit_since.pop(client, None)
@@ -155,7 +160,7 @@ class ClientLimits(Service):
             client.kill()
 
     def _evict_largest(self, budget: int) -> None:
-        clients = sorted(set(self.engine.clients.values()) - self.spared, key=buffered_bytes)
+        clients = sorted(set(self.engine.clients.values()) - self.no_evict, key=buffered_bytes)
         excess = sum(map(buffered_bytes, clients)) - budget
         while excess > 0:
             client = clients.pop()

@@ -13,15 +13,15 @@ class _Paused(Wait):
 
 
 class _PauseGuard(Guard):
-    def __init__(self, lift_if_over: Callable[[], None]) -> None:
-        self._lift_if_over = lift_if_over
+    def __init__(self, end_if_over: Callable[[], None]) -> None:
+        self._end_if_over = end_if_over
         # Unix milliseconds. A pause of everything is also one of writes.
         self.writes_until = 0
         self.all_until = 0
 
     def check(self, client: Client, command: Command, args: list[bytes]) -> None:
-        # Not left to the next tick, since no write may run while expiry is still held.
-        self._lift_if_over()
+        # A pause also suspends expiry, so it must end here, before any write, not at the next tick.
+        self._end_if_over()
         until = self.writes_until if command.flags & (WRITE | MAY_REPLICATE) else self.all_until
         if until > client.engine.space.now:
             client.engine.park(client, _Paused(True), until)

@@ -1,1 +1,1 @@
-"""The command table, and the reading of arguments."""
+"""The command table, key specs and argument parsing."""

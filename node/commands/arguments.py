@@ -1,4 +1,4 @@
-"""Reads arguments, and refuses bad ones in Redis's words."""
+"""Parses command arguments, with Redis's error messages for bad ones."""
 
 import re
 from typing import Final

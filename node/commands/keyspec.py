@@ -1,4 +1,4 @@
-"""Where a command's keys are among its arguments, and what it does to them."""
+"""Key specs: where a command's keys are among its arguments, and how it uses them."""
 
 from collections.abc import Callable
 

@@ -1,14 +1,14 @@
-"""The parts of a command's record that say where it runs."""
+"""The fields of a command's record that say how it is routed and how it spans shards."""
 
 from enum import Enum
 
 
 class Span(Enum):
-    """How it runs when it concerns more than one shard. `txn/plans.py` has each one's plan."""
+    """How a command runs when it involves several shards. `txn/plans.py` has the plan for each."""
 
     # The operands are brought to one shard. It is right for any command that names its keys.
     GATHER = 0
-    # The same, for a command whose patterns may make up more keys.
+    # The same, for a command whose patterns name further keys, as SORT's do.
     KEY_PATTERNS = 1
     # Each shard does its keys' part.
     COUNT = 2
@@ -29,20 +29,20 @@ class Span(Enum):
     PROGRAMS = 15
     # It may touch any key of its own shard, and no other's.
     THIS_SHARD = 16
-    # It runs other commands, whose keys show only then.
+    # It runs other commands, whose keys are known only at run time.
     SCRIPT = 17
-    # It acts on another server, where no undo reaches, and so cannot span shards.
+    # It changes another server, which cannot be undone, so it cannot span shards.
     EXTERNAL = 18
 
 
 class ViaProxy(Enum):
-    """What the proxy does with it, unless `proxy/commands/` has steps for it."""
+    """What the proxy does with a command that has no handler of its own in `proxy/commands/`."""
 
     # By its keys, or else by its `request_policy`. With neither it is refused.
     ROUTE = 0
-    # Any one primary's answer is the answer.
+    # Any one primary can answer it.
     ANY_SHARD = 1
     # The proxy runs the handler itself.
     LOCAL = 2
-    # It sends what the client has queued.
+    # The proxy sends the client's queued transaction.
     COMMIT = 3

@@ -35,15 +35,17 @@ NO_MANDATORY_KEYS: Final = 1 << 14
 NO_ASYNC_LOADING: Final = 1 << 15
 NO_MULTI: Final = 1 << 16
 ALLOW_BUSY: Final = 1 << 17
-# The rest are not shown by COMMAND. In order: may write though not flagged so, as EVAL may;
-# runs at once inside MULTI; is allowed on a subscribed RESP2 connection; writes, yet looks its
-# keys up in order to read them; is logged, though Redis does not call it a write; changes users
-# that are kept in the log.
+# COMMAND does not show the flags below. This one: it may write without the WRITE flag, like EVAL.
 MAY_REPLICATE: Final = 1 << 18
+# It runs at once inside MULTI.
 UNQUEUED: Final = 1 << 19
+# It is allowed on a subscribed RESP2 connection.
 WHILE_SUBSCRIBED: Final = 1 << 20
+# It writes, but its lookups count as keyspace hits and misses.
 _READS: Final = 1 << 21
+# It is logged, though Redis does not flag it as a write.
 LOGGED: Final = 1 << 22
+# It changes users that are kept in the log.
 LOGS_USERS: Final = 1 << 23
 
 # In the order of their bits.
@@ -128,7 +130,7 @@ class Command:
         self._variants: dict[int, Command] = {}
 
     def as_requested(self, client: Client, args: list[bytes]) -> Command:
-        """What guards are shown: this command, or a variant of it from `with_flags`."""
+        """The command as guards see it: itself, or a variant whose flags fit this request."""
         return self if self.refine is None else self.refine(client, self, args)
 
     def with_flags(self, flags: int) -> Command:
@@ -149,7 +151,7 @@ class Command:
         return positions
 
     def keys(self, args: list[bytes]) -> list[bytes]:
-        """All that decides the command's slot, shard channels (flagged not_key) included."""
+        """The arguments that decide the slot: keys, and shard channels (flagged not_key)."""
         return [args[position] for position in self.key_positions(args)]
 
     def is_script(self) -> bool:

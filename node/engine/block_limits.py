@@ -1,4 +1,4 @@
-"""How large the blocks of streams grow."""
+"""The settings that limit the size of a stream's blocks (`stream-node-max-*`)."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Clients that wait for keys. When a key changes, their commands run again, oldest first."""
+"""Blocking commands: when a key changes, the commands blocked on it run again, oldest first."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ class KeyWait(Wait):
         keys: list[bytes],
         kind: type[Value],
         args: list[bytes],
-        wakes_on_loss: bool,
+        unblock_on_nokey: bool,
     ) -> None:
         super().__init__(True)
         self.db = db
         self.keys = keys
         self.kind = kind
         self.args = args
-        self.wakes_on_loss = wakes_on_loss
+        self.unblock_on_nokey = unblock_on_nokey
         # Whether CLIENT REPLY had silenced the request.
         self.muted = False
         self.deadline: i64 = 0
@@ -56,11 +56,12 @@ class Blocking(KeyListener):
         self.queues: dict[tuple[int, bytes], OrderedDict[Client, KeyWait]] = {}
         self._engine = engine
         self._ready: dict[tuple[int, bytes], None] = {}
-        # The keys with a waiter that their loss wakes, until their queues are gone.
-        self._loss_matters: set[tuple[int, bytes]] = set()
+        # Keys with a waiter that must also be retried when the key is deleted, as XREADGROUP is. A
+        # key stays here until its queue is empty.
+        self._nokey_keys: set[tuple[int, bytes]] = set()
         self._retried: KeyWait | None = None
-        # Ready keys whose waiters met a lock.
-        self._held_up: dict[tuple[int, bytes], None] = {}
+        # Ready keys whose waiters need a key that a transaction has locked.
+        self._waiting_for_locks: dict[tuple[int, bytes], None] = {}
 
     def block(
         self,
@@ -69,45 +70,46 @@ class Blocking(KeyListener):
         kind: type[Value],
         deadline: i64,
         args: list[bytes],
-        wakes_on_loss: bool = False,
+        unblock_on_nokey: bool = False,
     ) -> None:
-        """Park the client, without a reply, until one of `keys` holds a `kind` and has changed;
-        then run `args`, which may block again. With `wakes_on_loss`, any change will do."""
+        """Park the client, without a reply, until one of `keys` has changed and holds a `kind`.
+        Then run `args`, which may block again. With `unblock_on_nokey`, any change unblocks it,
+        even a deletion."""
         if self._retried is not None:
             client.wait = self._retried
             return
-        wait = KeyWait(self, client.db, keys, kind, args, wakes_on_loss)
+        wait = KeyWait(self, client.db, keys, kind, args, unblock_on_nokey)
         wait.muted = client.muted != 0
         wait.deadline = deadline
         for key in keys:
-            place = (int(client.db.index), key)
-            self.queues.setdefault(place, OrderedDict())[client] = wait
-            if wakes_on_loss:
-                self._loss_matters.add(place)
+            db_key = (int(client.db.index), key)
+            self.queues.setdefault(db_key, OrderedDict())[client] = wait
+            if unblock_on_nokey:
+                self._nokey_keys.add(db_key)
         self._engine.space.listen(self)
         self._engine.park(client, wait, deadline)
 
     def remove(self, client: Client, wait: KeyWait) -> None:
         for key in wait.keys:
-            place = (int(wait.db.index), key)
-            queue = self.queues.get(place)
+            db_key = (int(wait.db.index), key)
+            queue = self.queues.get(db_key)
             if queue is not None and queue.pop(client, None) is not None and not queue:
-                del self.queues[place]
-                self._loss_matters.discard(place)
+                del self.queues[db_key]
+                self._nokey_keys.discard(db_key)
         if not self.queues:
             self._engine.space.stop_listening(self)
 
     def recheck(self) -> None:
-        """Put every waiting request before the guards again, after a change of role or slots."""
+        """Run the guards on every blocked request again, after a change of role or slots."""
         for queue in list(self.queues.values()):
             for client, wait in list(queue.items()):
                 if client.wait is wait:
                     self._admit(client, wait)
 
     def key_changed(self, db: Database, key: bytes) -> None:
-        place = (int(db.index), key)
-        if place in self.queues:
-            self._ready[place] = None
+        db_key = (int(db.index), key)
+        if db_key in self.queues:
+            self._ready[db_key] = None
             self.has_ready = True
 
     def table_replaced(self, db: Database, old: KeyTable) -> None:
@@ -116,41 +118,42 @@ class Blocking(KeyListener):
                 self.key_changed(db, key)
 
     def locks_released(self) -> None:
-        if len(self._held_up) > 0:
-            self._ready.update(self._held_up)
-            self._held_up = {}
+        if len(self._waiting_for_locks) > 0:
+            self._ready.update(self._waiting_for_locks)
+            self._waiting_for_locks = {}
             self.has_ready = True
 
     def serve_ready(self) -> None:
         while self.has_ready:
             ready, self._ready = self._ready, {}
             self.has_ready = False
-            for place in ready:
-                self._serve_key(place)
+            for db_key in ready:
+                self._serve_key(db_key)
 
-    def _serve_key(self, place: tuple[int, bytes]) -> None:
-        """Take the queue in growing batches, so that a few items do not cost all its length."""
+    def _serve_key(self, db_key: tuple[int, bytes]) -> None:
+        """Copies the queue in doubling batches, so serving a few waiters of a long queue is
+        cheap."""
         space = self._engine.space
-        if space.is_locked(place[1]):
-            self._held_up[place] = None
+        if space.is_locked(db_key[1]):
+            self._waiting_for_locks[db_key] = None
             return
-        keys = space.databases[place[0]].table
+        keys = space.databases[db_key[0]].table
         passed = 0
         batch = 1
-        while (queue := self.queues.get(place)) is not None and passed < len(queue):
+        while (queue := self.queues.get(db_key)) is not None and passed < len(queue):
             for client, wait in list(islice(queue.items(), passed, passed + batch)):
-                value = keys.peek(place[1])
-                if value is None and place not in self._loss_matters:
+                value = keys.peek(db_key[1])
+                if value is None and db_key not in self._nokey_keys:
                     return
                 if space.has_locks and space.any_locked(table.lookup(wait.args).keys(wait.args)):
-                    self._held_up[place] = None
-                elif client.wait is wait and (type(value) is wait.kind or wait.wakes_on_loss):
-                    self._offer(client, wait)
+                    self._waiting_for_locks[db_key] = None
+                elif client.wait is wait and (type(value) is wait.kind or wait.unblock_on_nokey):
+                    self._retry(client, wait)
                 if client.wait is wait:
                     passed += 1
             batch *= 2
 
-    def _offer(self, client: Client, wait: KeyWait) -> None:
+    def _retry(self, client: Client, wait: KeyWait) -> None:
         if client.closing or client.outlet.peer_has_left():
             client.kill()
             return
@@ -162,7 +165,7 @@ class Blocking(KeyListener):
         self._retried = None
         if wait.muted:
             client.reply.truncate(size)
-        if not _is_parked(client):
+        if not _has_blocked_again(client):
             client.wait = wait
             self._engine.resume(client)
 
@@ -180,5 +183,5 @@ class Blocking(KeyListener):
         return True
 
 
-def _is_parked(client: Client) -> bool:
+def _has_blocked_again(client: Client) -> bool:
     return client.wait is not None

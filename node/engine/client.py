@@ -1,4 +1,4 @@
-"""One connection's state, as handlers see it."""
+"""The state of one client connection: its buffers, flags and open MULTI."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from slotwise.node.wire.requests import RequestParser
 if TYPE_CHECKING:
     from slotwise.node.engine.engine import Engine
 
-# How far one request may reach: over one slot, over this shard, or over the cluster.
+# Values of `Client.reach`: a request's keys may span one slot, this shard or the whole cluster.
 ONE_SLOT: Final = 0
 LOCAL: Final = 1
 WHOLE: Final = 2
@@ -61,13 +61,13 @@ class Client(Receiver):
         self.active_at: i64 = engine.space.now
         self.last_command: Command | None = None
         self.reach: i64 = ONE_SLOT
-        # Names the next request, so that it takes effect once however often it is sent.
+        # The idempotency token of the next request: a retry with it does not run twice.
         self.token = b""
         self.reads_from_replica = False
         self.touches_keys = True
-        # Set for a proxy's connection, which `turn_away` may end.
+        # Whether the peer is a proxy; see `refuse_and_stop`.
         self.proxied = False
-        self._turned_away = False
+        self._is_stopped = False
         # How many coming replies to drop (CLIENT REPLY); negative drops them all.
         self.muted: i64 = 0
         self.subscriptions: i64 = 0
@@ -79,25 +79,26 @@ class Client(Receiver):
         self.may_block = True
         # For a script's client, the client that ran the script.
         self.caller: Client | None = None
-        # A script that has written must be let finish, whatever has become of disk or replicas.
+        # Once a script has written it must finish, even if the disk or the replicas fail.
         self.has_written = False
         # Set for such a script, and for one flagged allow-oom: `maxmemory` refuses it nothing.
         self.may_exceed_memory = False
         self.wait: Wait | None = None
         self.parked_at: i64 = 0
+        # A request that a guard postponed. It runs first when the client resumes.
         self.postponed: list[bytes] | None = None
         self.running = False
-        # Whether the running command has stated its own effects.
+        # Whether the running command has called `log`, so that it is not logged verbatim.
         self.logged = False
 
-        # Whether the unsent output may show data, and so must wait for the commit point.
+        # Whether the unsent output may reveal data, and so is held until that is committed.
         self.saw_data = False
-        # The ticket that this client's latest such output waited for.
+        # The ticket that this client's latest held reply waits for; see `CommitGate`.
         self.ticket: i64 = 0
         self.held_bytes: i64 = 0
         self.in_outbox = False
         self.in_run_queue = False
-        # Set while its requests wait for it to read its replies.
+        # Its output buffer is full, so its requests wait until it reads.
         self.stalled = False
         self.deferred_pushes: list[bytes] = []
         self.input_over = False
@@ -105,7 +106,7 @@ class Client(Receiver):
         self.gone = False
 
     def log(self, args: list[bytes]) -> None:
-        """Log `args` in place of the running command, which would not replay the same."""
+        """Log `args` instead of the running command, which is not deterministic."""
         self.logged = True
         self.engine.space.effect_buffer.add(self.db.index, args)
 
@@ -122,7 +123,7 @@ class Client(Receiver):
         return message
 
     def push(self, message: bytes) -> None:
-        """Send something unasked, never in the middle of a reply."""
+        """Send a push message. It is deferred while a reply is being written."""
         if self.running:
             self.deferred_pushes.append(message)
         else:
@@ -142,14 +143,14 @@ class Client(Receiver):
         self.closing = True
         self.engine.outbox.add(self)
 
-    def turn_away(self, message: str) -> None:
-        """Refuse a proxy's request and run none after it, so that nothing overtakes it when it is
-        sent elsewhere. The "!" in place of an error's "-" is a mark that no script can forge."""
+    def refuse_and_stop(self, message: str) -> None:
+        """Refuse a proxy's request and drop all later ones, so that the proxy can retry them in
+        order. The error starts with "!" instead of "-", so that no script can forge it."""
         error = self.new_message()
         error.error(message)
         self.reply.raw(b"!" + error.take()[1:])
         self.parser = RequestParser()
-        self._turned_away = True
+        self._is_stopped = True
 
     def kill(self) -> None:
         self.outlet.abort()
@@ -157,7 +158,7 @@ class Client(Receiver):
 
     def received(self, data: bytes) -> None:
         self.engine.bytes_received += len(data)
-        if not (self.closing or self._turned_away):
+        if not (self.closing or self._is_stopped):
             self.parser.feed(data)
             self.engine.serve(self)
             self.engine.flush_if_full()

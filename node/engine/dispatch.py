@@ -1,4 +1,4 @@
-"""Takes a request through the guards to its handler, and logs what it changed."""
+"""Dispatches a request: looks up its command, runs the guards and the handler, logs its effects."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Dispatcher:
         self._guard_order: dict[Guard, int] = {}
         self._observers: list[Observer] = []
         # When the last command ended, which is when the next begins: one clock read serves both.
-        self._mark = 0.0
+        self._clock_read_at = 0.0
 
     def add_guard(self, guard: Guard, order: int) -> None:
         self._guard_order[guard] = order
@@ -55,8 +55,8 @@ class Dispatcher:
         self._observers = [other for other in self._observers if other is not observer]
 
     def read_clock(self) -> None:
-        self._mark = self._clock.wall()
-        self._space.now = int(self._mark * 1000.0)
+        self._clock_read_at = self._clock.wall()
+        self._space.now = int(self._clock_read_at * 1000.0)
 
     def handle(self, client: Client, args: list[bytes]) -> None:
         """One request from a connection."""
@@ -112,7 +112,7 @@ class Dispatcher:
         self.current = client
         client.running = True
         if outer is None:
-            self._space.now = int(self._mark * 1000.0)
+            self._space.now = int(self._clock_read_at * 1000.0)
         if client.reach or self._space.has_locks:
             self.supervisor.run(client, command, args)
         else:
@@ -157,7 +157,7 @@ class Dispatcher:
         handler = command.handler
         assert handler is not None
         flags = command.flags
-        started = self._mark
+        started = self._clock_read_at
         changes = space.changes
         stats = self.stats.of(command)
         space.writing = flags & table.WRITE != 0
@@ -179,8 +179,8 @@ class Dispatcher:
         if space.changes != changes and flags & table.WRITE and not client.logged:
             space.effect_buffer.add(client.db.index, args)
         space.writing = False
-        self._mark = self._clock.wall()
-        seconds = self._mark - started
+        self._clock_read_at = self._clock.wall()
+        seconds = self._clock_read_at - started
         stats.seconds += seconds
         if client.wait is not None:
             return
@@ -192,10 +192,10 @@ class Dispatcher:
             observer.ran(client, command, args, seconds)
 
     def reject(self, client: Client, command: Command | None, error: CommandError) -> None:
-        """Refuse a request. That dooms an open transaction, and ends it if the request is EXEC."""
+        """Refuse a request. An open MULTI is marked as failed, or discarded if this is EXEC."""
         message = error.message
-        if client.proxied and _turns_away(command, error):
-            client.turn_away(message)
+        if client.proxied and _stops_pipeline(command, error):
+            client.refuse_and_stop(message)
             return
         if client.transaction is not None:
             client.transaction.failed = True
@@ -216,6 +216,6 @@ class Dispatcher:
         client.reply.error(message)
 
 
-def _turns_away(command: Command | None, error: CommandError) -> bool:
+def _stops_pipeline(command: Command | None, error: CommandError) -> bool:
     # Without its MULTI, a transaction's commands would run one by one.
     return may_retry(error) or (command is not None and command.name == "multi")

@@ -1,4 +1,9 @@
-"""Gives each client its turn at the data set."""
+"""The engine: runs clients' requests against the keyspace, one at a time.
+
+Work is done in turns of the event loop. A turn runs the requests that have arrived, then timers and
+background tasks. At its end, the effects of its writes go to the log as one batch, and its replies
+go to the outbox, which holds them until that batch is committed.
+"""
 
 import logging
 from functools import partial
@@ -48,7 +53,8 @@ _EARLY_BATCH_BYTES: Final = 192 * 1024
 # While they still work on an earlier batch, the next may grow to this.
 _LARGEST_BATCH: Final = 1024
 _PREFETCHED_EFFECTS: Final = 32
-# A client that has only closed its sending side is still served after a shorter wait.
+# A postponed request that waited longer than this is dropped if its client has hung up. After a
+# shorter wait it still runs, as the client may have closed only its sending side.
 _LATE_MILLISECONDS: Final = 100
 
 
@@ -83,8 +89,8 @@ class Engine:
         config.watch(QUERY_BUFFER_LIMIT, self._set_query_limit)
 
     def attach(self, services: list[Service], context: object) -> None:
-        """Once, before the first turn. Services are called in this order. Handlers are given
-        `context`, in which they find them."""
+        """Call once, before the first turn. Services' hooks run in the order of `services`.
+        Handlers find the services through `context`."""
         self.services += services
         self.context = context
         self.scheduler.soon(self._tick)
@@ -147,8 +153,8 @@ class Engine:
             self._flush()
 
     def is_gathering(self) -> bool:
-        """Whether the turn loses nothing by staying open. One large batch costs the disk and the
-        replicas far less than many small ones."""
+        """Whether the turn should wait for more input, because the previous batch is still being
+        committed. One large batch costs the disk and the replicas far less than many small ones."""
         if len(self.space.effect_buffer.effects) == 0 or self.busy or len(self._run_queue) > 0:
             return False
         return not self.scheduler.has_events() and self.outbox.gate.is_occupied()
@@ -166,7 +172,7 @@ class Engine:
         client.wait, client.parked_at = wait, self.space.now
         if deadline:
             timer = self._timeouts[client] = partial(self.time_out, client)
-            # Into the deadline's millisecond, as `space.now` is rounded down.
+            # Half a millisecond extra, because `space.now` is rounded down.
             self.scheduler.after((float(deadline - self.space.now) + 0.5) / 1000.0, timer)
 
     def resume(self, client: Client) -> None:
@@ -224,7 +230,7 @@ class Engine:
     def finish_turn(self) -> float:
         """After each batch of input. Returns the seconds until it must be called again."""
         scheduler, now = self.scheduler, self.clock.steady()
-        # A long script lets sockets be read, but nothing may change under it.
+        # During a long script sockets are still read, but timers must not change any state.
         if scheduler.is_due(now) and not self.busy:
             self.dispatcher.read_clock()
             scheduler.run_due(now)
@@ -234,7 +240,7 @@ class Engine:
                 client.in_run_queue = False
                 self.serve(client)
         if self.busy:
-            self.outbox.flush_harmless()
+            self.outbox.flush_dataless()
             return 0.0
         if scheduler.has_tasks():
             self.dispatcher.read_clock()
@@ -307,7 +313,8 @@ class Engine:
         client.send_deferred_pushes()
 
     def _end_wait(self, client: Client) -> None:
-        """A library that has given up sends its request again, so that must not run late."""
+        """Drops a long-postponed request whose client has hung up. The client has probably timed
+        out and retried, so running it now would apply it twice."""
         wait = client.wait
         is_held = wait is not None and wait.holds_back and client.postponed is not None
         is_late = is_held and self.space.now - client.parked_at > _LATE_MILLISECONDS

@@ -1,4 +1,4 @@
-"""Holds the data set to `maxmemory`, by evicting keys or refusing writes."""
+"""Enforces `maxmemory` by evicting keys or refusing writes."""
 
 from bisect import bisect_right
 from typing import Final
@@ -18,7 +18,7 @@ from slotwise.node.system.scheduler import Steps, Until
 from slotwise.node.wire.errors import CommandError
 
 OUT_OF_MEMORY: Final = "OOM command not allowed when used memory > 'maxmemory'."
-# An empty node counts as one database's index of slots.
+# What an empty node reports as used: the size of one database's slot index.
 BASE_MEMORY: Final = SLOT_COUNT * 9
 
 _SPARE_EVICTIONS: Final = 16
@@ -32,8 +32,8 @@ def used_memory(space: Keyspace) -> i64:
 
 
 class _Sampler:
-    """Picks keys evenly, however unevenly hash tags spread them over slots. It weighs slots by
-    their sizes, which it takes again about once per as many picks as there are slots."""
+    """Picks keys uniformly, however unevenly hash tags spread them over slots. Slots are weighted
+    by their key counts, which are refreshed about once per as many picks as there are slots."""
 
     def __init__(self, space: Keyspace) -> None:
         self.volatile = False
@@ -104,7 +104,7 @@ class Evictor:
         self._engine = engine
         self._space = engine.space
         self._sampler = _Sampler(engine.space)
-        # What was in use after the last round.
+        # The memory in use after the last round of eviction.
         self._level: i64 = 0
         self._task = engine.scheduler.spawn(self._run())
 
@@ -166,10 +166,10 @@ class Evictor:
             staleness = self._staleness(other, sampler.position)
             if staleness > best:
                 best, db, slot, position = staleness, sampler.db, other, sampler.position
-        if self._space.must_stay(slot.keys[position]):
+        if self._space.is_pinned(slot.keys[position]):
             return False
         self.evicted += 1
-        db.dismiss(slot, position, events.EVICTED, b"evicted")
+        db.remove_and_log(slot, position, events.EVICTED, b"evicted")
         return True
 
     def _staleness(self, slot: Slot, position: i64) -> i64:

@@ -1,4 +1,4 @@
-"""What the engine is given, and how features attach to it."""
+"""The engine's interfaces: what it needs from its process, and the hooks that features use."""
 
 from __future__ import annotations
 
@@ -48,9 +48,9 @@ class CommitGate:
     """Decides when replies may leave. This base class keeps no log and holds nothing back."""
 
     def submit(self, effects: list[Effect]) -> i64:
-        """Take a turn's effects as one indivisible batch, and return the ticket that the turn's
-        replies wait for. A turn that only read submits an empty list. Tickets never fall; the
-        gate lets replies go with `Outbox.release`."""
+        """Log a turn's effects as one atomic batch, and return the ticket that the turn's replies
+        wait for. A turn that only read submits an empty list. Tickets never decrease. The gate
+        calls `Outbox.release` once a ticket is committed."""
         return 0
 
     def is_occupied(self) -> bool:
@@ -89,7 +89,7 @@ class Guard:
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Supervisor:
-    """Runs the commands that may meet a locked key or reach beyond their slot."""
+    """The hook by which transactions run commands that may hit a lock or span slots."""
 
     def run(self, client: Client, command: Command, args: list[bytes]) -> None:
         client.engine.dispatcher.call(client, command, args)
@@ -111,25 +111,26 @@ class Observer:
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Wait:
-    """Why a client is parked."""
+    """The reason that a client is parked. None of its requests runs until the wait ends."""
 
     def __init__(self, counts_as_blocked: bool) -> None:
-        # True for commands that block, which CLIENT UNBLOCK ends and INFO counts. A client that
-        # hangs up during such a wait is dropped; during any other, only if that lasts.
+        # True for blocking commands, which CLIENT UNBLOCK ends and INFO counts. A client that hangs
+        # up is dropped at once during such a wait, and otherwise only if the wait is long.
         self.counts_as_blocked = counts_as_blocked
-        # False if it only keeps the client's own requests in order.
+        # False if the wait only orders the client's own requests. The postponed request then runs
+        # even if the client has hung up.
         self.holds_back = True
 
     def time_out(self, client: Client) -> None:
-        """Reply, as the wait's deadline has come."""
+        """Write the reply for a wait that has timed out."""
 
     def forget(self, client: Client) -> None:
-        """The wait is over, for whatever reason."""
+        """Clean up. Called however the wait ended."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Service:
-    """A feature's state in one engine, which calls these methods once it has been attached."""
+    """A feature's state in one engine. The engine calls these hooks after `Engine.attach`."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -153,7 +154,7 @@ class Service:
         pass
 
     def before_snapshot(self) -> None:
-        """Take out of the keyspace whatever is not in the log."""
+        """Remove from the keyspace any change that is not in the log."""
 
     def saved_state(self) -> list[list[bytes]]:
         """Commands that rebuild whatever a snapshot must carry besides keys."""

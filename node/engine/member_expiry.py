@@ -1,4 +1,4 @@
-"""Keeps a request for a key with a great many expired members from holding up everyone else."""
+"""Expires many members of one key in steps, so that a request for it does not stall the node."""
 
 from typing import Final
 
@@ -10,13 +10,13 @@ from slotwise.node.store.database import Database
 from slotwise.node.store.value import Value
 
 # About a millisecond's worth.
-_MEMBERS_PER_TRY: Final = 1000
-_NOTICE_MILLISECONDS: Final = 1000
+_MEMBERS_PER_STEP: Final = 1000
+_LOOKAHEAD_MILLISECONDS: Final = 1000
 
 
 class _MemberExpiryGuard(Guard):
-    """No command may see an expired member, so its lookup removes them all. This does that first,
-    in steps, while the client waits."""
+    """A lookup removes all of a key's expired members at once, as no command may see them. This
+    guard removes them beforehand in small steps, while the client is parked."""
 
     def check(self, client: Client, command: Command, args: list[bytes]) -> None:
         engine, db = client.engine, client.db
@@ -29,19 +29,19 @@ class _MemberExpiryGuard(Guard):
             return
         for each, words in client.requests_of(command, args):
             for key in each.keys(words):
-                if _has_more_to_lapse(db, key):
+                if _has_more_expired(db, key):
                     engine.park(client, Wait(False), db.space.now)
                     raise Postpone
 
 
-def _has_more_to_lapse(db: Database, key: bytes) -> bool:
+def _has_more_expired(db: Database, key: bytes) -> bool:
     value, space = db.table.peek(key), db.space
-    if not isinstance(value, Value) or value.length() <= _MEMBERS_PER_TRY:
+    if not isinstance(value, Value) or value.length() <= _MEMBERS_PER_STEP:
         return False
-    if not 0 < value.next_lapse() <= space.now or space.must_stay(key):
+    if not 0 < value.next_member_expiry() <= space.now or space.is_pinned(key):
         return False
-    db.expire_members(key, value, _MEMBERS_PER_TRY)
-    return 0 < value.next_lapse() <= space.now
+    db.expire_members(key, value, _MEMBERS_PER_STEP)
+    return 0 < value.next_member_expiry() <= space.now
 
 
 class MemberExpiry(Service):
@@ -52,7 +52,7 @@ class MemberExpiry(Service):
 
     def tick(self) -> None:
         space = self.engine.space
-        soon = space.now + _NOTICE_MILLISECONDS
+        soon = space.now + _LOOKAHEAD_MILLISECONDS
         is_needed = any(db.table.member_alarms.is_due(soon) for db in space.databases)
         if is_needed and not self._is_guarding:
             self.engine.dispatcher.add_guard(self._guard, PAUSE + 1)

@@ -1,4 +1,4 @@
-"""`maxmemory` and its policy, and memory's part of INFO."""
+"""The `maxmemory` settings, and the memory section of INFO."""
 
 import resource
 from pathlib import Path

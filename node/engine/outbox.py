@@ -1,4 +1,4 @@
-"""Replies on their way out. One that shows data leaves only once that data is committed."""
+"""Sends replies. A reply that reveals data is held until that data is committed."""
 
 from collections import deque
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.responses import ResponseSplitter
 
 
-class _Held:
+class _HeldReplies:
     """The replies of one turn."""
 
     def __init__(self, ticket: i64) -> None:
@@ -28,14 +28,14 @@ class Outbox:
         self.released: i64 = 0
         self.bytes_sent: i64 = 0
         self.overflows: i64 = 0
-        self._journal = effect_buffer
+        self._effect_buffer = effect_buffer
         self._host = host
         self._ticket: i64 = 0
-        # How many of the journal's effects are in no hurry.
-        self._unhurried: i64 = 0
+        # How many of the buffered effects need no batch of their own; see `defer_effects`.
+        self._deferrable: i64 = 0
         self._clients: list[Client] = []
         self._actions: list[Callable[[], None]] = []
-        self._held: deque[_Held] = deque()
+        self._held: deque[_HeldReplies] = deque()
 
     def add(self, client: Client) -> None:
         """Note that the client has output, or is to be closed."""
@@ -46,28 +46,31 @@ class Outbox:
                 self._host.wake()
 
     def after_commit(self, action: Callable[[], None]) -> None:
-        """Call `action` when a reply made now could leave, and never if it is abandoned."""
+        """Call `action` once all effects so far are committed. `abandon` cancels it."""
         self._actions.append(action)
         self._host.wake()
 
     def let_wait(self, effects: i64) -> None:
-        """That many of the latest effects can wait for the next batch that something needs."""
-        self._unhurried += effects
+        """Let the latest `effects` effects wait in the buffer until something else starts a
+        batch."""
+        self._deferrable += effects
 
-    def flush(self, is_thorough: bool = True) -> None:
+    def flush(self, include_deferrable: bool = True) -> None:
         """End a turn: hand its effects to the gate, and send or hold its replies."""
         clients, self._clients = self._clients, []
-        has_effects = len(self._journal.effects) > (0 if is_thorough else self._unhurried)
+        has_effects = len(self._effect_buffer.effects) > (
+            0 if include_deferrable else self._deferrable
+        )
         if has_effects or len(self._actions) > 0 or _any_saw_data(clients):
-            self._unhurried = 0
+            self._deferrable = 0
             try:
-                self._ticket = self.gate.submit(self._journal.take())
+                self._ticket = self.gate.submit(self._effect_buffer.take())
             except CommandError as error:
                 self._actions = []
                 for client in clients:
                     if client.saw_data:
                         _replace_output(client, b"", error.message)
-        held = _Held(self._ticket)
+        held = _HeldReplies(self._ticket)
         for client in clients:
             client.in_outbox = False
             if client.saw_data:
@@ -79,7 +82,7 @@ class Outbox:
             self._held.append(held)
             self.release(self.released)
 
-    def flush_harmless(self) -> None:
+    def flush_dataless(self) -> None:
         """In the middle of a script, send only the replies that show no data."""
         for client in self._clients.copy():
             if not (client.saw_data or client.running or client.held_bytes):
@@ -98,20 +101,20 @@ class Outbox:
                 action()
 
     def abandon(self) -> None:
-        """What was not committed may never be. Its clients cannot be told either outcome, so
-        they are disconnected. Effects that were not yet submitted are dropped."""
-        self._journal.take()
-        self._unhurried = 0
+        """Give up on uncommitted writes. Their outcome is unknown, so the clients that wait for
+        them are disconnected. Effects that were not yet submitted are dropped."""
+        self._effect_buffer.take()
+        self._deferrable = 0
         self._actions = []
-        doomed = [client for client in self._clients if client.saw_data]
+        in_doubt = [client for client in self._clients if client.saw_data]
         while self._held:
-            doomed += self._held.popleft().clients
+            in_doubt += self._held.popleft().clients
         self.released = self._ticket
-        for client in doomed:
+        for client in in_doubt:
             client.kill()
 
     def refuse_held(self, message: str) -> None:
-        """Answer with an error in place of the replies that wait, as their commit is stuck."""
+        """Replace the held replies with an error, because their commit cannot proceed."""
         withheld: dict[Client, list[bytes]] = {}
         for held in self._held:
             for index, client in enumerate(held.clients):
@@ -127,7 +130,7 @@ class Outbox:
             _replace_output(client, b"".join(replies), message)
             self.add(client)
 
-    def _dispatch(self, client: Client, held: _Held) -> None:
+    def _dispatch(self, client: Client, held: _HeldReplies) -> None:
         if client.gone:
             return
         if client.reply.overflowed or 0 < client.output_limit < client.unsent():
@@ -138,7 +141,7 @@ class Outbox:
         while client.reply.size() > 0 and not client.gone:
             self._send_or_hold(client, client.reply.take_some(), held)
 
-    def _send_or_hold(self, client: Client, reply: bytes, held: _Held) -> None:
+    def _send_or_hold(self, client: Client, reply: bytes, held: _HeldReplies) -> None:
         if client.held_bytes == 0 and client.ticket <= self.released:
             self._send(client, reply)
         elif len(reply) > 0:
@@ -160,7 +163,8 @@ class Outbox:
 
 
 def _replace_output(client: Client, withheld: bytes, message: str) -> None:
-    """One error can stand for one reply. After more, the connection would be out of step."""
+    """Replace the output with one error. Unless that replaces exactly one reply, the client could
+    no longer match replies to requests, so its connection is closed."""
     output = withheld + client.reply.take()
     splitter = ResponseSplitter()
     splitter.feed(output)

@@ -1,4 +1,4 @@
-"""Keys that are kept apart from the data set."""
+"""A second engine for staging keys that are not yet part of the data set."""
 
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Host

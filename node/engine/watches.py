@@ -1,4 +1,4 @@
-"""WATCH: notices when a key changes before its client's EXEC."""
+"""WATCH: detects changes to watched keys before their client's EXEC."""
 
 from __future__ import annotations
 
@@ -28,35 +28,35 @@ class _Index(KeyListener):
         self.watches: dict[tuple[int, bytes], set[_Watch]] = {}
 
     def key_changed(self, db: Database, key: bytes) -> None:
-        place = (int(db.index), key)
-        if place in self.watches:
-            self._break(place, db.table.peek(key) is not None)
+        db_key = (int(db.index), key)
+        if db_key in self.watches:
+            self._break(db_key, db.table.peek(key) is not None)
 
     def table_replaced(self, db: Database, old: KeyTable) -> None:
-        for place in self.watches:
-            if place[0] == db.index:
-                self._break(place, db.table.peek(place[1]) is not None)
+        for db_key in self.watches:
+            if db_key[0] == db.index:
+                self._break(db_key, db.table.peek(db_key[1]) is not None)
 
-    def _break(self, place: tuple[int, bytes], exists: bool) -> None:
+    def _break(self, db_key: tuple[int, bytes], exists: bool) -> None:
         # Clearing away a key that had expired before WATCH changes nothing that a client can see.
-        for watch in self.watches[place]:
-            watch.broken = watch.broken or exists or watch.existed[place]
+        for watch in self.watches[db_key]:
+            watch.broken = watch.broken or exists or watch.existed[db_key]
 
 
 class Watches(Service):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
-        # For each client that also watches keys of other shards, the call that ends that.
+        # For each client that watches keys on other shards too, the callback that unwatches them.
         self.elsewhere: dict[Client, Callable[[], None]] = {}
         self._index = _Index()
         self._by_client: dict[Client, _Watch] = {}
 
     def watch(self, client: Client, key: bytes) -> None:
         watch = self._by_client.setdefault(client, _Watch())
-        place = (int(client.db.index), key)
-        if place not in watch.existed:
-            watch.existed[place] = client.db.contains(key)
-            self._index.watches.setdefault(place, set()).add(watch)
+        db_key = (int(client.db.index), key)
+        if db_key not in watch.existed:
+            watch.existed[db_key] = client.db.contains(key)
+            self._index.watches.setdefault(db_key, set()).add(watch)
             self.engine.space.listen(self._index)
 
     def watched_by(self, client: Client) -> list[tuple[int, bytes]]:
@@ -79,8 +79,8 @@ class Watches(Service):
             watch.broken = True
 
     def break_unless(self, is_kept: Callable[[bytes], bool]) -> None:
-        for place, watches in self._index.watches.items():
-            if not is_kept(place[1]):
+        for db_key, watches in self._index.watches.items():
+            if not is_kept(db_key[1]):
                 for watch in watches:
                     watch.broken = True
 
@@ -91,10 +91,10 @@ class Watches(Service):
         if watch is None:
             return
         watches = self._index.watches
-        for place in watch.existed:
-            watches[place].remove(watch)
-            if not watches[place]:
-                del watches[place]
+        for db_key in watch.existed:
+            watches[db_key].remove(watch)
+            if not watches[db_key]:
+                del watches[db_key]
         if not watches:
             self.engine.space.stop_listening(self._index)
 

@@ -1,4 +1,4 @@
-"""Every module of handlers. Importing this fills the tables of commands and settings."""
+"""Imports every handler module, which fills the tables of commands and settings."""
 
 # ruff: noqa: F401
 import slotwise.node.metrics.settings

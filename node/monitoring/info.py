@@ -1,4 +1,4 @@
-"""INFO's fields. These are a lone node's; other services add to them and overwrite them."""
+"""Builds INFO. These fields are a standalone node's; other services add to and override them."""
 
 import os
 import resource
@@ -147,7 +147,7 @@ def _clients(engine: Engine) -> dict[str, object]:
         "pubsub_clients": 0,
         "total_blocking_keys": len(queues),
         "total_blocking_keys_on_nokey": sum(
-            any(wait.wakes_on_loss for wait in queue.values()) for queue in queues
+            any(wait.unblock_on_nokey for wait in queue.values()) for queue in queues
         ),
     }
 

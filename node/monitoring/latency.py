@@ -1,4 +1,4 @@
-"""Latency spikes by event, and histograms by command."""
+"""The latency monitor: spikes by event, and histograms by command."""
 
 from collections import deque
 from itertools import accumulate

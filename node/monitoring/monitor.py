@@ -17,7 +17,7 @@ _AFTER_ALL_OTHERS = PAUSE + 1000
 _DATA = table.READONLY | table.WRITE | table.MAY_REPLICATE
 
 
-class _Feed(Guard):
+class _MonitorFeed(Guard):
     """Shows commands as they are admitted, so one that blocks is seen at once."""
 
     def __init__(self, monitors: set[Client]) -> None:
@@ -55,7 +55,7 @@ class _Feed(Guard):
 class _ExecFeed(Observer):
     """Shows EXEC after the commands that it runs, and a script before."""
 
-    def __init__(self, feed: _Feed) -> None:
+    def __init__(self, feed: _MonitorFeed) -> None:
         self._feed = feed
 
     def ran(self, client: Client, command: Command, args: list[bytes], seconds: float) -> None:
@@ -71,7 +71,7 @@ class Monitors(Service):
         super().__init__(engine)
         self._limits = limits
         self._clients = self._limits.monitors
-        self._feed = _Feed(self._clients)
+        self._feed = _MonitorFeed(self._clients)
         self._exec_feed = _ExecFeed(self._feed)
 
     def add(self, client: Client) -> None:

@@ -1,4 +1,4 @@
-"""Keeps the latest slow commands."""
+"""The slow log: keeps the latest slow commands."""
 
 import math
 from collections import deque

@@ -1,1 +1,1 @@
-"""Messages that clients did not just ask for: channels, keyspace events and invalidations."""
+"""Push messages: Pub/Sub, keyspace notifications and client-side cache invalidation."""

@@ -1,4 +1,4 @@
-"""Who listens to which channels, and delivery to them."""
+"""Pub/Sub on one node: its subscriptions, and the delivery of messages to them."""
 
 from functools import partial
 from typing import Final
@@ -16,8 +16,8 @@ PATTERN: Final = 1
 SHARD_CHANNEL: Final = 2
 
 EVENT_CHANNELS: Final = (b"__keyspace@", b"__keyevent@")
-# A proxy hears events from every shard, but what is published from one. So this goes before a
-# published message that looks like an event.
+# A proxy takes keyspace events from every shard, but published messages from only one. This marker
+# precedes a message that a client published on an event channel, to tell them apart.
 NO_EVENT: Final = b">1\r\n+published\r\n"
 
 _PREFIXES: Final = (b"", b"p", b"s")

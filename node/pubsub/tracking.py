@@ -46,7 +46,7 @@ class Tracking(Service):
         self.trackers: dict[int, Tracker] = {}
         # The ids of the clients that read each key, in any database, oldest key first.
         self._readers: dict[bytes, set[int]] = {}
-        # What the end of this turn tells each client: keys, or None for everything.
+        # Invalidations to send at the end of the turn, by client id: keys, or None for all.
         self._due: dict[int, dict[bytes, None] | None] = {}
         self._reads, self._changes = _Reads(self), _Changes(self)
         self._delivery = engine.scheduler.spawn(self._deliver())

@@ -1,4 +1,4 @@
-"""Reads a stream in any of its five versions."""
+"""Reads a stream value in any of its five RDB versions."""
 
 from typing import Final
 
@@ -14,7 +14,7 @@ from slotwise.node.wire.numbers import INT64_MAX, parse_int
 _NOBODY: Final = b""
 
 
-class _Items:
+class _ListpackItems:
     """A listpack's items, taken in order."""
 
     def __init__(self, items: list[bytes]) -> None:
@@ -53,7 +53,7 @@ def _read_block(source: Input, stream: Stream) -> None:
     base = source.string()
     _require(len(base) == 16)
     milliseconds, sequence = int.from_bytes(base[:8], "big"), int.from_bytes(base[8:], "big")
-    items = _Items(listpack.unpack(source.string()))
+    items = _ListpackItems(listpack.unpack(source.string()))
     source.spend(items.left())
     expected = int(stream.count) + items.integer()
     items.integer()  # How many are marked as deleted.

@@ -13,7 +13,7 @@ from slotwise.node.store.collection import Collection
 from slotwise.node.store.deadlines import Deadlines
 from slotwise.node.store.hash import Hash
 from slotwise.node.store.item_list import ItemList
-from slotwise.node.store.ranking import Run
+from slotwise.node.store.ranking import ScoredEntries
 from slotwise.node.store.set import Set
 from slotwise.node.store.sorted_set import SortedSet
 from slotwise.node.store.stream import Stream
@@ -22,7 +22,7 @@ from slotwise.node.store.value import Stored
 _FEW: Final = 2048
 
 
-class _Deadlines:
+class _MemberDeadlines:
     def __init__(self, deadlines: Deadlines[bytes]) -> None:
         self.names = list(deadlines.times)
         self.times = list(deadlines.times.values())
@@ -63,11 +63,11 @@ def write_value(out: Output, value: Stored) -> Iterator[bool]:
         names, values = value.names(), value.values()
         if value.deadlines is None:
             return _write_hash(out, names, values)
-        return _write_expiring_hash(out, names, values, _Deadlines(value.deadlines))
+        return _write_expiring_hash(out, names, values, _MemberDeadlines(value.deadlines))
     if isinstance(value, Stream):
         return write_stream(out, value)
     assert isinstance(value, Collection)
-    deadlines = None if value.deadlines is None else _Deadlines(value.deadlines)
+    deadlines = None if value.deadlines is None else _MemberDeadlines(value.deadlines)
     ranked = value.between(0, value.length()) if isinstance(value, SortedSet) else None
     members = value.names() if ranked is None else ranked.members
     return _write_members(out, members, ranked, deadlines)
@@ -93,7 +93,10 @@ def _write_list(out: Output, items: ItemList) -> Iterator[bool]:
 
 
 def _write_members(
-    out: Output, members: list[bytes], ranked: Run | None, deadlines: _Deadlines | None
+    out: Output,
+    members: list[bytes],
+    ranked: ScoredEntries | None,
+    deadlines: _MemberDeadlines | None,
 ) -> Iterator[bool]:
     out.number(len(members))
     for position in range(len(members)):
@@ -122,7 +125,7 @@ def _write_hash(out: Output, fields: list[bytes], values: list[bytes]) -> Iterat
 
 
 def _write_expiring_hash(
-    out: Output, fields: list[bytes], values: list[bytes], deadlines: _Deadlines
+    out: Output, fields: list[bytes], values: list[bytes], deadlines: _MemberDeadlines
 ) -> Iterator[bool]:
     # Copying the hash's own dict, or growing one as large, would stall clients for too long.
     times: list[dict[bytes, int]] = [{} for _ in range(len(deadlines.names) // _FEW + 1)]

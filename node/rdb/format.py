@@ -70,8 +70,8 @@ COMPRESSED: Final = 0xC3
 ENTRY_DELETED: Final = 1
 ENTRY_SHARES_NAMES: Final = 2
 
-# Our own aux fields, which Redis skips. One command that rebuilds state other than keys; and
-# members, each with its deadline, of the set or sorted set just before.
+# Our own aux fields, which Redis skips. The first holds a command that rebuilds state other than
+# keys. The second holds member deadlines for the set or sorted set just before it.
 STATE_FIELD: Final = b"slotwise-state-1"
 MEMBER_EXPIRY_FIELD: Final = b"slotwise-member-expiry-1"
 

@@ -50,7 +50,7 @@ class Input:
         self._chunks.append(chunk)
         self._queued += len(chunk)
 
-    def is_hungry(self) -> bool:
+    def needs_input(self) -> bool:
         return self._missing > self._queued
 
     def resume(self) -> None:
@@ -66,7 +66,7 @@ class Input:
     def exhaust(self, reading: Reading) -> None:
         """Run a reader of input that is all here."""
         for _ in reading:
-            if self.is_hungry():
+            if self.needs_input():
                 raise RdbError("a value ends too early")
             self.resume()
 

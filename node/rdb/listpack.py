@@ -1,4 +1,4 @@
-"""The listpack, in which Redis 7 and later pack small collections and all streams."""
+"""Reads and writes listpacks, Redis 7's encoding of small collections and all streams."""
 
 from typing import Final
 

@@ -16,7 +16,7 @@ from slotwise.node.wire.errors import CommandError
 log: Final = logging.getLogger(__name__)
 
 
-class _Filler(Sink):
+class _KeyspaceSink(Sink):
     def __init__(self, space: Keyspace) -> None:
         self._space = space
 
@@ -39,7 +39,7 @@ class Loader(Parser):
     that follows a snapshot may still use them. After an RdbError, some keys have been added."""
 
     def __init__(self, engine: Engine) -> None:
-        super().__init__(_Filler(engine.space))
+        super().__init__(_KeyspaceSink(engine.space))
         self._engine = engine
 
     def complete(self) -> None:

@@ -18,16 +18,16 @@ class Output:
     def __init__(self, compress: bool) -> None:
         self.compress = compress
         self._writer = BytesWriter()
-        # What was saved by compression took time too.
-        self._squeezed: i64 = 0
+        # Bytes removed by compression. They took time too, so they count towards a step.
+        self._saved_bytes: i64 = 0
 
     def is_full(self) -> bool:
-        return len(self._writer) + self._squeezed >= PIECE_SIZE
+        return len(self._writer) + self._saved_bytes >= PIECE_SIZE
 
     def take(self) -> bytes:
         piece = self._writer.getvalue()
         self._writer = BytesWriter()
-        self._squeezed = 0
+        self._saved_bytes = 0
         return piece
 
     def byte(self, byte: i64) -> None:
@@ -65,7 +65,7 @@ class Output:
                 self.number(len(packed))
                 self.number(length)
                 self.raw(packed)
-                self._squeezed += (length - len(packed)) // 2
+                self._saved_bytes += (length - len(packed)) // 2
                 return
         self.number(length)
         self.raw(data)

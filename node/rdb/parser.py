@@ -50,7 +50,7 @@ class Parser:
 
     @property
     def hungry(self) -> bool:
-        return self._source.is_hungry()
+        return self._source.needs_input()
 
     @property
     def keys(self) -> int:
@@ -154,7 +154,7 @@ class _Records:
     def _take_collection(self, database: i64, key: bytes, value: Value, deadline: i64) -> None:
         self.key = None
         # Redis has at times saved empty collections, and skips them too.
-        if not value.is_spent():
+        if not value.should_delete_key():
             self._sink.key(database, key, value, deadline)
             self.keys += 1
 

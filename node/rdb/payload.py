@@ -1,4 +1,4 @@
-"""The payloads of DUMP and FUNCTION DUMP: RDB records, then a version and a checksum."""
+"""The payloads of DUMP and FUNCTION DUMP: RDB records, then a footer of version and checksum."""
 
 from typing import Final
 
@@ -28,7 +28,7 @@ def dump_value(value: Stored, compress: bool) -> bytes:
 
 def restore_value(payload: bytes, room: int) -> Stored:
     """Raises CommandError, also if decompression would yield more than `room` bytes."""
-    source = _opened(payload)
+    source = _without_footer(payload)
     source.room = room
     kind = source.byte()
     value: Stored
@@ -44,7 +44,9 @@ def restore_value(payload: bytes, room: int) -> Stored:
             raise CommandError("ERR the value exceeds proto-max-bulk-len uncompressed") from None
         is_foreign = kind in (format.MODULE, format.MODULE_DRAFT, format.ARRAY)
         raise CommandError(f"{_BAD_FORMAT}: {error}" if is_foreign else _BAD_FORMAT) from None
-    if source.unread() < _FOOTER_SIZE or (not isinstance(value, bytes) and value.is_spent()):
+    if source.unread() < _FOOTER_SIZE or (
+        not isinstance(value, bytes) and value.should_delete_key()
+    ):
         raise CommandError(_BAD_FORMAT)
     return value
 
@@ -58,7 +60,7 @@ def dump_functions(codes: list[bytes]) -> bytes:
 
 def restore_functions(payload: bytes) -> list[bytes]:
     """The libraries' code. Raises CommandError."""
-    source = Input(payload[:-_FOOTER_SIZE], _opened(payload).version)
+    source = Input(payload[:-_FOOTER_SIZE], _without_footer(payload).version)
     codes: list[bytes] = []
     try:
         source.exhaust(_read_functions(source, codes))
@@ -84,7 +86,7 @@ def sealed(out: Output, version: int) -> bytes:
     return body + format.checksum(body).to_bytes(8, "little")
 
 
-def _opened(payload: bytes) -> Input:
+def _without_footer(payload: bytes) -> Input:
     version = int.from_bytes(payload[-_FOOTER_SIZE:-8], "little")
     if len(payload) < _FOOTER_SIZE or not format.is_known(version):
         raise CommandError(_BAD_FOOTER)

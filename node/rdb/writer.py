@@ -14,7 +14,7 @@ from slotwise.node.rdb.encode import type_of, write_value
 from slotwise.node.rdb.output import PIECE_SIZE, Output
 from slotwise.node.store.hash import Hash
 from slotwise.node.store.keyspace import Keyspace
-from slotwise.node.store.snapshot import Walk
+from slotwise.node.store.snapshot import SnapshotScan
 from slotwise.node.store.value import Stored
 
 COMPRESSION: Final = Setting(
@@ -33,7 +33,7 @@ class _Piece:
         self.rest = rest
 
 
-class Snapshot(Walk):
+class Snapshot(SnapshotScan):
     """Shows the engine as it is now, however it changes later. Call `step` until `done`, or
     `close`. The keys that change first wait in memory, encoded, for `step` to hand them out."""
 

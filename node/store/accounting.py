@@ -1,4 +1,4 @@
-"""What every change reports to: the memory count and the undo log."""
+"""The memory count and the undo log, which every change to the data set updates."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,11 +7,11 @@ from mypy_extensions import i64
 
 
 class UndoLog:
-    """While `recording`, each primitive notes the call that reverses it."""
+    """While `recording`, each primitive change records the call that reverses it."""
 
     def __init__(self) -> None:
         self.recording = False
-        # What the latest recording put off, for whoever decides not to undo it.
+        # Actions that the latest recording deferred. Its owner runs them if it commits.
         self.put_off: list[Callable[[], object]] = []
         self._steps: list[Callable[[], object]] = []
 
@@ -34,7 +34,7 @@ class UndoLog:
 
 
 class MemoryAccount:
-    """The account of one database."""
+    """The memory use of one database, and the undo log for its values."""
 
     def __init__(self, undo: UndoLog) -> None:
         self.used: i64 = 0

@@ -34,7 +34,7 @@ class Buffer(Value):
     def length(self) -> i64:
         return len(self.content)
 
-    def is_spent(self) -> bool:
+    def should_delete_key(self) -> bool:
         return False
 
     def copy(self) -> Buffer:

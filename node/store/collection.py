@@ -1,4 +1,4 @@
-"""What hashes, sets and sorted sets share: members that can expire, be scanned and be drawn."""
+"""The base of hashes, sets and sorted sets: member expiry, scanning and random sampling."""
 
 from __future__ import annotations
 
@@ -18,19 +18,19 @@ if TYPE_CHECKING:
 
 # Up to this length, members keep Redis's order even where that takes a pass over them all.
 ORDERED_LIMIT: Final = 1024
-# Up to this length, listing every member is quick enough that no roster is worth its memory.
+# Up to this length, listing every member is quick enough to do without a scan index.
 _FEW: Final = 32
-_HIGHEST_MARK: Final = 2**31 - 1
+_HIGHEST_PEAK: Final = 2**31 - 1
 _DEADLINES_OVERHEAD: Final = 352
-# With the name, which is seldom the very object that the collection holds.
+# Includes the name, which is usually a second copy of the member.
 _DEADLINE_ENTRY: Final = 200
-_LAPSES_PER_EFFECT: Final = 1024
+_MEMBERS_PER_EFFECT: Final = 1024
 
 
 @mypyc_attr(acyclic=True)
 class Collection(Value):
-    """A subclass keeps the members. It calls `joined` after adding one, and `left` on removing
-    one, before it notes the undo step that adds it again."""
+    """A subclass stores the members. It calls `member_added` after adding one. On removing one it
+    calls `member_removed`, before it records the undo step that adds it again."""
 
     def __init__(self, size: i64) -> None:
         super().__init__(size)
@@ -67,23 +67,23 @@ class Collection(Value):
         """Whether Redis would hold it as a listpack or an intset."""
         raise NotImplementedError
 
-    def is_brief(self) -> bool:
-        """Whether it does without a lasting roster."""
+    def is_small(self) -> bool:
+        """Whether it is too small to keep a scan index."""
         return self.length() <= _FEW
 
     def event(self, verb: bytes) -> bytes:
         """The name of a keyspace event about members, such as hexpire or zpersist."""
         return self.removal_command()[:1].lower() + verb
 
-    def joined(self, name: bytes) -> None:
-        self.reach(self.length(), len(name))
+    def member_added(self, name: bytes) -> None:
+        self.raise_peaks(self.length(), len(name))
         scan_index = self._scan_index
         if scan_index is not None:
             before = scan_index.size()
             scan_index.add(name)
             self.grow(scan_index.size() - before)
 
-    def left(self, name: bytes) -> None:
+    def member_removed(self, name: bytes) -> None:
         if self.deadlines is not None:
             self.set_deadline(name, 0)
         scan_index = self._scan_index
@@ -92,7 +92,7 @@ class Collection(Value):
             scan_index.remove(name, self.size - before)
             self.grow(scan_index.size() - before)
             if self.recording():
-                self.on_undo(scan_index.confirm, name)
+                self.on_undo(scan_index.removal_undone, name)
 
     def peak(self) -> i64:
         return i64(self._peak)
@@ -100,22 +100,22 @@ class Collection(Value):
     def widest(self) -> i64:
         return i64(self._widest)
 
-    def reach(self, length: i64, width: i64) -> None:
+    def raise_peaks(self, length: i64, width: i64) -> None:
         if length > self.peak() or width > self.widest():
-            self.set_marks(max(length, self.peak()), max(width, self.widest()))
+            self.set_peaks(max(length, self.peak()), max(width, self.widest()))
 
-    def set_marks(self, peak: i64, widest: i64) -> None:
+    def set_peaks(self, peak: i64, widest: i64) -> None:
         if self.recording():
-            self.on_undo(self.set_marks, self.peak(), self.widest())
-        self._peak = i32(min(peak, i64(_HIGHEST_MARK)))
-        self._widest = i32(min(widest, i64(_HIGHEST_MARK)))
+            self.on_undo(self.set_peaks, self.peak(), self.widest())
+        self._peak = i32(min(peak, i64(_HIGHEST_PEAK)))
+        self._widest = i32(min(widest, i64(_HIGHEST_PEAK)))
 
     def deadline(self, name: bytes) -> i64:
         """When the member expires, or 0."""
         return i64(0) if self.deadlines is None else self.deadlines.get(name)
 
     def set_deadline(self, name: bytes, when: i64) -> None:
-        """`name` is a member. Follow with `db.edited`, which sets the key's alarm."""
+        """`name` must be a member. Call `db.edited` afterwards, which schedules the expiry."""
         old = self.deadline(name)
         if when == old:
             return
@@ -131,34 +131,34 @@ class Collection(Value):
             self.deadlines = None
             self.grow(-_DEADLINES_OVERHEAD)
 
-    def next_lapse(self) -> i64:
+    def next_member_expiry(self) -> i64:
         return i64(0) if self.deadlines is None else self.deadlines.soonest
 
-    def lapse(self, db: Database, key: bytes, limit: i64) -> None:
+    def expire_members(self, db: Database, key: bytes, limit: i64) -> None:
         space = db.space
         effect: list[bytes] = []
         while limit > 0 and self.deadlines is not None and self.deadlines.is_due(space.now):
-            if len(effect) == 0 or len(effect) > _LAPSES_PER_EFFECT:
+            if len(effect) == 0 or len(effect) > _MEMBERS_PER_EFFECT:
                 effect = [self.removal_command(), key]
                 space.effect_buffer.add(db.index, effect)
             effect.append(self.deadlines.first())
             self.remove(effect[-1])
             space.expired_members += 1
             limit -= 1
-        db.members_lapsed(key, self, self.event(b"expired"))
+        db.members_expired(key, self, self.event(b"expired"))
 
-    def pass_on(self, twin: Collection) -> None:
+    def copy_metadata_to(self, clone: Collection) -> None:
         """Give a copy, which has the members already, their deadlines and the same encoding."""
-        twin.set_marks(self.peak(), self.widest())
+        clone.set_peaks(self.peak(), self.widest())
         if self.deadlines is not None:
-            twin.deadlines = self.deadlines.copy()
-            twin.grow(_DEADLINES_OVERHEAD + _DEADLINE_ENTRY * len(self.deadlines.times))
+            clone.deadlines = self.deadlines.copy()
+            clone.grow(_DEADLINES_OVERHEAD + _DEADLINE_ENTRY * len(self.deadlines.times))
 
-    def dismantle(self, count: i64) -> bool:
+    def free_some(self, count: i64) -> bool:
         """A subclass frees its members once this says True."""
-        if self._scan_index is not None and not self._scan_index.dismantle(count):
+        if self._scan_index is not None and not self._scan_index.free_some(count):
             return False
-        return self.deadlines is None or self.deadlines.dismantle(count)
+        return self.deadlines is None or self.deadlines.free_some(count)
 
     def scan(self, cursor: int, count: int) -> tuple[int, list[bytes]]:
         """The next cursor, which is 0 at the end, and about `count` members."""
@@ -177,7 +177,7 @@ class Collection(Value):
     def scan_index(self) -> ScanIndex:
         """Built when first needed. It is good until the collection next changes."""
         if self._scan_index is None:
-            if self.is_brief():
+            if self.is_small():
                 return ScanIndex(self.names())
             self._scan_index = ScanIndex(self.names())
             self.grow(self._scan_index.size())

@@ -1,4 +1,4 @@
-"""One numbered database as commands see it: expired keys are gone, and changes are announced."""
+"""One numbered database as commands see it: with lazy expiry and change notifications."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Database:
         return self._last_number
 
     def get(self, key: bytes) -> Stored | None:
-        """Look a key up as a use of it."""
+        """Look a key up, and update its LRU or LFU stamp."""
         space = self.space
         slot = self._locate_counted(key)
         if slot is None:
@@ -58,7 +58,7 @@ class Database:
         return None if slot is None else slot.values[self._position]
 
     def contains(self, key: bytes) -> bool:
-        """A check that leaves no trace in the statistics."""
+        """Unlike `get`, this counts no hit or miss and does not touch the key."""
         return self._locate(key) is not None
 
     def find(self, key: bytes, kind: type[Kind]) -> Kind | None:
@@ -127,7 +127,7 @@ class Database:
 
     def store_result(self, key: bytes, value: Value, event: bytes) -> None:
         """Save what a STORE command computed; an empty result deletes the key."""
-        if value.is_spent():
+        if value.should_delete_key():
             self.delete(key)
         else:
             self.put(key, value)
@@ -155,12 +155,12 @@ class Database:
     def changed(self, key: bytes, event_class: i64, event: bytes) -> None:
         """Have the command logged, and tell watchers, blocked clients and subscribers."""
         self.space.changes += 1
-        self._announce(key, event_class, event)
+        self._notify_changed(key, event_class, event)
 
     def edited(self, key: bytes, value: Value, event: bytes) -> None:
         """`changed` for a value that was changed in place. An emptied one loses its key."""
         self.changed(key, value.event_class(), event)
-        self._settle(key, value)
+        self._after_edit(key, value)
 
     def notify(self, key: bytes, event_class: i64, event: bytes) -> None:
         """Only publish a keyspace event."""
@@ -180,39 +180,39 @@ class Database:
         for listener in self.space.listeners:
             listener.table_replaced(self, old)
 
-    def dismiss(self, slot: Slot, position: i64, event_class: i64, event: bytes) -> None:
-        """Remove a key on the node's own initiative, as expired or evicted, and log that."""
+    def remove_and_log(self, slot: Slot, position: i64, event_class: i64, event: bytes) -> None:
+        """Remove an expired or evicted key, and log a DEL for it."""
         key = slot.keys[position]
         self._before_change(key)
         self.space.lazy_free.discard(slot.values[position])
         self.table.remove(slot, position)
         self.space.effect_buffer.add(self.index, [b"DEL", key])
-        self._announce(key, event_class, event)
+        self._notify_changed(key, event_class, event)
 
     def expire(self, slot: Slot, position: i64) -> None:
         self.space.expired_keys += 1
-        self.dismiss(slot, position, events.EXPIRED, b"expired")
+        self.remove_and_log(slot, position, events.EXPIRED, b"expired")
 
     def expire_members(self, key: bytes, value: Value, limit: i64) -> None:
         self._before_change(key)
-        value.lapse(self, key, limit)
+        value.expire_members(self, key, limit)
 
-    def members_lapsed(self, key: bytes, value: Value, event: bytes) -> None:
-        """Like `edited`, but the running command is not the cause, so is not logged for it."""
+    def members_expired(self, key: bytes, value: Value, event: bytes) -> None:
+        """Like `edited`, but does not cause the running command to be logged."""
         changes = self.space.changes
         self.edited(key, value, event)
         self.space.changes = changes
 
-    def _settle(self, key: bytes, value: Value) -> None:
-        if not value.is_spent():
-            self.table.set_member_alarm(key, value.next_lapse())
+    def _after_edit(self, key: bytes, value: Value) -> None:
+        if not value.should_delete_key():
+            self.table.set_member_deadline(key, value.next_member_expiry())
             return
         slot = self.table.slots[self.slot_number(key)]
         if slot is not None and slot.find(key) >= 0:
             self.table.remove(slot, slot.find(key))
             self.notify(key, events.GENERIC, b"del")
 
-    def _announce(self, key: bytes, event_class: i64, event: bytes) -> None:
+    def _notify_changed(self, key: bytes, event_class: i64, event: bytes) -> None:
         for listener in self.space.listeners:
             listener.key_changed(self, key)
             listener.key_event(self, key, event_class, event)
@@ -257,7 +257,7 @@ class Database:
         value = slot.values[position]
         if isinstance(value, bytes) or space.replaying or not space.removes_expired:
             return False
-        if not 0 < value.next_lapse() <= space.now or space.is_locked(slot.keys[position]):
+        if not 0 < value.next_member_expiry() <= space.now or space.is_locked(slot.keys[position]):
             return False
         self.expire_members(slot.keys[position], value, NEVER)
         return True

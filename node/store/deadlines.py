@@ -1,4 +1,4 @@
-"""Times at which things fall due, with the soonest at hand."""
+"""A priority queue of named deadlines, which can be changed and removed."""
 
 from heapq import heapify, heappop, heappush
 from typing import Generic, TypeVar
@@ -44,7 +44,7 @@ class Deadlines(Generic[Name]):
         """The name whose time is `soonest`."""
         return self._heap[0][1]
 
-    def dismantle(self, count: i64) -> bool:
+    def free_some(self, count: i64) -> bool:
         """Free about `count` entries, when no longer used. True when none is left."""
         del self._heap[-count:]
         for _ in range(min(count, len(self.times))):
@@ -52,8 +52,8 @@ class Deadlines(Generic[Name]):
         return len(self._heap) == 0
 
     def copy(self) -> "Deadlines[Name]":
-        twin: Deadlines[Name] = Deadlines()
-        twin.times = self.times.copy()
-        twin.soonest = self.soonest
-        twin._heap = self._heap.copy()
-        return twin
+        clone: Deadlines[Name] = Deadlines()
+        clone.times = self.times.copy()
+        clone.soonest = self.soonest
+        clone._heap = self._heap.copy()
+        return clone

@@ -1,4 +1,4 @@
-"""Upkeep of the dicts that hold members."""
+"""Helpers that shrink, reorder and free the dicts that hold members."""
 
 import sys
 from typing import Final, TypeVar
@@ -12,8 +12,8 @@ DICT_ENTRY: Final = 42
 _WASTEFUL_ENTRY: Final = 8 * DICT_ENTRY
 
 
-def tightened(table: dict[bytes, Item]) -> dict[bytes, Item]:
-    """Call after each removal. A dict keeps its room, and iterating costs as much as the room."""
+def shrunk_if_sparse(table: dict[bytes, Item]) -> dict[bytes, Item]:
+    """Call after each removal. A dict never shrinks, and iterating costs its whole capacity."""
     length: i64 = len(table)
     if length & (length - 1) == 0 and sys.getsizeof(table) > (length + 4) * _WASTEFUL_ENTRY:
         return dict(table.items())
@@ -24,7 +24,7 @@ def reordered(table: dict[bytes, Item], names: list[bytes]) -> dict[bytes, Item]
     return {name: table[name] for name in names}
 
 
-def drained(table: dict[bytes, Item], count: i64) -> bool:
+def free_entries(table: dict[bytes, Item], count: i64) -> bool:
     """Free up to `count` entries, and say whether that was all."""
     for _ in range(min(count, len(table))):
         table.popitem()

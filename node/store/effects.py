@@ -1,9 +1,9 @@
-"""The effects of the current turn, on their way to the log."""
+"""Buffers the effects of the current turn's writes until they are logged."""
 
 from mypy_extensions import i64
 
-# A command that has the same result whenever it is replayed, or the number of the database that
-# the commands after it use. Each batch starts in database 0.
+# A deterministic command to replay, or the number of the database that the commands after it use.
+# Each batch starts in database 0.
 Effect = list[bytes] | int
 
 
@@ -24,7 +24,7 @@ class EffectBuffer:
         return effects
 
     def set_aside(self) -> tuple[list[Effect], i64]:
-        """Start afresh for a while. `put_back` drops what was added meanwhile."""
+        """Save and empty the buffer. `put_back` restores it, dropping what was added meanwhile."""
         database = self._database
         return self.take(), database
 

@@ -1,4 +1,4 @@
-"""How other parts of the node hear of changes to keys."""
+"""Keyspace event classes, and the listener interface for changes to keys."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Removes expired keys and members that nobody asks for."""
+"""The active expire cycle: removes expired keys and members that no command looks up."""
 
 from typing import Final
 
@@ -15,7 +15,7 @@ _REMOVAL_COST: Final = 400
 _SLOT_COST: Final = 8
 
 
-class Sweep:
+class ExpireCycle:
     """One pass over a database. It reads the deadlines only of slots where one may be due."""
 
     def __init__(self, db: Database) -> None:
@@ -41,12 +41,12 @@ class Sweep:
             self._abandon()
             return False
         self._budget = _STEP_BUDGET
-        self._sweep_members()
+        self._expire_members()
         if self._slot is not None and table.slots[self._slot.number] is not self._slot:
             self._slot = None
         while self._budget > 0:
             if self._slot is not None:
-                self._sweep_slot(self._slot)
+                self._expire_keys(self._slot)
                 continue
             self._rank = min(self._rank, len(table.occupied)) - 1
             if self._rank < 0:
@@ -61,19 +61,19 @@ class Sweep:
         return True
 
     def _abandon(self) -> None:
-        """Put back the lower bounds that the pass was in the middle of working out."""
+        """Reset the `earliest` bounds that the pass had only partly recomputed."""
         self._table.earliest = 0
         if self._slot is not None:
             self._slot.earliest = 0
 
-    def _sweep_slot(self, slot: Slot) -> None:
+    def _expire_keys(self, slot: Slot) -> None:
         now = self._db.space.now
         position = min(self._position, len(slot.keys))
         while position > 0 and self._budget > 0:
             position -= 1
             self._budget -= 1
             deadline = slot.deadline(position)
-            if 0 < deadline < now and not self._db.space.must_stay(slot.keys[position]):
+            if 0 < deadline < now and not self._db.space.is_pinned(slot.keys[position]):
                 self._db.expire(slot, position)
                 self._budget -= _REMOVAL_COST
             elif 0 < deadline < slot.earliest:
@@ -83,11 +83,11 @@ class Sweep:
             self._slot = None
             self._table.earliest = min(self._table.earliest, slot.earliest)
 
-    def _sweep_members(self) -> None:
-        alarms = self._table.member_alarms
-        while self._budget > 0 and alarms.is_due(self._db.space.now):
-            key = alarms.first()
-            if self._db.space.must_stay(key):
+    def _expire_members(self) -> None:
+        deadlines = self._table.member_alarms
+        while self._budget > 0 and deadlines.is_due(self._db.space.now):
+            key = deadlines.first()
+            if self._db.space.is_pinned(key):
                 return
             value = self._table.peek(key)
             assert isinstance(value, Value)

@@ -1,4 +1,4 @@
-"""The names of a small hash's fields. Hashes that stand for objects of one kind share them."""
+"""The packed field names of a small hash, shared among hashes that have the same fields."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from slotwise.node.store import packing
 from slotwise.node.store.accounting import bytes_size
 
 _OVERHEAD: Final = 48
-# Shared names are counted to no key, so they must have proved common first.
+# Shared names are not counted in any key's memory, so only common ones are shared.
 _USES_BEFORE_SHARING: Final = 8
 _REMEMBERED_BYTES: Final = 512 * 1024
 _REMEMBERED_ENTRY: Final = 512
@@ -18,7 +18,7 @@ _REMEMBERED_ENTRY: Final = 512
 
 @mypyc_attr(acyclic=True)
 class FieldNames:
-    """A hash never changes its own, but takes others."""
+    """Immutable. A hash whose fields change switches to another FieldNames."""
 
     def __init__(self, packed: bytes, count: i64, had_deadline: bool) -> None:
         self.packed = packed
@@ -51,7 +51,7 @@ class FieldNames:
         return FieldNames(packed, count, True) if self.had_deadline else names_for(packed, count)
 
 
-class _Recent:
+class _NameCache:
     def __init__(self) -> None:
         self.shared: dict[bytes, FieldNames] = {}
         self._uses: dict[bytes, int] = {}
@@ -70,12 +70,12 @@ class _Recent:
             self.shared[names.packed] = names
 
 
-_RECENT: Final = _Recent()
+_CACHE: Final = _NameCache()
 
 
 def names_for(packed: bytes, count: i64) -> FieldNames:
-    names = _RECENT.shared.get(packed)
+    names = _CACHE.shared.get(packed)
     if names is None:
         names = FieldNames(packed, count, False)
-        _RECENT.note(names)
+        _CACHE.note(names)
     return names

@@ -1,6 +1,7 @@
-"""Places as sorted set scores: 26 bits of longitude woven with 26 of latitude.
+"""Geohashes: coordinates as sorted set scores, with 26 bits of each interleaved.
 
-The arithmetic rounds as Redis's does, so that scores, coordinates and distances are the same."""
+The arithmetic rounds as Redis's does, so that scores, coordinates and distances are the same.
+"""
 
 import math
 from typing import Final
@@ -19,7 +20,7 @@ _BASE32: Final = b"0123456789bcdefghjkmnpqrstuvwxyz"
 _AROUND: Final = [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)]
 
 
-class Place:
+class GeoPoint:
     def __init__(self, longitude: float, latitude: float) -> None:
         self.longitude = longitude
         self.latitude = latitude
@@ -30,14 +31,14 @@ class Place:
 
     def score(self, north_limit: float = NORTH_LIMIT) -> i64:
         column, row = self.cell(_DEPTH, north_limit)
-        return _weave(column, row)
+        return _interleave(column, row)
 
     def standard_hash(self) -> bytes:
         """The public geohash, whose latitudes reach the poles. 52 bits fill only 10 letters."""
         bits = int(self.score(90.0))
         return bytes([_BASE32[(bits >> shift) & 31] for shift in range(47, 0, -5)]) + b"0"
 
-    def metres_to(self, other: "Place") -> float:
+    def metres_to(self, other: "GeoPoint") -> float:
         across = math.sin((_radians(other.longitude) - _radians(self.longitude)) / 2.0)
         here, there = _radians(self.latitude), _radians(other.latitude)
         if across == 0.0:
@@ -47,31 +48,31 @@ class Place:
         return 2.0 * _EARTH_RADIUS * math.asin(min(math.sqrt(haversine), 1.0))
 
 
-def place_of(score: float) -> Place:
-    """The middle of the cell that a score stands for. Any score gives some place."""
+def point_of(score: float) -> GeoPoint:
+    """The middle of the cell that a score stands for. Any score gives some point."""
     bits: i64 = int(score) if abs(score) < 9e18 else 0
-    return Place(_middle(_squeeze(bits >> 1), EAST_LIMIT), _middle(_squeeze(bits), NORTH_LIMIT))
+    return GeoPoint(_middle(_squeeze(bits >> 1), EAST_LIMIT), _middle(_squeeze(bits), NORTH_LIMIT))
 
 
 class Area:
     """A circle or a box that reaches so many metres to each side of its centre."""
 
-    def __init__(self, centre: Place, across: float, along: float, is_box: bool) -> None:
+    def __init__(self, centre: GeoPoint, across: float, along: float, is_box: bool) -> None:
         self._centre = centre
         self._across = across
         self._along = along
         self._is_box = is_box
 
-    def distance_of(self, place: Place) -> float:
-        """Metres from the centre, or -1 for a place outside."""
+    def distance_of(self, point: GeoPoint) -> float:
+        """Metres from the centre, or -1 for a point outside."""
         centre = self._centre
         if not self._is_box:
-            distance = centre.metres_to(place)
+            distance = centre.metres_to(point)
             return distance if distance <= self._across else -1.0
-        corner = Place(centre.longitude, place.latitude)
-        if corner.metres_to(centre) > self._along or place.metres_to(corner) > self._across:
+        corner = GeoPoint(centre.longitude, point.latitude)
+        if corner.metres_to(centre) > self._along or point.metres_to(corner) > self._across:
             return -1.0
-        return centre.metres_to(place)
+        return centre.metres_to(point)
 
     def score_ranges(self) -> list[tuple[int, int]]:
         """At most nine cells that cover the area, each from its first score up to the next's."""
@@ -90,7 +91,7 @@ class Area:
             if (right == 0 or (east if right > 0 else west)) and (
                 up == 0 or (north if up > 0 else south)
             ):
-                cell = int(_weave(_moved(column, right, depth), _moved(row, up, depth)))
+                cell = int(_interleave(_moved(column, right, depth), _moved(row, up, depth)))
                 ranges[cell << shift, (cell + 1) << shift] = None
         return list(ranges)
 
@@ -141,7 +142,7 @@ def _middle(cell: i64, limit: float) -> float:
     return min((low + high) / 2.0, limit)
 
 
-def _weave(column: i64, row: i64) -> i64:
+def _interleave(column: i64, row: i64) -> i64:
     return _spread(column) << 1 | _spread(row)
 
 

@@ -1,4 +1,4 @@
-"""A hash: fields and their values, in the order in which the fields were added."""
+"""The hash type. Fields keep the order in which they were added."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from slotwise.node.config.settings import Config, Setting
 from slotwise.node.store import events, packing
 from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.collection import ORDERED_LIMIT, Collection
-from slotwise.node.store.dicts import DICT_ENTRY, drained, reordered, tightened
+from slotwise.node.store.dicts import DICT_ENTRY, free_entries, reordered, shrunk_if_sparse
 from slotwise.node.store.field_names import FieldNames, names_for
 
 COMPACT_ENTRIES: Final = Setting(
@@ -62,7 +62,7 @@ class Hash(Collection):
         self._names = names_for(packing.pack(names), len(names)) if fits else _NO_NAMES
         self._content = packing.pack(values) if fits else fields
         self.size = _OVERHEAD + _footprint(self._names, self._content)
-        self.set_marks(len(names), widest)
+        self.set_peaks(len(names), widest)
 
     def type_name(self) -> bytes:
         return b"hash"
@@ -86,7 +86,7 @@ class Hash(Collection):
         content = self._content
         return self._names.count() if isinstance(content, bytes) else i64(len(content))
 
-    def warm(self) -> i64:
+    def prefetch(self) -> i64:
         content = self._content
         if isinstance(content, bytes) and len(content) > 0:
             return content[-1]
@@ -123,18 +123,20 @@ class Hash(Collection):
             return packing.unpack(content, 0, self._names.count(), [])
         return list(content.values())
 
-    def is_brief(self) -> bool:
-        return isinstance(self._content, bytes) or super().is_brief()
+    def is_small(self) -> bool:
+        return isinstance(self._content, bytes) or super().is_small()
 
     def copy(self) -> Hash:
-        twin, content = Hash({}), self._content
-        twin._become(self._names, content if isinstance(content, bytes) else content.copy())
-        self.pass_on(twin)
-        return twin
+        clone, content = Hash({}), self._content
+        clone._set_content(self._names, content if isinstance(content, bytes) else content.copy())
+        self.copy_metadata_to(clone)
+        return clone
 
-    def dismantle(self, count: i64) -> bool:
+    def free_some(self, count: i64) -> bool:
         content = self._content
-        return super().dismantle(count) and (isinstance(content, bytes) or drained(content, count))
+        return super().free_some(count) and (
+            isinstance(content, bytes) or free_entries(content, count)
+        )
 
     def put(self, field: bytes, value: bytes) -> bool:
         """Says whether the field is new. An old one keeps its deadline."""
@@ -143,9 +145,9 @@ class Hash(Collection):
             is_new = self._put_packed(content, field, value)
         else:
             is_new = self._put_in_dict(content, field, value)
-        self.reach(0, len(value))
+        self.raise_peaks(0, len(value))
         if is_new:
-            self.joined(field)
+            self.member_added(field)
             if self.recording():
                 self.on_undo(self.remove, field)
         return is_new
@@ -154,15 +156,17 @@ class Hash(Collection):
         value, content = self.get(name), self._content
         if value is None:
             return False
-        self.left(name)
+        self.member_removed(name)
         if isinstance(content, bytes):
             index = packing.find(self._names.packed, name)
-            self._become(self._names.replaced(index, None), packing.replaced(content, index, None))
+            self._set_content(
+                self._names.replaced(index, None), packing.replaced(content, index, None)
+            )
         else:
             if self.recording() and len(content) <= ORDERED_LIMIT:
                 self.on_undo(self._reorder, self.names())
             del content[name]
-            self._content = tightened(content)
+            self._content = shrunk_if_sparse(content)
             self.grow(-_entry_size(name, value))
         if self.recording():
             self.on_undo(self.put, name, value)
@@ -176,7 +180,7 @@ class Hash(Collection):
     def expect_deadlines(self) -> None:
         names = self._names
         if not names.had_deadline:
-            self._rename(FieldNames(names.packed, names.count(), True))
+            self._set_names(FieldNames(names.packed, names.count(), True))
 
     def _put_packed(self, content: bytes, field: bytes, value: bytes) -> bool:
         names = self._names
@@ -187,10 +191,10 @@ class Hash(Collection):
         total = len(names.packed) + len(content) + len(field) + len(value)
         if index == PACKED_FIELDS or total > _PACKED_BYTES:
             fields = dict(zip(self.names(), self.values(), strict=True))
-            self._become(FieldNames(b"", 0, names.had_deadline), fields)
+            self._set_content(FieldNames(b"", 0, names.had_deadline), fields)
             return self._put_in_dict(fields, field, value)
         values = packing.replaced(content, index, value)
-        self._become(names.replaced(index, field) if is_new else names, values)
+        self._set_content(names.replaced(index, field) if is_new else names, values)
         return is_new
 
     def _put_in_dict(self, fields: dict[bytes, bytes], field: bytes, value: bytes) -> bool:
@@ -204,15 +208,15 @@ class Hash(Collection):
             self.on_undo(self.put, field, old)
         return False
 
-    def _become(self, names: FieldNames, content: dict[bytes, bytes] | bytes) -> None:
+    def _set_content(self, names: FieldNames, content: dict[bytes, bytes] | bytes) -> None:
         if self.recording():
-            self.on_undo(self._become, self._names, self._content)
+            self.on_undo(self._set_content, self._names, self._content)
         self.grow(_footprint(names, content) - _footprint(self._names, self._content))
         self._names, self._content = names, content
 
-    def _rename(self, names: FieldNames) -> None:
+    def _set_names(self, names: FieldNames) -> None:
         if self.recording():
-            self.on_undo(self._rename, self._names)
+            self.on_undo(self._set_names, self._names)
         self.grow(names.size() - self._names.size())
         self._names = names
 

@@ -29,7 +29,7 @@ _INDEX_BITS: Final = 14
 _TOP_RANK: Final = 64 - _INDEX_BITS + 1
 _TOP_SPARSE_RANK: Final = 32
 _LONGEST_VALUE_RUN: Final = 4
-_RUNS_TIDIED: Final = 5
+_RUNS_MERGED: Final = 5
 _ALPHA: Final = 0.721347520444481703680
 _SEED: Final[u64] = 0xADC83B19
 _MULTIPLIER: Final[u64] = 0xC6A4A7935BD1E995
@@ -100,7 +100,7 @@ def raise_sparse(data: bytes, index: i64, rank: i64, limit: i64) -> bytes | None
     growth = len(pieces) - width
     if growth > 0 and len(data) + growth > limit:
         return None
-    return _tidied(data[:position] + pieces + data[position + width :], previous)
+    return _merged_runs(data[:position] + pieces + data[position + width :], previous)
 
 
 def run_at(data: bytes, position: i64) -> tuple[i64, i64, i64]:
@@ -209,9 +209,9 @@ def _run(value: i64, length: i64) -> bytes:
     return int(0x4000 | length - 1).to_bytes(2, "big")
 
 
-def _tidied(data: bytes, position: i64) -> bytes:
+def _merged_runs(data: bytes, position: i64) -> bytes:
     """Join equal neighbours among a few runs; just as far as Redis looks, to get its bytes."""
-    for _ in range(_RUNS_TIDIED):
+    for _ in range(_RUNS_MERGED):
         if position + 1 >= len(data):
             break
         value, length, width = run_at(data, position)

@@ -64,13 +64,13 @@ class ItemList(Value):
         return self._tail_start() + len(self._tail)
 
     def copy(self) -> ItemList:
-        twin = ItemList([])
-        twin.size, twin._tail = self.size, self._tail.copy()
+        clone = ItemList([])
+        clone.size, clone._tail = self.size, self._tail.copy()
         if self._middle is not None:
-            twin._head, twin._middle = self._head.copy(), self._middle.copy()
-        return twin
+            clone._head, clone._middle = self._head.copy(), self._middle.copy()
+        return clone
 
-    def dismantle(self, count: i64) -> bool:
+    def free_some(self, count: i64) -> bool:
         middle = self._middle
         while middle is not None and middle.length > 0:
             if count <= 0:

@@ -1,4 +1,4 @@
-"""The hash by which a slot indexes its keys."""
+"""The hash function of the key index."""
 
 from random import SystemRandom
 from typing import Final

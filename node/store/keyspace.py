@@ -1,4 +1,4 @@
-"""A node's databases, and what they share."""
+"""A node's databases, and the state that they share."""
 
 from typing import Final
 
@@ -13,10 +13,10 @@ from slotwise.node.store.events import KeyListener
 from slotwise.node.store.lazy_free import LazyFree
 from slotwise.node.store.prefetch import Prefetcher
 from slotwise.node.store.table import KeyTable
-from slotwise.node.store.usage import Usage
+from slotwise.node.store.usage import KeyUsage
 
-# A standalone node never hands a slot over. With fewer, their own arrays stay in the processor's
-# cache, and each is still small enough to grow without a pause.
+# A standalone node never migrates slots, so it uses fewer. Their arrays then stay in the
+# processor's cache, and each is still small enough to grow without a pause.
 _STANDALONE_WIDTH: Final = 256
 
 
@@ -26,22 +26,22 @@ class Keyspace:
         self.effect_buffer = EffectBuffer()
         self.undo = UndoLog()
         self.lazy_free = LazyFree(self.undo)
-        self.usage = Usage(random)
+        self.usage = KeyUsage(random)
         self.prefetcher = Prefetcher()
         # Replaced, never changed, so that a listener may leave while it is being called.
         self.listeners: list[KeyListener] = []
-        # The same list, except while `divert` has put others in their place.
+        # The same list, except while `override_listeners` is in force.
         self.audience = self.listeners
         self._is_diverted = False
         # Keys, in any database, that transactions hold. They neither expire nor get evicted.
         self.has_locks = False
         self.all_locked = False
         self.locked: set[bytes] = set()
-        # While slots are about to change hands, 1 for each of them.
+        # During the final step of a slot migration: a byte for each slot, 1 if it is moving.
         self.fence: bytes | None = None
         # Unix milliseconds. It stands still during a command, MULTI or script.
         self.now: i64 = 0
-        # Whether the running command may change keys, and whether its reads count as use.
+        # Whether the running command may change keys, and whether its reads update LRU and LFU.
         self.writing = False
         self.touching = True
         # Whether they count as hits and misses.
@@ -52,8 +52,8 @@ class Keyspace:
         self.is_paused = False
         # Off on a replica and during CLIENT PAUSE: expired keys are then hidden, not removed.
         self.removes_expired = True
-        # Whether expired keys are sought out, or only removed when they are met.
-        self.sweeps = True
+        # Whether expired keys are searched for, or only removed when they are looked up.
+        self.active_expire = True
         # Counts changes by commands. A write command that leaves it alone is not logged.
         self.changes: i64 = 0
         self.hits: i64 = 0
@@ -81,7 +81,7 @@ class Keyspace:
         self._set_audience([other for other in self.audience if other is not listener])
 
     def divert(self, listeners: list[KeyListener] | None) -> None:
-        """Tell only these of changes, until this is called with None."""
+        """Notify only these listeners, until this is called with None."""
         self._is_diverted = listeners is not None
         self.listeners = self.audience if listeners is None else listeners
 
@@ -93,8 +93,8 @@ class Keyspace:
     def is_locked(self, key: bytes) -> bool:
         return self.has_locks and (self.all_locked or key in self.locked)
 
-    def must_stay(self, key: bytes) -> bool:
-        """Whether the node may not remove the key of its own accord just now."""
+    def is_pinned(self, key: bytes) -> bool:
+        """Whether the key is locked or migrating, so that expiry and eviction must skip it."""
         fence = self.fence
         return self.is_locked(key) or (fence is not None and fence[key_slot(key)] == 1)
 

@@ -15,7 +15,7 @@ _ITEMS_PER_STEP: Final = 8192
 
 class LazyFree:
     def __init__(self, undo: UndoLog) -> None:
-        # Raised by whoever may still read deleted data, such as a snapshot in progress.
+        # How many readers, such as snapshots, may still read deleted data. Freeing waits for 0.
         self.holds: i64 = 0
         self.freed: i64 = 0
         self._undo = undo
@@ -49,7 +49,7 @@ class LazyFree:
         if self.holds or not self.pending():
             return False
         if len(self._values) > 0:
-            if self._values[-1].dismantle(_ITEMS_PER_STEP):
+            if self._values[-1].free_some(_ITEMS_PER_STEP):
                 self._values.pop()
                 self.freed += 1
             return True

@@ -98,11 +98,11 @@ class Blocks:
         self._origin: i64 = 0
 
     def copy(self) -> Blocks:
-        twin = Blocks()
+        clone = Blocks()
         for number in range(self._count):
             block = self._block(number)
-            twin.push(ListBlock(block.content, block.count, block.size), False)
-        return twin
+            clone.push(ListBlock(block.content, block.count, block.size), False)
+        return clone
 
     def at(self, index: i64) -> bytes:
         block = self._block(self._number_at(index))
@@ -178,7 +178,7 @@ class Blocks:
             self._cells[cell], new.start = new, old.start
             self.size += new.size - old.size
         else:
-            self._relay(base, base + old.count, [new])
+            self._replace_blocks(base, base + old.count, [new])
         return True
 
     def splice(self, start: i64, stop: i64, items: list[bytes]) -> None:
@@ -189,25 +189,26 @@ class Blocks:
             block_of(items[piece * count // pieces : (piece + 1) * count // pieces])
             for piece in range(pieces)
         ]
-        self._relay(start, stop, blocks)
+        self._replace_blocks(start, stop, blocks)
 
-    def _relay(self, start: i64, stop: i64, blocks: list[ListBlock]) -> None:
-        """Lift all from the nearer end to the far side of a range, and lay down what stays."""
+    def _replace_blocks(self, start: i64, stop: i64, blocks: list[ListBlock]) -> None:
+        """Replace a range of blocks: pop from the nearer end through it, then push back the
+        rest."""
         left = start < self.length - stop
         inner = self.length - stop if left else start
-        lifted: list[ListBlock] = []
+        popped: list[ListBlock] = []
         while self.length > inner + stop - start:
-            lifted.append(self.pop(left))
+            popped.append(self.pop(left))
         while self.length > inner:
             self.pop(left)
-        lifted += blocks if left else blocks[::-1]
-        while len(lifted) > 0:
-            self.push(lifted.pop(), left)
+        popped += blocks if left else blocks[::-1]
+        while len(popped) > 0:
+            self.push(popped.pop(), left)
 
     def _number_at(self, index: i64) -> i64:
         low: i64 = 0
         high = self._count - 1
-        # Right at once, unless the middle of the list was edited.
+        # This first guess is right unless the middle of the list was edited.
         number = min(index // BLOCK_ITEMS, high)
         while low < high:
             block = self._block(number)

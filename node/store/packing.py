@@ -1,6 +1,6 @@
-"""Short strings side by side in one bytes object, which saves about 50 bytes on each.
+"""Packs short strings into one bytes object, which saves about 50 bytes on each.
 
-Each stands after its length: one byte, or a marker and two more.
+Each follows its length: one byte, or a marker and two more.
 """
 
 from typing import Final

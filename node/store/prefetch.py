@@ -15,8 +15,8 @@ _MOST_KEYS: Final = 128
 
 
 class Prefetcher:
-    """A lookup is a chain of cache misses, which took most of a pipelined GET's time. Short loops
-    over one link of every chain let the processor wait for many at once."""
+    """A lookup is a chain of cache misses, which can be most of a pipelined GET's time. Each short
+    loop here takes one step of every key's chain, so the processor overlaps the misses."""
 
     def __init__(self) -> None:
         self._numbers = vec[i64]([0] * _MOST_KEYS)
@@ -27,7 +27,7 @@ class Prefetcher:
         self._sum: i64 = 0
 
     def requests(self, table: KeyTable, requests: list[list[bytes]]) -> None:
-        """Each one's first argument is taken for a key."""
+        """Prefetch each request's first argument, which is usually its key."""
         if table.count >= _SMALLEST_TABLE:
             for args in requests:
                 if len(args) > 1:
@@ -35,7 +35,7 @@ class Prefetcher:
             self._fetch(table)
 
     def keys(self, table: KeyTable, args: list[bytes], step: i64) -> None:
-        """Those of one request."""
+        """Prefetch the keys of one request: every `step`th argument."""
         if table.count >= _SMALLEST_TABLE and len(args) > 2 * step + 1:
             position: i64 = 1
             while position < len(args) and self._count < _MOST_KEYS:
@@ -58,7 +58,7 @@ class Prefetcher:
                 total ^= slot.expiring ^ slot.rank
         for index in range(count):
             if (slot := slots[numbers[index]]) is not None:
-                total ^= slot.warm_index(codes[index])
+                total ^= slot.prefetch_index(codes[index])
         for index in range(count):
             if (slot := slots[numbers[index]]) is not None:
                 codes[index] = slot.guess(codes[index])
@@ -68,7 +68,7 @@ class Prefetcher:
                 total ^= len(slot.keys[position]) ^ i64(slot.stamps[position])
                 value = slot.values[position]
                 if not isinstance(value, bytes):
-                    total ^= value.warm()
+                    total ^= value.prefetch()
                 elif len(value) > 0:
                     total ^= value[-1]
                 if slot.expiring:

@@ -1,4 +1,4 @@
-"""Members in order of score and then of bytes: a B+ tree that counts what is below each branch."""
+"""The order of a sorted set: a B+ tree by score and member, with subtree counts for ranks."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ _WORTH_SLICING: Final = 16
 
 
 @mypyc_attr(acyclic=True)
-class Run:
-    """Entries side by side. It is a leaf of the tree, and so the whole of a small tree."""
+class ScoredEntries:
+    """Parallel arrays of scores and members: a leaf of the tree, or a range copied from it."""
 
     def __init__(self, scores: vec[float], members: list[bytes]) -> None:
         self.scores = scores
@@ -34,7 +34,7 @@ class Run:
     def entry(self, rank: i64) -> tuple[bytes, float]:
         return self.members[rank], self.scores[rank]
 
-    def collect(self, start: i64, stop: i64, into: Run) -> None:
+    def collect(self, start: i64, stop: i64, into: ScoredEntries) -> None:
         """Append the entries whose ranks are in a range."""
         if stop - start > _WORTH_SLICING:
             into.scores = extend(into.scores, self.scores[start:stop])
@@ -55,22 +55,22 @@ class Run:
         return position == 0
 
     def remove(self, score: float, member: bytes) -> bytes:
-        """Remove a present entry, and return the very object that stood for the member."""
+        """Remove a present entry, and return the stored member object."""
         return self._remove_at(self._bisect(score, member, False))
 
-    def shed(self) -> bool:
+    def free_leaf(self) -> bool:
         """Free one leaf of a tree that is no longer used. True when it is the last."""
         return True
 
-    def split(self) -> Run:
-        """Give up the upper half."""
+    def split(self) -> ScoredEntries:
+        """Remove the upper half and return it."""
         half: i64 = len(self.members) // 2
-        upper = Run(self.scores[half:], self.members[half:])
+        upper = ScoredEntries(self.scores[half:], self.members[half:])
         self.scores = self.scores[:half]
         self.members = self.members[:half]
         return upper
 
-    def absorb(self, upper: Run) -> None:
+    def absorb(self, upper: ScoredEntries) -> None:
         self.scores = extend(self.scores[:], upper.scores)
         self.members = self.members + upper.members
 
@@ -108,10 +108,10 @@ class Run:
 
 
 @mypyc_attr(acyclic=True)
-class InnerNode(Run):
+class InnerNode(ScoredEntries):
     """Its own entries are the first of each child."""
 
-    def __init__(self, children: list[Run]) -> None:
+    def __init__(self, children: list[ScoredEntries]) -> None:
         super().__init__(vec[float](), [])
         self.children = children
         self._counts = vec[i64]()
@@ -136,7 +136,7 @@ class InnerNode(Run):
             index += 1
         return self.children[index].entry(rank)
 
-    def collect(self, start: i64, stop: i64, into: Run) -> None:
+    def collect(self, start: i64, stop: i64, into: ScoredEntries) -> None:
         counts = self._counts
         index: i64 = 0
         while stop > 0:
@@ -168,19 +168,19 @@ class InnerNode(Run):
             self._merge(max(index - 1, 0))
         return removed
 
-    def shed(self) -> bool:
-        if len(self.children) > 0 and self.children[-1].shed():
+    def free_leaf(self) -> bool:
+        if len(self.children) > 0 and self.children[-1].free_leaf():
             self.children.pop()
         return len(self.children) == 0
 
-    def split(self) -> Run:
+    def split(self) -> ScoredEntries:
         half = len(self.children) // 2
         upper = InnerNode(self.children[half:])
         self.children = self.children[:half]
         self._index_children()
         return upper
 
-    def absorb(self, upper: Run) -> None:
+    def absorb(self, upper: ScoredEntries) -> None:
         assert isinstance(upper, InnerNode)
         self.children += upper.children
         self._index_children()
@@ -226,11 +226,11 @@ class InnerNode(Run):
             self._counts = append(self._counts, child.count())
 
 
-def empty_run() -> Run:
-    return Run(vec[float](), [])
+def empty_entries() -> ScoredEntries:
+    return ScoredEntries(vec[float](), [])
 
 
-def settled(root: Run) -> Run:
+def adjusted_root(root: ScoredEntries) -> ScoredEntries:
     """The root of a tree after an insertion or removal, which may have changed its height."""
     if len(root.members) > _WIDTH:
         return InnerNode([root, root.split()])

@@ -1,4 +1,4 @@
-"""A set. As in Redis, a small one lists integers in rising order and all else as it was added."""
+"""The set type. As in Redis, a small set is in insertion order, or sorted if all integers."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from slotwise.node.config.settings import Config, Setting
 from slotwise.node.store import events
 from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.collection import ORDERED_LIMIT, Collection
-from slotwise.node.store.dicts import DICT_ENTRY, drained, reordered, tightened
+from slotwise.node.store.dicts import DICT_ENTRY, free_entries, reordered, shrunk_if_sparse
 from slotwise.node.wire.numbers import parse_int
 
 INTEGER_ENTRIES: Final = Setting(
@@ -52,7 +52,7 @@ class Set(Collection):
             self.size += DICT_ENTRY + bytes_size(name)
             widest = max(widest, len(name))
             self._integers = self._integers and parse_int(name) is not None
-        self.set_marks(len(self.members), widest)
+        self.set_peaks(len(self.members), widest)
 
     def type_name(self) -> bytes:
         return b"set"
@@ -85,13 +85,13 @@ class Set(Collection):
         return list(self.members)
 
     def copy(self) -> Set:
-        twin = Set(self.members)
-        twin._set_integers(self._integers, self._integer_peak)
-        self.pass_on(twin)
-        return twin
+        clone = Set(self.members)
+        clone._set_integers(self._integers, self._integer_peak)
+        self.copy_metadata_to(clone)
+        return clone
 
-    def dismantle(self, count: i64) -> bool:
-        return super().dismantle(count) and drained(self.members, count)
+    def free_some(self, count: i64) -> bool:
+        return super().free_some(count) and free_entries(self.members, count)
 
     def add(self, name: bytes) -> bool:
         """Says whether the member is new. An old one keeps its deadline."""
@@ -100,11 +100,11 @@ class Set(Collection):
         if self._integers and parse_int(name) is None:
             self._sort_integers()
             self._set_integers(False, self.peak())
-            self.set_marks(len(self.members), self.widest())
+            self.set_peaks(len(self.members), self.widest())
         self.members[name] = None
         self._is_sorted = False
         self.grow(DICT_ENTRY + bytes_size(name))
-        self.joined(name)
+        self.member_added(name)
         if self.recording():
             self.on_undo(self.remove, name)
         return True
@@ -112,13 +112,13 @@ class Set(Collection):
     def remove(self, name: bytes) -> bool:
         if name not in self.members:
             return False
-        self.left(name)
+        self.member_removed(name)
         if self.recording():
             if not self._integers and len(self.members) <= ORDERED_LIMIT:
                 self.on_undo(self._reorder, self.names())
             self.on_undo(self.add, name)
         del self.members[name]
-        self.members = tightened(self.members)
+        self.members = shrunk_if_sparse(self.members)
         self.grow(-DICT_ENTRY - bytes_size(name))
         return True
 

@@ -20,19 +20,19 @@ class Slot(KeyIndex):
         super().__init__()
         self.values: list[Stored] = []
         self.expiring: i64 = 0
-        # How recently or how often each key was used; see Usage.
+        # Each key's LRU or LFU stamp; see KeyUsage.
         self.stamps = vec[i32]()
-        # Only as long as the keys that expire have needed it to be.
+        # May be shorter than `keys`: the keys past its end do not expire.
         self._deadlines = vec[i64]()
         # No deadline here is earlier than this.
         self.earliest: i64 = NEVER
-        # For each snapshot at work here, which of the leading keys it has yet to save.
+        # For each running snapshot, a byte for each of the first keys: 1 if it is not saved yet.
         self.unsaved: list[bytearray] | None = None
         self.number = number
         # Where this slot stands in its table's list of occupied slots.
         self.rank: i64 = 0
 
-    def warm_index(self, code: i64) -> i64:
+    def prefetch_index(self, code: i64) -> i64:
         """Read the first memory that a lookup of this hash will. See `Prefetcher`."""
         cell = self._cells[code & (len(self._cells) - 1)]
         return cell ^ len(self.keys) ^ len(self.values)
@@ -74,7 +74,7 @@ class Slot(KeyIndex):
             self.stamps = self.stamps[:]
 
     def move_last_to(self, position: i64) -> None:
-        """It changes places with the key there, which reverses what `remove` did to the order."""
+        """Swap the last key with the one at `position`, which undoes the reordering by `remove`."""
         last: i64 = len(self.keys) - 1
         if position >= last:
             return

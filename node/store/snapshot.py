@@ -1,4 +1,4 @@
-"""Visits the keys as they were at one instant, while commands go on changing them."""
+"""A point-in-time scan of the keys without a fork: a key is saved just before it changes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from slotwise.node.store.table import KeyTable
 from slotwise.node.store.value import Stored
 
 
-class _Remainder:
+class _Unvisited:
     """The slots of one table that are not finished. It follows the table through a flush or
     SWAPDB, and keeps the number that its database had at the start."""
 
@@ -36,16 +36,16 @@ class _Remainder:
         slot.unsaved = [other for other in slot.unsaved or [] if other is not marks] or None
 
 
-class Walk(KeyListener):
+class SnapshotScan(KeyListener):
     """Calls `save` once for each key: in `advance`, or just before the key first changes."""
 
     def __init__(self, space: Keyspace, slots: Iterable[int] | None) -> None:
         self._space = space
-        self._remainders: dict[KeyTable, _Remainder] = {}
+        self._unvisited: dict[KeyTable, _Unvisited] = {}
         chosen = None if slots is None else list(slots)
         for db in space.databases:
             if db.table.count:
-                self._remainders[db.table] = _Remainder(db.index, _select(db.table, chosen))
+                self._unvisited[db.table] = _Unvisited(db.index, _select(db.table, chosen))
         self._is_open = True
         space.listen(self)
         space.lazy_free.holds += 1
@@ -56,33 +56,33 @@ class Walk(KeyListener):
 
     def advance(self, budget: i64) -> bool:
         """Visit up to `budget` keys and slots, and say whether any remain."""
-        while len(self._remainders) > 0:
-            table = next(iter(self._remainders))
-            remainder = self._remainders[table]
-            while len(remainder.slots) > 0:
-                slot = remainder.slots[-1]
-                budget = budget - 1 if slot is None else self._visit(remainder, slot, budget)
+        while len(self._unvisited) > 0:
+            table = next(iter(self._unvisited))
+            unvisited = self._unvisited[table]
+            while len(unvisited.slots) > 0:
+                slot = unvisited.slots[-1]
+                budget = budget - 1 if slot is None else self._visit(unvisited, slot, budget)
                 if budget <= 0:
                     return True
-                remainder.slots.pop()
+                unvisited.slots.pop()
                 if slot is not None:
-                    remainder.release(slot)
-            del self._remainders[table]
+                    unvisited.release(slot)
+            del self._unvisited[table]
         return False
 
     def before_change(self, db: Database, key: bytes) -> None:
-        remainder = self._remainders.get(db.table)
+        unvisited = self._unvisited.get(db.table)
         number = db.slot_number(key)
-        if remainder is None or number >= len(remainder.slots):
+        if unvisited is None or number >= len(unvisited.slots):
             return
-        slot = remainder.slots[number]
+        slot = unvisited.slots[number]
         if slot is None:
             return
-        marks = remainder.marks_of(slot)
+        marks = unvisited.marks_of(slot)
         position = slot.find(key)
         if 0 <= position < len(marks) and marks[position]:
             marks[position] = 0
-            self.save(remainder.database, key, slot.values[position], slot.deadline(position))
+            self.save(unvisited.database, key, slot.values[position], slot.deadline(position))
 
     def close(self) -> None:
         if not self._is_open:
@@ -90,17 +90,17 @@ class Walk(KeyListener):
         self._is_open = False
         self._space.stop_listening(self)
         self._space.lazy_free.holds -= 1
-        for remainder in self._remainders.values():
-            for number in list(remainder.marks):
-                slot = remainder.slots[number]
+        for unvisited in self._unvisited.values():
+            for number in list(unvisited.marks):
+                slot = unvisited.slots[number]
                 assert slot is not None
-                remainder.release(slot)
-        self._remainders = {}
+                unvisited.release(slot)
+        self._unvisited = {}
 
-    def _visit(self, remainder: _Remainder, slot: Slot, budget: i64) -> i64:
+    def _visit(self, unvisited: _Unvisited, slot: Slot, budget: i64) -> i64:
         """From the end, since a removal moves keys only towards the start."""
-        marks = remainder.marks_of(slot)
-        database = remainder.database
+        marks = unvisited.marks_of(slot)
+        database = unvisited.database
         position: i64 = len(marks)
         while position > 0 and budget > 0:
             position -= 1

@@ -14,7 +14,7 @@ from slotwise.node.store import events
 from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.collection import Collection
 from slotwise.node.store.key_index import KeyIndex
-from slotwise.node.store.ranking import Run, empty_run, settled
+from slotwise.node.store.ranking import ScoredEntries, adjusted_root, empty_entries
 
 LISTPACK_ENTRIES: Final = Setting(
     "zset-max-listpack-entries",
@@ -63,7 +63,7 @@ class SortedSet(Collection):
     def __init__(self) -> None:
         super().__init__(_OVERHEAD)
         self._length: i64 = 0
-        self._ranking = empty_run()
+        self._ranking = empty_entries()
         self._index: _Scores | None = None
 
     def type_name(self) -> bytes:
@@ -86,17 +86,17 @@ class SortedSet(Collection):
         return self._length
 
     def copy(self) -> SortedSet:
-        twin = sorted_set_of(self.between(0, self._length))
-        self.pass_on(twin)
-        return twin
+        clone = sorted_set_of(self.between(0, self._length))
+        self.copy_metadata_to(clone)
+        return clone
 
-    def dismantle(self, count: i64) -> bool:
-        if not super().dismantle(count):
+    def free_some(self, count: i64) -> bool:
+        if not super().free_some(count):
             return False
         if self._index is not None and len(self._index.keys) > 0:
             del self._index.keys[-count:]
             return False
-        return any(self._ranking.shed() for _ in range(count // 128 + 1))
+        return any(self._ranking.free_leaf() for _ in range(count // 128 + 1))
 
     def has(self, name: bytes) -> bool:
         return not math.isnan(self.score(name))
@@ -129,9 +129,9 @@ class SortedSet(Collection):
     def entry(self, rank: i64) -> tuple[bytes, float]:
         return self._ranking.entry(rank)
 
-    def between(self, start: i64, stop: i64) -> Run:
+    def between(self, start: i64, stop: i64) -> ScoredEntries:
         """A copy of the entries whose ranks are in a range."""
-        entries = empty_run()
+        entries = empty_entries()
         self._ranking.collect(start, stop, entries)
         return entries
 
@@ -146,14 +146,14 @@ class SortedSet(Collection):
             for position, name in enumerate(self._ranking.members):
                 self._index.add(name, self._ranking.scores[position])
         self.grow(self._cost(member))
-        self.joined(member)
+        self.member_added(member)
         if self.recording():
             self.on_undo(self.remove, member)
 
     def move(self, member: bytes, old: float, score: float) -> None:
         """Change a member's score from `old`."""
         member = self._ranking.remove(old, member)
-        self._ranking = settled(self._ranking)
+        self._ranking = adjusted_root(self._ranking)
         score = self._place(member, score)
         if self._index is not None:
             self._index.scores[self._index.find(member)] = score
@@ -169,14 +169,14 @@ class SortedSet(Collection):
 
     def remove_entry(self, member: bytes, score: float) -> None:
         self._ranking.remove(score, member)
-        self._ranking = settled(self._ranking)
+        self._ranking = adjusted_root(self._ranking)
         self.grow(-self._cost(member))
         self._length -= 1
         if self._length < _FEW // 2:
             self._index = None
         elif self._index is not None:
             self._index.remove(member)
-        self.left(member)
+        self.member_removed(member)
         if self.recording():
             self.on_undo(self.add, member, score)
 
@@ -185,7 +185,7 @@ class SortedSet(Collection):
         if score == 0.0:
             score = 0.0  # Not -0.0, which would print differently.
         self._ranking.insert(score, member)
-        self._ranking = settled(self._ranking)
+        self._ranking = adjusted_root(self._ranking)
         return score
 
     def _cost(self, member: bytes) -> i64:
@@ -196,7 +196,7 @@ class SortedSet(Collection):
         return size + _INDEX_ENTRY * (self._length if self._length == _FEW + 1 else i64(1))
 
 
-def sorted_set_of(entries: Run) -> SortedSet:
+def sorted_set_of(entries: ScoredEntries) -> SortedSet:
     """The members differ, and may come in any order."""
     result = SortedSet()
     for position in range(len(entries.members)):

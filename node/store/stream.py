@@ -40,7 +40,7 @@ class Stream(Value):
 
     def __init__(self) -> None:
         super().__init__(_STREAM_SIZE)
-        # None is empty.
+        # No block is empty.
         self.blocks: list[StreamBlock] = []
         self.count: i64 = 0
         self.last_id = 0
@@ -65,28 +65,28 @@ class Stream(Value):
             length += group.pending.count + len(group.consumers)
         return length
 
-    def is_spent(self) -> bool:
+    def should_delete_key(self) -> bool:
         return False
 
     def copy(self) -> Stream:
-        twin = Stream()
-        twin._splice(0, 0, self.blocks)
-        twin.set_counters(self.last_id, self.entries_added, self.max_deleted_id)
+        clone = Stream()
+        clone._splice(0, 0, self.blocks)
+        clone.set_counters(self.last_id, self.entries_added, self.max_deleted_id)
         for group in self.groups.values():
-            twin_group = twin.add_group(group.name, group.last_id, group.entries_read)
+            clone_group = clone.add_group(group.name, group.last_id, group.entries_read)
             for consumer in group.consumers.values():
-                twin.add_consumer(twin_group, consumer.name, consumer.seen_at, consumer.active_at)
+                clone.add_consumer(clone_group, consumer.name, consumer.seen_at, consumer.active_at)
             for delivery in group.pending.deliveries():
-                twin.deliver(twin_group, delivery)
-        return twin
+                clone.deliver(clone_group, delivery)
+        return clone
 
-    def dismantle(self, count: i64) -> bool:
+    def free_some(self, count: i64) -> bool:
         while count > 0 and len(self.blocks) > 0:
             self.blocks.pop()
             count -= 4
         while count > 0 and len(self.groups) > 0:
             name, group = self.groups.popitem()
-            count = _dismantle_group(group, count - 1)
+            count = _free_group(group, count - 1)
             if count <= 0:
                 self.groups[name] = group
         return count > 0
@@ -315,11 +315,11 @@ def _group_size(group: Group) -> i64:
     return size
 
 
-def _dismantle_group(group: Group, budget: i64) -> i64:
-    budget = group.pending.shed(budget)
+def _free_group(group: Group, budget: i64) -> i64:
+    budget = group.pending.free_some(budget)
     while budget > 0 and len(group.consumers) > 0:
         name, consumer = group.consumers.popitem()
-        budget = consumer.pending.shed(budget - 1)
+        budget = consumer.pending.free_some(budget - 1)
         if budget <= 0:
             group.consumers[name] = consumer
     return budget

@@ -1,4 +1,4 @@
-"""Consumer groups and their pending lists. Read them freely; only their Stream changes them."""
+"""Consumer groups and their pending entry lists. Only their Stream may change them."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ class Delivery:
 
 
 def _key_of(entry_id: int) -> i64:
-    """It never falls as ids rise, and tells nearly all apart. Ids themselves are objects, so a
-    search among them waits for memory at every step."""
+    """A machine-word sort key for an id: monotonic, and nearly always unique. Ids are 128-bit
+    objects, so a binary search among them would miss the cache at every step."""
     milliseconds = entry_id >> 64
     if milliseconds >= _KEY_MILLISECONDS:
         return _KEY_MILLISECONDS * _KEY_SEQUENCES
@@ -143,7 +143,7 @@ class PendingList:
             if self.count > 0:
                 self._bounds.remove(min(number, i64(len(self._chunks) - 1)))
 
-    def shed(self, budget: i64) -> i64:
+    def free_some(self, budget: i64) -> i64:
         """Drop about `budget` deliveries of a list no longer used; returns what is left of it."""
         while budget > 0 and len(self._chunks) > 0:
             budget -= len(self._chunks.pop().keys)

@@ -1,4 +1,4 @@
-"""All keys of one database, by slot. These primitives are the only way they change."""
+"""All keys of one database, by slot. Keys change only through these methods."""
 
 from typing import Final
 
@@ -76,12 +76,12 @@ class KeyTable:
         self._note_state(slot, position)
         self._store_deadline(slot, position, deadline)
 
-    def set_member_alarm(self, key: bytes, when: i64) -> None:
-        alarms = self.member_alarms
-        if when or alarms.soonest:
+    def set_member_deadline(self, key: bytes, when: i64) -> None:
+        deadlines = self.member_alarms
+        if when or deadlines.soonest:
             if self.account.undo.recording:
-                self.account.undo.note(self.set_member_alarm, key, alarms.get(key))
-            alarms.set(key, when)
+                self.account.undo.note(self.set_member_deadline, key, deadlines.get(key))
+            deadlines.set(key, when)
 
     def take_slot(self, number: i64) -> Slot | None:
         """Remove all keys of a slot at once. They stay in it, for whoever may still read them."""
@@ -160,13 +160,13 @@ class KeyTable:
         self.account.used += size_of(value)
         if isinstance(value, Value):
             value.account = self.account
-            self.set_member_alarm(key, value.next_lapse())
+            self.set_member_deadline(key, value.next_member_expiry())
 
     def _detach(self, key: bytes, value: Stored) -> None:
         self.account.used -= size_of(value)
         if isinstance(value, Value):
             value.account = UNATTACHED
-            self.set_member_alarm(key, 0)
+            self.set_member_deadline(key, 0)
 
     def _store_deadline(self, slot: Slot, position: i64, deadline: i64) -> None:
         change: i64 = (1 if deadline else 0) - (1 if slot.deadline(position) else 0)
@@ -180,8 +180,8 @@ class KeyTable:
     def _note_state(self, slot: Slot, position: i64) -> None:
         if self.account.undo.recording:
             key = slot.keys[position]
-            # `_restore` sets the alarm by the value, whose members may not be restored yet.
-            self.account.undo.note(self.set_member_alarm, key, self.member_alarms.get(key))
+            # `_restore` takes the member deadline from the value, which may not be restored yet.
+            self.account.undo.note(self.set_member_deadline, key, self.member_alarms.get(key))
             self.account.undo.note(
                 self._restore,
                 key,

@@ -1,4 +1,4 @@
-"""The 31-bit stamp that says how recently, or how often, a key was used."""
+"""LRU and LFU: the 31-bit stamp that says how recently, or how often, a key was used."""
 
 from typing import Final
 
@@ -13,7 +13,7 @@ _FIRST_FREQUENCY: Final = 5
 _TOP_FREQUENCY: Final = 255
 
 
-class Usage:
+class KeyUsage:
     """By recency, a stamp is the time in ticks. By frequency, it is the time in minutes above
     an 8-bit logarithmic counter."""
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from slotwise.node.config.settings import Config
     from slotwise.node.store.database import Database
 
-# The ledger of values that no key holds. Nobody reads it.
+# The account of values that no key holds. It is never read.
 UNATTACHED: Final = MemoryAccount(UndoLog())
 
 
@@ -40,28 +40,28 @@ class Value:
     def length(self) -> i64:
         raise NotImplementedError
 
-    def warm(self) -> i64:
+    def prefetch(self) -> i64:
         """Read memory that any use of the value will. See `Prefetcher`."""
         return 0
 
-    def is_spent(self) -> bool:
-        """Whether its key should go, as an emptied collection's does."""
+    def should_delete_key(self) -> bool:
+        """True for an emptied collection. Strings and streams keep their key when empty."""
         return self.length() == 0
 
     def copy(self) -> Value:
         """An unattached value that shares nothing mutable with this one."""
         raise NotImplementedError
 
-    def dismantle(self, count: i64) -> bool:
+    def free_some(self, count: i64) -> bool:
         """Free about `count` items of a value that is no longer used. True when none is left."""
         return True
 
-    def next_lapse(self) -> i64:
+    def next_member_expiry(self) -> i64:
         """When the first member with a time to live expires, or 0."""
         return 0
 
-    def lapse(self, db: Database, key: bytes, limit: i64) -> None:
-        """Remove up to `limit` expired members, log that, and call `db.members_lapsed`."""
+    def expire_members(self, db: Database, key: bytes, limit: i64) -> None:
+        """Remove up to `limit` expired members, log that, and call `db.members_expired`."""
 
     def grow(self, amount: i64) -> None:
         self.size += amount

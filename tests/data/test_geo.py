@@ -3,8 +3,8 @@
 import random
 import re
 
-from slotwise.node.handlers.data.geo import place_in
-from slotwise.node.store.geohash import Area, Place
+from slotwise.node.handlers.data.geo import point_in
+from slotwise.node.store.geohash import Area, GeoPoint
 
 
 def by_value(reply):
@@ -50,13 +50,13 @@ def test_no_place_is_missed_near_a_pole_or_in_a_vast_area(node, run):
     rng = random.Random(3)
     run("GEOADD", "g", *(part for n in range(150) for part in (*somewhere(rng, (0, 0), 180), n)))
     zset = node.engine.space.databases[0].get(b"g")
-    places = {member: place_in(zset, member) for member in zset.names()}
+    places = {member: point_in(zset, member) for member in zset.names()}
     for _ in range(100):
         centre, is_box = somewhere(rng, (0, 0), 180), rng.random() < 0.5
         across, along = 10 ** rng.uniform(5, 7.3), 10 ** rng.uniform(5, 7.3)
-        area = Area(Place(*centre), across, along if is_box else across, is_box)
+        area = Area(GeoPoint(*centre), across, along if is_box else across, is_box)
         shape = ("BYBOX", 2 * across, 2 * along) if is_box else ("BYRADIUS", across)
-        inside = [member for member, place in places.items() if area.distance_of(place) >= 0]
+        inside = [member for member, point in places.items() if area.distance_of(point) >= 0]
         assert sorted(run("GEOSEARCH", "g", "FROMLONLAT", *centre, *shape, "m")) == sorted(inside)
 
 

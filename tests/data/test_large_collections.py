@@ -97,7 +97,7 @@ def test_a_deleted_set_is_freed_in_steps():
     for name in NAMES:
         members.set_deadline(name, 1)
     steps = 1
-    while not members.dismantle(100):
+    while not members.free_some(100):
         steps += 1
     assert 10 <= steps <= 30
     assert members.length() == 0

@@ -89,6 +89,6 @@ def test_size_is_near_what_is_allocated(build, length, copies):
 @pytest.mark.parametrize("build", [a_list, a_sorted_set])
 def test_a_large_value_is_freed_in_steps(build):
     value, steps = build(2000), 1
-    while not value.dismantle(200):
+    while not value.free_some(200):
         steps += 1
     assert 5 <= steps <= 40

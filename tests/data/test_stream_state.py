@@ -72,7 +72,7 @@ def test_pending_entries_stay_in_order_with_their_latest_owners():
 def test_a_stream_is_freed_in_bounded_steps():
     stream = filled(3000, pending=True)
     steps = 1
-    while not stream.dismantle(600):
+    while not stream.free_some(600):
         steps += 1
     assert steps >= 5
     assert not stream.blocks and not stream.groups

@@ -25,7 +25,7 @@ def mutated(data, random):
 
 
 def assert_valid(value):
-    assert isinstance(value, bytes) or not value.is_spent()
+    assert isinstance(value, bytes) or not value.should_delete_key()
     assert content(restore_value(dump_value(value, False), 2**30)) == content(value)
 
 

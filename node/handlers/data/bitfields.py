@@ -1,4 +1,4 @@
-"""Strings as packed integers of any width."""
+"""BITFIELD: strings as packed integers of any width."""
 
 from typing import Final
 
@@ -15,7 +15,7 @@ _WIDTHS: Final = {b"get": 3, b"set": 4, b"incrby": 4, b"overflow": 2}
 _UNSIGNED: Final = 2**64 - 1
 
 
-class _Step:
+class _FieldOperation:
     """One GET, SET or INCRBY."""
 
     def __init__(self, client: Client, action: bytes, words: list[bytes], overflow: bytes) -> None:
@@ -110,14 +110,14 @@ def bitfield_ro(client: Client, args: list[bytes]) -> None:
     _read_all(client, args[1], steps)
 
 
-def _read_all(client: Client, key: bytes, steps: list[_Step]) -> None:
+def _read_all(client: Client, key: bytes, steps: list[_FieldOperation]) -> None:
     value = client.db.find_text(key) or b""
     client.reply.array(len(steps))
     for step in steps:
         client.reply.integer(step.read(value))
 
 
-def _length_written(steps: list[_Step]) -> int:
+def _length_written(steps: list[_FieldOperation]) -> int:
     stop = 0
     for step in steps:
         if step.action != b"get":
@@ -125,8 +125,8 @@ def _length_written(steps: list[_Step]) -> int:
     return (stop + 7) >> 3
 
 
-def _as_steps(client: Client, args: list[bytes]) -> list[_Step]:
-    steps: list[_Step] = []
+def _as_steps(client: Client, args: list[bytes]) -> list[_FieldOperation]:
+    steps: list[_FieldOperation] = []
     overflow, position = b"wrap", 2
     while position < len(args):
         action = args[position].lower()
@@ -138,7 +138,9 @@ def _as_steps(client: Client, args: list[bytes]) -> list[_Step]:
             if overflow not in (b"wrap", b"sat", b"fail"):
                 raise CommandError("ERR Invalid OVERFLOW type specified")
         else:
-            steps.append(_Step(client, action, args[position : position + width], overflow))
+            steps.append(
+                _FieldOperation(client, action, args[position : position + width], overflow)
+            )
         position += width
     return steps
 

@@ -6,7 +6,7 @@ from slotwise.node.commands.arguments import as_int, syntax_error
 from slotwise.node.commands.keyspec import Keys
 from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
-from slotwise.node.handlers.data.keys import put_anew
+from slotwise.node.handlers.data.keys import put_as_new
 from slotwise.node.rdb.payload import dump_value, restore_value
 from slotwise.node.rdb.writer import COMPRESSION
 from slotwise.node.store import events
@@ -20,7 +20,7 @@ _RESTORE_SYNTAX: Final = (
     "key milliseconds payload [REPLACE] [ABSTTL] [IDLETIME seconds] [FREQ integer]"
 )
 _UNSTATED: Final = -1
-# Five years, which a key's stamp can still tell from a moment ago.
+# Five years: a longer idle time could wrap around in a key's LRU stamp.
 _LONGEST_IDLE_SECONDS: Final = 5 * 365 * 86400
 
 
@@ -100,13 +100,13 @@ def restore(client: Client, args: list[bytes]) -> None:
     if not options.replace and db.contains(key):
         raise CommandError("BUSYKEY Target key name already exists.")
     deadline = _as_deadline(args[2], 0 if options.is_absolute else db.space.now)
-    # What the log holds was accepted once, whatever the limit is now.
+    # A logged value must replay even if the limit was lowered since.
     value = restore_value(payload, INT64_MAX if db.space.replaying else client.engine.bulk_limit)
     if deadline and db.space.has_passed(deadline):
         if db.delete(key):
             client.log([b"DEL", key])
     else:
-        put_anew(db, key, value, deadline)
+        put_as_new(db, key, value, deadline)
         options.stamp(db, key)
         db.changed(key, events.GENERIC, b"restore")
         client.log([b"RESTORE", key, format_int(deadline), payload, b"ABSTTL"] + args[4:])

@@ -1,4 +1,4 @@
-"""The expiry of keys."""
+"""The EXPIRE and TTL families, and PERSIST."""
 
 from typing import Final
 

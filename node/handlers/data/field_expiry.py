@@ -91,7 +91,7 @@ def hsetex(client: Client, args: list[bytes]) -> None:
     items, deadline = options.items, options.deadline
     fields = items[::2]
     hash_ = db.find(key, Hash)
-    if not _holds(options.condition, hash_, fields):
+    if not _condition_holds(options.condition, hash_, fields):
         client.reply.flag(False)
         return
     if hash_ is None:
@@ -107,7 +107,7 @@ def hsetex(client: Client, args: list[bytes]) -> None:
     client.reply.flag(True)
 
 
-def _holds(condition: bytes, hash_: Hash | None, fields: list[bytes]) -> bool:
+def _condition_holds(condition: bytes, hash_: Hash | None, fields: list[bytes]) -> bool:
     if len(condition) == 0 or hash_ is None:
         return condition != b"fxx"
     present = [hash_.has(field) for field in fields]

@@ -56,8 +56,8 @@ class FieldOptions:
                     raise CommandError(
                         "ERR FIELDS requires at least numfields and one field argument"
                     )
-                complaint = "ERR Parameter `numFields` should be greater than 0"
-                position = self._read_items(position, 1, complaint)
+                error = "ERR Parameter `numFields` should be greater than 0"
+                position = self._read_items(position, 1, error)
             elif option in (b"nx", b"xx", b"gt", b"lt"):
                 conditions.add(option)
                 self.condition = option
@@ -89,12 +89,12 @@ class FieldOptions:
                 raise _unknown(args[position])
         self._require_items()
 
-    def _read_items(self, position: int, width: int, complaint: str) -> int:
+    def _read_items(self, position: int, width: int, error: str) -> int:
         if len(self.items) > 0:
             raise CommandError("ERR FIELDS keyword specified multiple times")
         if position + 1 == len(self._args):
             raise wrong_arity(self._command)
-        count = as_int_between(self._args[position + 1], 1, _MOST_FIELDS, complaint)
+        count = as_int_between(self._args[position + 1], 1, _MOST_FIELDS, error)
         end = position + 2 + count * width
         if end > len(self._args):
             raise CommandError("ERR wrong number of arguments")

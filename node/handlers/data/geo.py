@@ -1,4 +1,4 @@
-"""Places in sorted sets: adding and reading them."""
+"""GEOADD, GEOPOS, GEOHASH and GEODIST."""
 
 import math
 from typing import Final
@@ -8,7 +8,7 @@ from slotwise.node.commands.keyspec import Keys
 from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.data.sorted_sets import add_members, score_in
-from slotwise.node.store.geohash import EAST_LIMIT, NORTH_LIMIT, Place, place_of
+from slotwise.node.store.geohash import EAST_LIMIT, NORTH_LIMIT, GeoPoint, point_of
 from slotwise.node.store.sorted_set import SortedSet
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.numbers import format_int
@@ -38,7 +38,7 @@ def geoadd(client: Client, args: list[bytes]) -> None:
         raise syntax_error()
     as_zadd = [b"ZADD", args[1]] + options
     for position in range(first, len(args), 3):
-        as_zadd.append(format_int(as_place(args[position], args[position + 1]).score()))
+        as_zadd.append(format_int(as_point(args[position], args[position + 1]).score()))
         as_zadd.append(args[position + 2])
     add_members(client, as_zadd, 0)
 
@@ -48,11 +48,11 @@ def geopos(client: Client, args: list[bytes]) -> None:
     zset = client.db.find(args[1], SortedSet)
     client.reply.array(len(args) - 2)
     for member in args[2:]:
-        place = place_in(zset, member)
-        if place is None:
+        point = point_in(zset, member)
+        if point is None:
             client.reply.null_array()
         else:
-            write_place(client.reply, place)
+            write_point(client.reply, point)
 
 
 @family.command(
@@ -62,8 +62,8 @@ def geohash(client: Client, args: list[bytes]) -> None:
     zset = client.db.find(args[1], SortedSet)
     client.reply.array(len(args) - 2)
     for member in args[2:]:
-        place = place_in(zset, member)
-        client.reply.bulk_or_null(None if place is None else place.standard_hash())
+        point = point_in(zset, member)
+        client.reply.bulk_or_null(None if point is None else point.standard_hash())
 
 
 @family.command(
@@ -78,18 +78,18 @@ def geodist(client: Client, args: list[bytes]) -> None:
         raise syntax_error()
     unit = as_unit(args[4]) if len(args) == 5 else 1.0
     zset = client.db.find(args[1], SortedSet)
-    here, there = place_in(zset, args[2]), place_in(zset, args[3])
+    here, there = point_in(zset, args[2]), point_in(zset, args[3])
     if here is None or there is None:
         client.reply.null()
     else:
         write_distance(client.reply, here.metres_to(there) / unit)
 
 
-def as_place(longitude: bytes, latitude: bytes) -> Place:
+def as_point(longitude: bytes, latitude: bytes) -> GeoPoint:
     east, north = as_double(longitude), as_double(latitude)
     if abs(east) > EAST_LIMIT or abs(north) > NORTH_LIMIT:
         raise CommandError(f"ERR invalid longitude,latitude pair {east:f},{north:f}")
-    return Place(east, north)
+    return GeoPoint(east, north)
 
 
 def as_unit(arg: bytes) -> float:
@@ -100,15 +100,15 @@ def as_unit(arg: bytes) -> float:
     return metres
 
 
-def place_in(zset: SortedSet | None, member: bytes) -> Place | None:
+def point_in(zset: SortedSet | None, member: bytes) -> GeoPoint | None:
     score = score_in(zset, member)
-    return None if math.isnan(score) else place_of(score)
+    return None if math.isnan(score) else point_of(score)
 
 
-def write_place(reply: Reply, place: Place) -> None:
+def write_point(reply: Reply, point: GeoPoint) -> None:
     reply.array(2)
-    reply.double(place.longitude)
-    reply.double(place.latitude)
+    reply.double(point.longitude)
+    reply.double(point.latitude)
 
 
 def write_distance(reply: Reply, distance: float) -> None:

@@ -3,8 +3,8 @@
 from typing import Final
 
 from slotwise.node.commands.arguments import as_double, as_int, syntax_error
-from slotwise.node.handlers.data.geo import as_place, as_unit, place_in
-from slotwise.node.store.geohash import Area, Place
+from slotwise.node.handlers.data.geo import as_point, as_unit, point_in
+from slotwise.node.store.geohash import Area, GeoPoint
 from slotwise.node.store.sorted_set import SortedSet
 from slotwise.node.wire.errors import CommandError, text
 
@@ -40,7 +40,7 @@ class GeoQuery:
         # 0 for all.
         self.count = 0
         self.unit = 1.0
-        self._centre = Place(0.0, 0.0)
+        self._centre = GeoPoint(0.0, 0.0)
         self._across = 0.0
         self._along = 0.0
 
@@ -49,7 +49,7 @@ class GeoQuery:
         return Area(self._centre, across, along, b"bybox" in self.given)
 
     def extras(self) -> int:
-        """How many things besides its name the reply gives for each place."""
+        """How many things besides its name the reply gives for each point."""
         return len(self.given & {b"withdist", b"withhash", b"withcoord"})
 
     def read_options(self, args: list[bytes], position: int, allowed: dict[bytes, int]) -> None:
@@ -76,9 +76,9 @@ class GeoQuery:
             self.stores_distances = option == b"storedist"
             self.destination = values[0] if values else self.destination
         elif option == b"fromlonlat":
-            self._centre = as_place(values[0], values[1])
+            self._centre = as_point(values[0], values[1])
         elif option == b"frommember" and self.zset is not None:
-            centre = place_in(self.zset, values[0])
+            centre = point_in(self.zset, values[0])
             if centre is None:
                 raise CommandError("ERR could not decode requested zset member")
             self._centre = centre

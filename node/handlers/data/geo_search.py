@@ -1,4 +1,4 @@
-"""Finds the places within a circle or a box."""
+"""GEOSEARCH and the GEORADIUS forms: the members within a circle or a box."""
 
 from typing import Final
 
@@ -7,7 +7,7 @@ from mypy_extensions import i64
 from slotwise.node.commands.keyspec import Keys, KeySpec
 from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
-from slotwise.node.handlers.data.geo import UNIT, write_distance, write_place
+from slotwise.node.handlers.data.geo import UNIT, write_distance, write_point
 from slotwise.node.handlers.data.geo_query import (
     RADIUS_OPTIONS,
     RADIUS_STORE_OPTIONS,
@@ -16,8 +16,8 @@ from slotwise.node.handlers.data.geo_query import (
     GeoQuery,
 )
 from slotwise.node.handlers.data.sorted_set_ranges import store_entries
-from slotwise.node.store.geohash import Area, place_of
-from slotwise.node.store.ranking import empty_run
+from slotwise.node.store.geohash import Area, point_of
+from slotwise.node.store.ranking import empty_entries
 from slotwise.node.store.sorted_set import SortedSet
 from slotwise.node.wire.reply import Reply
 
@@ -160,7 +160,7 @@ def _answer(client: Client, query: GeoQuery, event: bytes) -> None:
     if query.destination is None:
         _write_hits(client.reply, query, hits)
         return
-    entries = empty_run()
+    entries = empty_entries()
     for hit in hits:
         entries.add(hit.metres / query.unit if query.stores_distances else hit.score, hit.member)
     store_entries(client, query.destination, entries, event)
@@ -178,7 +178,7 @@ def _find(zset: SortedSet, area: Area, enough: int) -> list[_Hit]:
             start += _CHUNK
             for position in range(entries.count()):
                 score = entries.scores[position]
-                metres = area.distance_of(place_of(score))
+                metres = area.distance_of(point_of(score))
                 if metres >= 0.0:
                     hits.append(_Hit(entries.members[position], score, metres))
                     if len(hits) == enough:
@@ -200,7 +200,7 @@ def _write_hits(reply: Reply, query: GeoQuery, hits: list[_Hit]) -> None:
         if b"withhash" in query.given:
             reply.integer(int(hit.score))
         if b"withcoord" in query.given:
-            write_place(reply, place_of(hit.score))
+            write_point(reply, point_of(hit.score))
 
 
 def _metres_of(hit: _Hit) -> float:

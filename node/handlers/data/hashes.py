@@ -1,4 +1,4 @@
-"""Hashes."""
+"""Hash commands, apart from field expiry."""
 
 from typing import Final
 
@@ -205,7 +205,9 @@ def _store_pairs(db: Database, args: list[bytes], command: str) -> i64:
         db.put(args[1], hash_)
         added = hash_.length()
         for position in range(3, end, 2):
-            hash_.reach(0, len(args[position]))  # A value that a later one replaced counts too.
+            hash_.raise_peaks(
+                0, len(args[position])
+            )  # A value that a later one replaced counts too.
     else:
         for position in range(2, end, 2):
             if hash_.put(args[position], args[position + 1]):

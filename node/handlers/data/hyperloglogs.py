@@ -1,4 +1,4 @@
-"""Counting distinct elements approximately."""
+"""HyperLogLog commands: PFADD, PFCOUNT and PFMERGE."""
 
 from typing import Final
 
@@ -81,7 +81,7 @@ def pfmerge(client: Client, args: list[bytes]) -> None:
     old = db.find_string(key) or EMPTY
     merged = None if any_dense else _merge_sparse(old, registers, _sparse_limit(client))
     if merged is None and not any_dense:
-        _log_outgrowing(client, args)
+        _log_promotion(client, args)
     sketch = Buffer(merged or registers.packed(old))
     hyperloglog.mark_stale(sketch)
     db.put(key, sketch, KEEP_DEADLINE)
@@ -122,7 +122,7 @@ def _add_sparse(client: Client, args: list[bytes]) -> bool:
             sketch = Buffer(hyperloglog.as_dense(data))
             _add_dense(sketch, args, position)
             client.db.put(args[1], sketch, KEEP_DEADLINE)
-            _log_outgrowing(client, args)
+            _log_promotion(client, args)
             return True
         data = raised
     if data is not old:
@@ -157,15 +157,15 @@ def _sparse_limit(client: Client) -> i64:
     return INT64_MAX if client.db.space.replaying else client.engine.config[SPARSE_LIMIT]
 
 
-def _log_outgrowing(client: Client, args: list[bytes]) -> None:
+def _log_promotion(client: Client, args: list[bytes]) -> None:
     client.log([b"PFADD", args[1]])
     client.log([b"PFDEBUG", b"TODENSE", args[1]])
     client.log(args)
 
 
 def _cache(client: Client, key: bytes, count: int) -> None:
-    """The count is part of the string, so every copy must get it. Only a node that may change
-    keys on its own initiative, as it does to expire them, stores it."""
+    """Store the cached count. It is part of the string, so this is a logged write, and is skipped
+    on a replica or a paused primary."""
     db = client.db
     if db.space.removes_expired and count >= 0:
         packed = count.to_bytes(8, "little")

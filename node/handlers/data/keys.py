@@ -143,12 +143,12 @@ def copy(client: Client, args: list[bytes]) -> None:
     if value is None or (target.contains(args[2]) and not replace):
         client.reply.flag(False)
         return
-    put_anew(target, args[2], copy_of(value), source.deadline(args[1]))
+    put_as_new(target, args[2], copy_of(value), source.deadline(args[1]))
     target.changed(args[2], events.GENERIC, b"copy_to")
     client.reply.flag(True)
 
 
-def put_anew(db: Database, key: bytes, value: Stored, deadline: int) -> None:
+def put_as_new(db: Database, key: bytes, value: Stored, deadline: int) -> None:
     """Store a value as a new key, even if one has that name: the `new` event says so."""
     old = db.take(key)
     if old is not None:
@@ -169,7 +169,7 @@ def _transfer(source: Database, old: bytes, target: Database, new: bytes, verb: 
     deadline, stamp = source.deadline(old), source.stamp(old)
     value = source.take(old)
     assert value is not None
-    put_anew(target, new, value, deadline)
+    put_as_new(target, new, value, deadline)
     if target.space.usage.by_frequency:
         target.set_stamp(new, stamp)
     source.changed(old, events.GENERIC, verb + b"_from")

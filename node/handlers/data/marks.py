@@ -1,4 +1,4 @@
-"""PROXY MARK and UNCHANGED."""
+"""PROXY MARK and UNCHANGED, by which a proxy validates a read that spans shards."""
 
 from typing import Final
 
@@ -42,11 +42,11 @@ def unchanged(client: Client, args: list[bytes]) -> None:
     require_attached(client)
     changes, slots = node_of(client).marks.changes, args[3]
     since: i64 = as_int(args[2])
-    # A flush that is not yet committed here has told no listener, and may show elsewhere.
+    # An uncommitted flush has not moved the mark, but may already be visible on other shards.
     holds = changes.floor <= since <= changes.mark and not client.engine.space.all_locked
     for index in range(1, len(slots), 2):
         if changes.by_slot[(slots[index - 1] << 8 | slots[index]) % SLOT_COUNT] > since:
             holds = False
-    # Only a primary that is still current may say so.
+    # Hold the reply like a read's, so that a deposed primary cannot send it.
     client.saw_data = True
     client.reply.flag(holds)

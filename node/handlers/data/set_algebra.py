@@ -9,7 +9,7 @@ from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.data.sets import reply_with_set, set_or_empty
 from slotwise.node.store.collection import ORDERED_LIMIT
-from slotwise.node.store.dicts import tightened
+from slotwise.node.store.dicts import shrunk_if_sparse
 from slotwise.node.store.set import Set
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.numbers import INT64_MAX
@@ -47,7 +47,7 @@ def _difference(sets: list[Set]) -> list[bytes]:
         # The intersection of two key views walks the shorter one.
         for name in kept.keys() & other.members.keys():
             del kept[name]
-            kept = tightened(kept)
+            kept = shrunk_if_sparse(kept)
     return _as_if_added(list(kept))
 
 

@@ -1,4 +1,4 @@
-"""Sets, one at a time."""
+"""Set commands, apart from unions, intersections and differences."""
 
 from typing import Final
 

@@ -172,7 +172,7 @@ def _sort(client: Client, key: bytes, request: _SortRequest) -> None:
 
 
 def _store(client: Client, key: bytes, items: list[bytes]) -> None:
-    # Logging the result spares a replay the sorting, and whatever else the result rested on.
+    # The result is logged, so a replay need not sort or read the keys of BY and GET.
     if client.db.contains(key):
         client.log([b"DEL", key])
     if len(items) > 0:

@@ -12,7 +12,7 @@ from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.data.sorted_set_ranges import store_entries, write_entries
 from slotwise.node.store.database import WRONG_TYPE
-from slotwise.node.store.ranking import Run, empty_run
+from slotwise.node.store.ranking import ScoredEntries, empty_entries
 from slotwise.node.store.set import Set
 from slotwise.node.store.sorted_set import SortedSet
 from slotwise.node.store.value import Stored
@@ -50,10 +50,10 @@ class _Operand:
             return self.value.score(member)
         return 1.0 if member in self.value.members else math.nan
 
-    def entries(self) -> Run:
+    def entries(self) -> ScoredEntries:
         if isinstance(self.value, SortedSet):
             return self.value.between(0, self.length)
-        entries = empty_run()
+        entries = empty_entries()
         for member in self.value.members:
             entries.add(1.0, member)
         return entries
@@ -272,8 +272,8 @@ def _count_common(members: Iterable[bytes], operands: list[_Operand], limit: int
     return count
 
 
-def _in_order(scores: dict[bytes, float]) -> Run:
-    entries = empty_run()
+def _in_order(scores: dict[bytes, float]) -> ScoredEntries:
+    entries = empty_entries()
     for score, member in sorted(zip(scores.values(), scores, strict=True)):
         entries.add(score, member)
     return entries

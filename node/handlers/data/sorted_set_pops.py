@@ -11,7 +11,7 @@ from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.data.sorted_set_ranges import take_entries, write_entries
 from slotwise.node.handlers.pops import MultiPop, first_present, wait_for
-from slotwise.node.store.ranking import Run
+from slotwise.node.store.ranking import ScoredEntries
 from slotwise.node.store.sorted_set import SortedSet
 from slotwise.node.wire.numbers import format_int
 
@@ -135,7 +135,7 @@ def _pop_first(client: Client, request: MultiPop) -> bool:
     return True
 
 
-def _take(client: Client, key: bytes, zset: SortedSet, lowest: bool, count: i64) -> Run:
+def _take(client: Client, key: bytes, zset: SortedSet, lowest: bool, count: i64) -> ScoredEntries:
     length = zset.length()
     if lowest:
         return take_entries(client, key, zset, 0, min(count, length), b"zpopmin")

@@ -10,7 +10,7 @@ from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.ranges import BY_LEX, BY_RANK, BY_SCORE, limited, read_range
 from slotwise.node.store.database import Database
-from slotwise.node.store.ranking import Run, empty_run
+from slotwise.node.store.ranking import ScoredEntries, empty_entries
 from slotwise.node.store.sorted_set import SortedSet, sorted_set_of
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.reply import Reply
@@ -47,11 +47,11 @@ class _Query:
         self._key = args[position]
         self._range = read_range(self._kind, args[position + 1], args[position + 2], self.reverse)
 
-    def entries(self, db: Database) -> Run:
+    def entries(self, db: Database) -> ScoredEntries:
         """From the lowest to the highest."""
         zset = db.find(self._key, SortedSet)
         if zset is None:
-            return empty_run()
+            return empty_entries()
         start, stop = self._range.ranks(zset)
         if self._kind != BY_RANK:
             start, stop = limited(start, stop, self._offset, self._count, self.reverse)
@@ -212,7 +212,9 @@ def zremrangebylex(client: Client, args: list[bytes]) -> None:
     _remove(client, args, BY_LEX, b"zremrangebylex")
 
 
-def write_entries(reply: Reply, entries: Run, reverse: bool, scored: bool, nested: bool) -> None:
+def write_entries(
+    reply: Reply, entries: ScoredEntries, reverse: bool, scored: bool, nested: bool
+) -> None:
     """`nested` makes each member and its score an array of their own."""
     members, scores = entries.members, entries.scores
     count: i64 = len(members)
@@ -226,14 +228,14 @@ def write_entries(reply: Reply, entries: Run, reverse: bool, scored: bool, neste
             reply.double(scores[position])
 
 
-def store_entries(client: Client, key: bytes, entries: Run, event: bytes) -> None:
+def store_entries(client: Client, key: bytes, entries: ScoredEntries, event: bytes) -> None:
     client.db.store_result(key, sorted_set_of(entries), event)
     client.reply.integer(entries.count())
 
 
 def take_entries(
     client: Client, key: bytes, zset: SortedSet, start: i64, stop: i64, event: bytes
-) -> Run:
+) -> ScoredEntries:
     """Remove a range of ranks, and return what was there."""
     entries = zset.between(start, stop)
     for position in range(stop - start):

@@ -41,7 +41,7 @@ def find_group(client: Client, key: bytes, name: bytes, context: str = "") -> tu
     return stream, group
 
 
-def meet_consumer(
+def touch_consumer(
     client: Client, key: bytes, stream: Stream, group: Group, name: bytes, now: int
 ) -> Consumer:
     """Note that a consumer was seen, creating it if it is new."""
@@ -105,7 +105,7 @@ def xpending(client: Client, args: list[bytes]) -> None:
         client.reply.integer(delivery.count)
 
 
-class _Claim:
+class _ClaimRequest:
     """The terms of one XCLAIM or XAUTOCLAIM, and what it has taken so far."""
 
     def __init__(self, client: Client, min_idle: int) -> None:
@@ -168,12 +168,12 @@ class _Claim:
 )
 def xclaim(client: Client, args: list[bytes]) -> None:
     stream, group = find_group(client, args[1], args[2])
-    claim = _Claim(client, as_int(args[4], "ERR Invalid min-idle-time argument for XCLAIM"))
+    claim = _ClaimRequest(client, as_int(args[4], "ERR Invalid min-idle-time argument for XCLAIM"))
     ids = _leading_ids(args[5:])
     _read_claim_options(claim, args[5 + len(ids) :], client.db.space.replaying)
     if claim.last_id > group.last_id:
         stream.move_group(group, claim.last_id, group.entries_read)
-    consumer = meet_consumer(client, args[1], stream, group, args[3], claim.now)
+    consumer = touch_consumer(client, args[1], stream, group, args[3], claim.now)
     for entry_id in ids:
         entry, delivery = stream.entry(entry_id), group.pending.get(entry_id)
         if entry is None:
@@ -192,11 +192,13 @@ def xclaim(client: Client, args: list[bytes]) -> None:
     summary="Find pending entries that have been idle long enough, and claim them.",
 )
 def xautoclaim(client: Client, args: list[bytes]) -> None:
-    claim = _Claim(client, as_int(args[4], "ERR Invalid min-idle-time argument for XAUTOCLAIM"))
+    claim = _ClaimRequest(
+        client, as_int(args[4], "ERR Invalid min-idle-time argument for XAUTOCLAIM")
+    )
     cursor = as_range_start(args[5])
     limit = _read_autoclaim_options(claim, args[6:], client.db.space.replaying)
     stream, group = find_group(client, args[1], args[2])
-    consumer = meet_consumer(client, args[1], stream, group, args[3], claim.now)
+    consumer = touch_consumer(client, args[1], stream, group, args[3], claim.now)
     lost: list[bytes] = []
     candidates = group.pending.starting_at(cursor, limit * _LOOKS_PER_CLAIM)
     for delivery in candidates:
@@ -227,7 +229,7 @@ def _leading_ids(args: list[bytes]) -> list[int]:
     return ids
 
 
-def _read_claim_options(claim: _Claim, words: list[bytes], replaying: bool) -> None:
+def _read_claim_options(claim: _ClaimRequest, words: list[bytes], replaying: bool) -> None:
     position = 0
     while position < len(words):
         option = words[position].lower()
@@ -242,7 +244,7 @@ def _read_claim_options(claim: _Claim, words: list[bytes], replaying: bool) -> N
             raise CommandError(f"ERR Unrecognized XCLAIM option '{text(words[position - 1])}'")
 
 
-def _read_autoclaim_options(claim: _Claim, words: list[bytes], replaying: bool) -> int:
+def _read_autoclaim_options(claim: _ClaimRequest, words: list[bytes], replaying: bool) -> int:
     """Returns COUNT."""
     limit, position = 100, 0
     while position < len(words):

@@ -1,4 +1,4 @@
-"""What the stream commands share: ids as arguments, and entries as replies."""
+"""Parses stream ids and writes stream entries, for all the stream commands."""
 
 import re
 from typing import Final

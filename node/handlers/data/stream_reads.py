@@ -6,7 +6,7 @@ from slotwise.node.commands.arguments import as_int, syntax_error
 from slotwise.node.commands.keyspec import KeySpec
 from slotwise.node.commands.routing import Span
 from slotwise.node.engine.client import Client
-from slotwise.node.handlers.data.stream_claims import find_group, meet_consumer
+from slotwise.node.handlers.data.stream_claims import find_group, touch_consumer
 from slotwise.node.handlers.data.stream_forms import BATCH, Items, as_id, write_entry
 from slotwise.node.handlers.data.streams import collect, family
 from slotwise.node.store.stream import Stream
@@ -47,7 +47,7 @@ class _StreamKeys(KeySpec):
         )
 
 
-class _Read:
+class _ReadRequest:
     """A request's options, and the entries found for it."""
 
     def __init__(self, client: Client, args: list[bytes], grouped: bool) -> None:
@@ -122,7 +122,7 @@ class _Read:
     span=Span.READ_STREAMS,
 )
 def xread(client: Client, args: list[bytes]) -> None:
-    read = _Read(client, args, False)
+    read = _ReadRequest(client, args, False)
     resolved: list[bytes] = []
     for key, arg in zip(read.keys, read.ids, strict=True):
         stream = client.db.find(key, Stream)
@@ -149,7 +149,7 @@ def xread(client: Client, args: list[bytes]) -> None:
     span=Span.READ_STREAMS,
 )
 def xreadgroup(client: Client, args: list[bytes]) -> None:
-    read = _Read(client, args, True)
+    read = _ReadRequest(client, args, True)
     if len(read.names) == 0:
         raise CommandError("ERR Missing GROUP option for XREADGROUP")
     sources: list[tuple[Stream, Group, int]] = []
@@ -165,7 +165,7 @@ def xreadgroup(client: Client, args: list[bytes]) -> None:
 
 
 def _read_as_consumer(
-    client: Client, read: _Read, index: int, stream: Stream, group: Group, after: int
+    client: Client, read: _ReadRequest, index: int, stream: Stream, group: Group, after: int
 ) -> None:
     key, name = read.keys[index], read.names[1]
     entries: list[StreamEntry] = []
@@ -173,7 +173,7 @@ def _read_as_consumer(
         entries = _undelivered(stream, group, read.limit)
         if len(entries) == 0 and read.will_wait(client) and _seen_lately(group, name, read.now):
             return
-    consumer = meet_consumer(client, key, stream, group, name, read.now)
+    consumer = touch_consumer(client, key, stream, group, name, read.now)
     items = Items(client)
     if after != _UNDELIVERED:
         _deliver_again(read, stream, group, consumer, after, items)
@@ -196,7 +196,7 @@ def _undelivered(stream: Stream, group: Group, limit: int) -> list[StreamEntry]:
 
 
 def _deliver(
-    read: _Read, stream: Stream, group: Group, consumer: Consumer, entries: list[StreamEntry]
+    read: _ReadRequest, stream: Stream, group: Group, consumer: Consumer, entries: list[StreamEntry]
 ) -> None:
     last_id, position = group.last_id, group.entries_read
     first_id = stream.first_id()
@@ -212,7 +212,7 @@ def _deliver(
 
 
 def _deliver_again(
-    read: _Read, stream: Stream, group: Group, consumer: Consumer, after: int, items: Items
+    read: _ReadRequest, stream: Stream, group: Group, consumer: Consumer, after: int, items: Items
 ) -> None:
     for delivery in consumer.pending.starting_at(after + 1, read.limit):
         items.count += 1

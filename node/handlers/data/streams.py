@@ -37,7 +37,7 @@ _UPDATE: Final = [Keys("RW update")]
 _DELETE: Final = [Keys("RW delete")]
 
 
-class _Options:
+class _TrimOptions:
     """Those of XADD and XTRIM."""
 
     def __init__(self, args: list[bytes], adding: bool) -> None:
@@ -106,7 +106,7 @@ class _Options:
 )
 def xadd(client: Client, args: list[bytes]) -> None:
     db, key = client.db, args[1]
-    options = _Options(args, True)
+    options = _TrimOptions(args, True)
     wanted = _wanted_id(args[options.end] if options.end < len(args) else b"*")
     options.check(True)
     fields = args[options.end + 1 :]
@@ -143,7 +143,7 @@ def xadd(client: Client, args: list[bytes]) -> None:
 )
 def xtrim(client: Client, args: list[bytes]) -> None:
     db, key = client.db, args[1]
-    options = _Options(args, False)
+    options = _TrimOptions(args, False)
     if options.end < len(args):
         raise syntax_error()
     options.check(False)
@@ -151,7 +151,7 @@ def xtrim(client: Client, args: list[bytes]) -> None:
     removed = 0 if stream is None else options.trim(stream, node_of(client).block_limits)
     if stream is not None and removed > 0:
         db.changed(key, events.STREAM, b"xtrim")
-        # Another copy's blocks may end elsewhere, so an approximate trim is logged as exact.
+        # A replica's blocks may end elsewhere, so an approximate trim is logged as exact.
         client.log([b"XTRIM", key, b"MAXLEN", format_int(stream.count)])
     client.reply.integer(removed)
 

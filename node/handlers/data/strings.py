@@ -45,7 +45,7 @@ def set_(client: Client, args: list[bytes]) -> None:
     options = SetOptions(args, 3, _SET_OPTIONS)
     deadline = options.deadline(db.space.now, "set")
     old = db.find_string(key) if options.get else None
-    allowed = _holds(db, key, options.condition, options.compared)
+    allowed = _condition_holds(db, key, options.condition, options.compared)
     if allowed:
         _store_until(client, key, args[2], deadline)
     if allowed and not options.get:
@@ -156,7 +156,7 @@ def delex(client: Client, args: list[bytes]) -> None:
         condition = args[2].lower()
         if condition not in (b"ifeq", b"ifne"):
             raise CommandError("ERR Invalid condition. Use IFEQ or IFNE")
-        if not _holds(db, key, condition, args[3]):
+        if not _condition_holds(db, key, condition, args[3]):
             client.reply.flag(False)
             return
     client.reply.flag(db.delete(key))
@@ -259,7 +259,7 @@ def _store_until(client: Client, key: bytes, value: bytes, deadline: i64) -> Non
         client.log([b"SET", key, value])
 
 
-def _holds(db: Database, key: bytes, condition: bytes, compared: bytes) -> bool:
+def _condition_holds(db: Database, key: bytes, condition: bytes, compared: bytes) -> bool:
     if len(condition) == 0:
         return True
     if condition == b"nx" or condition == b"xx":
@@ -268,4 +268,4 @@ def _holds(db: Database, key: bytes, condition: bytes, compared: bytes) -> bool:
 
 
 def _all_hold(db: Database, keys: list[bytes], condition: bytes) -> bool:
-    return all(_holds(db, key, condition, b"") for key in keys)
+    return all(_condition_holds(db, key, condition, b"") for key in keys)

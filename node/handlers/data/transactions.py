@@ -16,7 +16,7 @@ _ANY_TIME: Final = "noscript loading stale fast allow_busy"
 
 
 def _as_queued(client: Client, command: Command, args: list[bytes]) -> Command:
-    """Guards judge EXEC as one command that does all that was queued."""
+    """EXEC with the combined flags of the queued commands, for the guards to check."""
     transaction = client.transaction
     queued = 0 if transaction is None else transaction.flags & _EFFECTS
     return command.with_flags(command.flags | queued) if queued else command

@@ -10,7 +10,7 @@ from slotwise.node.access.rules import (
     build_user,
     channel_rules,
     flags_of,
-    is_speakable,
+    is_one_word,
     key_rules,
     rules_of,
 )
@@ -81,7 +81,7 @@ def setuser(client: Client, args: list[bytes]) -> None:
         access.replay(args)
         return
     name, *rules = map(text, args[2:])
-    if not name or not is_speakable(name):
+    if not name or not is_one_word(name):
         raise CommandError("ERR Usernames can't contain spaces or null characters")
     existing = rules_of(access.users[name]) if name in access.users else []
     try:

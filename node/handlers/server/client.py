@@ -83,7 +83,7 @@ def reply(client: Client, args: list[bytes]) -> None:
     elif mode != b"skip":
         raise syntax_error()
     elif client.muted >= 0:
-        # A request that began muted is counted off as it ends, and this one must not be.
+        # The engine decrements `muted` after a request that began muted. Compensate for that.
         client.muted = 2 if client.muted else 1
 
 
@@ -105,6 +105,6 @@ def no_touch(client: Client, args: list[bytes]) -> None:
     summary="Exempt this connection from maxmemory-clients.",
 )
 def no_evict(client: Client, args: list[bytes]) -> None:
-    spared = common_of(client).limits.spared
-    (spared.add if as_switch(args[2]) else spared.discard)(client)
+    no_evict = common_of(client).limits.no_evict
+    (no_evict.add if as_switch(args[2]) else no_evict.discard)(client)
     client.reply.ok()

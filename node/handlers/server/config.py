@@ -93,7 +93,7 @@ def set_values(
     update: Update,
     reply: Callable[[], None],
 ) -> None:
-    """Those that `update` does not carry to every node are this node's, but for a password."""
+    """Values that `update` does not send to every node are set locally, except a password."""
     engine = client.engine
 
     def done() -> None:
@@ -140,7 +140,7 @@ def rewrite_(client: Client, args: list[bytes]) -> None:
 
 def _shown(client: Client, setting: Setting[Any]) -> str:
     config = client.engine.config
-    # Only its hash reaches the other nodes, so this one may know a withdrawn password.
+    # Only the password's hash is shared, so this node's text of it may be out of date.
     is_shared_password = setting is REQUIREPASS and config[CLUSTER_ENABLED]
     if is_shared_password and not node_of(client).access.is_requirepass_current():
         return ""
@@ -148,7 +148,7 @@ def _shown(client: Client, setting: Setting[Any]) -> str:
 
 
 def _is_listed(setting: Setting[Any]) -> bool:
-    """A secret that only the start can set, such as the cluster's, is no client's business."""
+    """CONFIG GET hides secrets that can only be set at start-up, such as the cluster's."""
     return setting.mutable or not setting.secret
 
 

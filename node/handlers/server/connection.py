@@ -1,4 +1,4 @@
-"""How a connection begins and ends."""
+"""HELLO, QUIT and RESET."""
 
 from slotwise.node.commands.arguments import as_int
 from slotwise.node.commands.routing import ViaProxy

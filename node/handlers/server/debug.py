@@ -1,5 +1,6 @@
 """DEBUG: tools for tests of applications, of clients and of the node."""
 
+import hashlib
 import logging
 import time
 from collections.abc import Callable
@@ -76,7 +77,7 @@ def _log(client: Client, args: list[bytes]) -> None:
 
 
 def _set_active_expire(client: Client, args: list[bytes]) -> None:
-    client.engine.space.sweeps = as_int(args[0]) != 0
+    client.engine.space.active_expire = as_int(args[0]) != 0
 
 
 def _object(client: Client, args: list[bytes]) -> bytes:
@@ -108,8 +109,6 @@ def _populate(client: Client, args: list[bytes]) -> None:
 
 def _digest(client: Client, args: list[bytes]) -> bytes:
     """Equal for equal data, whatever order it was written in."""
-    import hashlib
-
     total = 0
     for db in client.engine.space.databases:
         for key in [key for slot in db.table.occupied for key in slot.keys]:

@@ -1,4 +1,4 @@
-"""Looking inside HyperLogLogs."""
+"""PFDEBUG and PFSELFTEST."""
 
 from slotwise.node.commands.keyspec import Keys
 from slotwise.node.commands.routing import ViaProxy

@@ -1,5 +1,6 @@
 """MEMORY."""
 
+import ctypes
 import sys
 
 from slotwise.node.commands.arguments import as_int, syntax_error
@@ -95,8 +96,6 @@ def malloc_stats(client: Client, args: list[bytes]) -> None:
     summary="Return free memory to the operating system.",
 )
 def purge(client: Client, args: list[bytes]) -> None:
-    import ctypes
-
     # Only the GNU C library has it.
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

@@ -3,7 +3,7 @@
 from slotwise.node.commands.arguments import as_int
 from slotwise.node.commands.keyspec import Keys
 from slotwise.node.engine.client import Client
-from slotwise.node.handlers.data.stream_claims import meet_consumer
+from slotwise.node.handlers.data.stream_claims import touch_consumer
 from slotwise.node.handlers.data.stream_forms import as_id, as_id_or_extreme
 from slotwise.node.handlers.data.streams import announce, family
 from slotwise.node.handlers.server.help import declare_help, subcommand_error
@@ -89,8 +89,8 @@ def createconsumer(client: Client, args: list[bytes]) -> None:
     is_new = args[4] not in group.consumers
     if is_new:
         now = client.db.space.now
-        meet_consumer(client, args[2], stream, group, args[4], now)
-        # A claim of nothing creates the consumer too, and can say when.
+        touch_consumer(client, args[2], stream, group, args[4], now)
+        # An XCLAIM of no entries creates the consumer too, and can carry the time for replay.
         client.log([b"XCLAIM", *args[2:], b"0", b"AT", format_int(now)])
     client.reply.flag(is_new)
 
