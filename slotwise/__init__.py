@@ -9,7 +9,7 @@ __all__ = ["LocalCluster"]
 
 
 def __getattr__(name: str) -> object:
-    # Every node and every pytest run imports this package, and few of them need the launcher.
+    # Imported on use: servers import this package too, and must not load the client library.
     if name == "LocalCluster":
         from slotwise.local.cluster import LocalCluster
 

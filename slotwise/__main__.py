@@ -18,6 +18,7 @@ def main() -> None:
     elif arguments[:1] == ["probe"]:
         importlib.import_module("slotwise.probe").main(arguments[1:])
     else:
+        # Imported here, as servers must not load the command-line libraries.
         from slotwise.cli import app
 
         app(arguments)

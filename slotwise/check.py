@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from slotwise.examination import Examination, Remedy, examine
+from slotwise.examination import Examination, Repair, examine
 from slotwise.node.clustering.settings import STATE_FILE
 from slotwise.node.storage.directory import copy_file
 from slotwise.node.storage.layout import MANIFEST
@@ -97,7 +97,7 @@ def _report(path: Path, disk: RealDisk, found: Examination) -> bool:
     return True
 
 
-def _keep_copies(path: Path, disk: RealDisk, remedy: Remedy) -> None:
+def _keep_copies(path: Path, disk: RealDisk, remedy: Repair) -> None:
     folder = Path(tempfile.mkdtemp(prefix="before-repair-", dir=path))
     for name in remedy.names:
         copy_file(disk, name, f"{folder.name}/{name}")

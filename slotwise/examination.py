@@ -39,7 +39,7 @@ _MOST_DATABASES = "1024"
 
 
 @dataclass
-class Remedy:
+class Repair:
     description: str
     # The files that it changes or removes.
     names: list[str]
@@ -55,18 +55,18 @@ class Examination:
 
     def __init__(self, disk: Disk, databases: str, is_last_copy: bool) -> None:
         self.damage: Damage | None = None
-        self.remedy: Remedy | None = None
+        self.remedy: Repair | None = None
         # Where an unfinished write begins. A node cuts that off by itself.
         self.tear: Damage | None = None
         # Where a log file ends that seems to have been longer.
         self.early_end: Damage | None = None
-        # Whether the log ends without the seal of a node that is idle or stops.
+        # Whether the log lacks the seal that a node writes when it is idle or stops.
         self.is_open_ended = False
         self._disk = disk
         self._has_peer = not is_last_copy and has_peer_in_sync(disk)
         config = Config(
             databases=databases,
-            # A logged slot move names slots, which a standalone node does not keep apart.
+            # A logged slot move needs a cluster-mode keyspace, which keeps slots apart.
             cluster_enabled="yes" if STATE_FILE in disk.names() else "no",
             lua_memory_limit=2**50,
         )
@@ -107,7 +107,7 @@ class Examination:
         elif dump in disk.names():
             yield from self._recovery.load_snapshot(dump, 0)
 
-    def _find_remedy(self, damage: Damage) -> Remedy | None:
+    def _find_remedy(self, damage: Damage) -> Repair | None:
         scan = self._scan
         if isinstance(damage, UnknownVersion) or self.lacks_databases:
             return None
@@ -125,7 +125,7 @@ class Examination:
                 self.damage = damage = further
         return None if scan is None else self._repair_log(scan, damage)
 
-    def _set_keys_aside(self) -> Remedy | None:
+    def _set_keys_aside(self) -> Repair | None:
         """Raises Damage, if the log has some that no key explains."""
         disk, scan, engine = self._disk, self._scan, self._engine
         name = DBFILENAME.default if scan is None else scan.manifest.snapshot
@@ -142,36 +142,36 @@ class Examination:
             scan.rewind()
             lost.replay(scan)
             names += [layout.MANIFEST, *(each.name for each in scan.segments), *scan.later_names()]
-            rewrite = partial(_start_afresh, engine, disk, scan)
+            rewrite = partial(_replace_with_snapshot, engine, disk, scan)
         description = _describe_loss(lost.remove_lost_keys())
         if lost.has_wrong_checksum:
             description += "; as the snapshot's checksum is wrong, other keys may be altered too"
-        return Remedy(description, names, rewrite, bytes(lost.saved), self._has_peer)
+        return Repair(description, names, rewrite, bytes(lost.saved), self._has_peer)
 
-    def _repair_log(self, scan: LogScan, damage: Damage) -> Remedy | None:
+    def _repair_log(self, scan: LogScan, damage: Damage) -> Repair | None:
         disk, marker = self._disk, new_marker(self._random)
         if isinstance(damage, UnknownVersion) or self.lacks_databases:
             return None
         if damage.position == 0 and size_of(disk, damage.name) > HEADER_SIZE:
             rebuild = partial(rebuild_header, disk, damage.name, marker)
-            return Remedy("write the header again, which loses nothing", [damage.name], rebuild)
+            return Repair("write the header again, which loses nothing", [damage.name], rebuild)
         names = [segment.name for segment in scan.segments[-1:]] + scan.later_names()
         if not scan.segments or scan.segments[-1].limit < scan.end:
             restart = partial(_restart_log, disk, scan.manifest, names, marker)
             description = "drop the log, and lose every write since the snapshot"
-            return Remedy(description, names, restart)
+            return Repair(description, names, restart)
         size = sum(size_of(disk, name) for name in names) - scan.segments[-1].position(scan.end)
         description = f"cut the log there, and lose every write after it (at most {size:,} bytes)"
-        return Remedy(description, names, partial(_cut, disk, scan))
+        return Repair(description, names, partial(_cut, disk, scan))
 
-    def _rebuild_manifest(self) -> Remedy | None:
+    def _rebuild_manifest(self) -> Repair | None:
         disk = self._disk
         for manifest in reversed(layout.possible_manifests(disk)):
             starts = layout.segment_starts(disk, manifest)
             if starts and starts[0] <= manifest.offset:
                 names = [name for name in disk.names() if name == layout.MANIFEST]
                 write = partial(layout.write_manifest, disk, manifest)
-                return Remedy("write it again, for the newest snapshot and log", names, write)
+                return Repair("write it again, for the newest snapshot and log", names, write)
         return None
 
 
@@ -188,7 +188,7 @@ def _describe_loss(keys: list[tuple[int, bytes]]) -> str:
     return f"set aside {listed}, and keep the rest"
 
 
-def _start_afresh(engine: Engine, disk: Disk, scan: LogScan) -> None:
+def _replace_with_snapshot(engine: Engine, disk: Disk, scan: LogScan) -> None:
     """Replace the snapshot and the log with a snapshot of `engine`."""
     layout.remove_leftovers(disk, scan.manifest)
     generation, term = scan.manifest.generation + 1, scan.history[-1][0]

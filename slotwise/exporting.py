@@ -17,7 +17,7 @@ _HOLD = encode_request([b"SNAPSHOT", b"HOLD"])
 _READ = encode_request([b"SNAPSHOT", b"READ"])
 
 
-class _Share:
+class _PrimarySnapshot:
     """One primary's snapshot, kept in a nameless file."""
 
     def __init__(self, server: Server, file: BinaryIO) -> None:
@@ -51,44 +51,44 @@ class _Share:
 
 class Exporter:
     def __init__(self, primaries: Primaries, scratch: Path) -> None:
-        # A proxy's first port hides CLUSTER SLOTS, and answers the other question.
+        # A proxy's port for plain clients hides CLUSTER SLOTS, so there is a second query to try.
         primaries.discover(_CLUSTER_SLOTS, [b"SNAPSHOT", b"SOURCES"])
         self._primaries = primaries
-        self._shares = [
-            _Share(primaries.server(place), tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
+        self._snapshots = [
+            _PrimarySnapshot(primaries.server(place), tempfile.TemporaryFile(dir=scratch))  # noqa: SIM115
             for place in primaries.layout
         ]
 
     def close(self) -> None:
-        for share in self._shares:
-            share.file.close()
+        for snapshot in self._snapshots:
+            snapshot.file.close()
 
     def begin(self) -> int:
-        """Fix each primary's instant. Returns about how many keys there are."""
+        """Start a snapshot on each primary. Returns about how many keys there are."""
         self._hold_transactions()
         question = encode_request(_CLUSTER_SLOTS)
-        for share in self._shares:
+        for snapshot in self._snapshots:
             args = [b"SNAPSHOT", b"BEGIN"]
-            args.append(b"FUNCTIONS" if share is self._shares[0] else b"NOFUNCTIONS")
-            ranges = self._primaries.layout[share.server.place]
+            args.append(b"FUNCTIONS" if snapshot is self._snapshots[0] else b"NOFUNCTIONS")
+            ranges = self._primaries.layout[snapshot.server.place]
             args += [b"%d" % bound for bounds in ranges for bound in bounds]
-            share.server.send(question + encode_request(args) + question)
+            snapshot.server.send(question + encode_request(args) + question)
         total = 0
-        for share in self._shares:
-            self._check_layout(share.server)
-            total += share.server.checked_reply()
-            self._check_layout(share.server)
+        for snapshot in self._snapshots:
+            self._check_layout(snapshot.server)
+            total += snapshot.server.checked_reply()
+            self._check_layout(snapshot.server)
         return total
 
     def download(self, report: Callable[[int], None]) -> int:
         """All at once, since a primary keeps old values until its snapshot has been read."""
         keys = 0
-        while running := [share for share in self._shares if not share.is_complete]:
-            for share in running:
-                share.server.send(_READ)
-            for share in running:
-                share.receive()
-            report(keys := sum(share.keys for share in self._shares))
+        while running := [snapshot for snapshot in self._snapshots if not snapshot.is_complete]:
+            for snapshot in running:
+                snapshot.server.send(_READ)
+            for snapshot in running:
+                snapshot.receive()
+            report(keys := sum(snapshot.keys for snapshot in self._snapshots))
         return keys
 
     def join(self, target: BinaryIO) -> None:
@@ -99,14 +99,14 @@ class Exporter:
             checksum = format.checksum(data, checksum)
             target.write(data)
 
-        write(max(share.header() for share in self._shares))
-        for share in self._shares:
-            share.copy_records(write)
+        write(max(snapshot.header() for snapshot in self._snapshots))
+        for snapshot in self._snapshots:
+            snapshot.copy_records(write)
         target.write(_trailer(checksum))
 
     def _hold_transactions(self) -> None:
-        """Everywhere, before any instant is fixed, so that none falls on both sides of it."""
-        servers = [share.server for share in self._shares]
+        """Pause cross-shard transactions on all primaries first, so that no snapshot splits one."""
+        servers = [snapshot.server for snapshot in self._snapshots]
         for server in servers:
             server.ask(b"PING")  # So that connecting does not prolong the hold.
         for server in servers:

@@ -23,7 +23,7 @@ Write = tuple[int, bytes, bytes]
 
 
 class Importer(Sink):
-    """One batch is with the servers while the next is read."""
+    """The servers work on one batch while the next is read."""
 
     def __init__(self, primaries: Primaries, replace: bool) -> None:
         # How many keys were "stored", had "expired", or were "kept" as the server had them.
@@ -78,15 +78,15 @@ class Importer(Sink):
 
     def finish(self) -> None:
         self._send_batch()
-        self._settle()
+        self._await_replies()
 
     def _send_batch(self) -> None:
-        self._settle()
+        self._await_replies()
         self._send(self._batch)
         self._batch, self._batch_bytes = [], 0
 
-    def _settle(self) -> None:
-        """Wait for what was sent, and repeat what a failover or slot move turned away."""
+    def _await_replies(self) -> None:
+        """Wait for the replies, and resend what was refused because of a failover or slot move."""
         self._collect()
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while self._failed:

@@ -93,8 +93,8 @@ class Server:
 class Primaries:
     """A standalone node, or the port on which a proxy poses as one, is one primary of all slots."""
 
-    def __init__(self, address: str, patience: float = _REPLY_SECONDS) -> None:
-        """`patience` is how many seconds a server may stay silent."""
+    def __init__(self, address: str, timeout: float = _REPLY_SECONDS) -> None:
+        """`timeout` is how many seconds a server may stay silent."""
         files = {name: os.environ.get(variable) for name, variable in _TLS_VARIABLES.items()}
         scheme = "rediss" if files["ssl_ca_certs"] else "redis"
         url = address if "://" in address else f"{scheme}://{address}"
@@ -105,8 +105,8 @@ class Primaries:
                 url,
                 password=os.environ.get(PASSWORD_VARIABLE),
                 protocol=2,
-                socket_connect_timeout=min(patience, _CONNECT_SECONDS),
-                socket_timeout=patience,
+                socket_connect_timeout=min(timeout, _CONNECT_SECONDS),
+                socket_timeout=timeout,
                 **(files if urlsplit(url).scheme == "rediss" else {}),
             )
         except ValueError:

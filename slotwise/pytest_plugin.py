@@ -1,4 +1,4 @@
-"""Fixtures for users' tests. Every pytest run imports this, so it imports nothing heavy."""
+"""The `slotwise_cluster` fixture, for users' tests."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.fixture
 def slotwise_cluster(request: pytest.FixtureRequest) -> Iterator["LocalCluster"]:
     """A running LocalCluster of the test's own. Its logs stay in pytest's temporary directory."""
+    # Imported here, as every pytest run in the user's environment loads this plugin.
     from slotwise.local.cluster import LocalCluster
 
     marker = request.node.get_closest_marker("slotwise")

@@ -16,7 +16,7 @@ from slotwise.cluster.orders import Cancel, Resize
 from slotwise.cluster.ranges import bits_of, moving_slots, ranges_of
 from slotwise.primaries import DEFAULT_ADDRESS, TransferError
 from slotwise.resizing import plans
-from slotwise.resizing.recruits import Recruits
+from slotwise.resizing.new_nodes import NewNodes
 from slotwise.resizing.remote import Remote
 from slotwise.transfer import reported
 
@@ -48,17 +48,17 @@ def add_shard(*nodes: str, address: Entry = DEFAULT_ADDRESS, dry_run: DryRun = F
     """
     with _session("add-shard", address, dry_run) as remote:
         cluster = remote.map
-        plans.require_rest(cluster)
+        plans.require_no_moves(cluster)
         size = min((len(shard.nodes) for shard in cluster.shards if shard.slots), default=1)
-        recruits = Recruits(remote, list(nodes), max(size, cluster.replicas_per_shard + 1), [])
+        new_nodes = NewNodes(remote, list(nodes), max(size, cluster.replicas_per_shard + 1), [])
         gains = plans.balanced(cluster, adds_shard=True)
-        print(f"Add a shard of: {recruits}")
+        print(f"Add a shard of: {new_nodes}")
         plans.describe(cluster, gains)
         if not dry_run:
-            founders = tuple(recruits.enlist())
+            founders = tuple(new_nodes.join())
             if b"keys=" in remote.ask(founders[0], b"INFO", b"keyspace"):
                 raise TransferError(f"node {remote.map.members[founders[0]]} has keys of its own")
-            _enrol_former_primaries(remote, *founders)
+            _attach_former_primaries(remote, *founders)
             gains[founders[0]] = gains.pop(plans.NEW_SHARD, ())
             _carry_out(remote, Resize(gains, founders, cause="a shard is being added"))
 
@@ -76,7 +76,7 @@ def remove_shard(
     """
     with _session("remove-shard", address, dry_run) as remote:
         cluster = remote.map
-        plans.require_rest(cluster)
+        plans.require_no_moves(cluster)
         old = remote.shard(shard) if shard else cluster.shards[-1]
         gains = plans.balanced(cluster, without=old) if old.slots else {}
         plans.describe(cluster, gains)
@@ -110,10 +110,10 @@ def add_replica(
         neediest = min(cluster.shards, key=lambda each: (not each.slots, len(each.replicas)))
         chosen = remote.shard(shard) if shard else neediest
         peers = [cluster.members[each] for each in chosen.nodes]
-        recruits = Recruits(remote, [node] if node else [], 1, peers)
-        print(f"Add a replica to {plans.name_of(cluster, chosen)}: {recruits}", flush=True)
+        new_nodes = NewNodes(remote, [node] if node else [], 1, peers)
+        print(f"Add a replica to {plans.name_of(cluster, chosen)}: {new_nodes}", flush=True)
         if not dry_run:
-            (new,) = recruits.enlist()
+            (new,) = new_nodes.join()
             remote.make_replica(new, chosen.id)
             remote.wait(lambda now: new in _shard_of(now, new).in_sync, "the copy", inf)
 
@@ -125,7 +125,7 @@ def remove_node(node: str, /, *, address: Entry = DEFAULT_ADDRESS, dry_run: DryR
         member = remote.node(node)
         shard = remote.map.shard_of_node(member.id)
         if shard and shard.primary == member.id and not is_vacant(remote.map, shard):
-            _switch(remote, _heir(remote.map, shard), dry_run)
+            _switch(remote, _successor(remote.map, shard), dry_run)
         print(f"Remove node {member}")
         if not dry_run:
             remote.ask_any(b"CLUSTER", b"FORGET", member.id.encode(), but=member.id)
@@ -154,7 +154,7 @@ def move_slots(
 def rebalance(*, address: Entry = DEFAULT_ADDRESS, dry_run: DryRun = False) -> None:
     """Give every shard the same number of slots, moving as few as that takes."""
     with _session("rebalance", address, dry_run) as remote:
-        plans.require_rest(remote.map)
+        plans.require_no_moves(remote.map)
         _move(remote, Resize(plans.balanced(remote.map), cause="rebalancing"), dry_run)
 
 
@@ -170,7 +170,7 @@ def failover(name: str, /, *, address: Entry = DEFAULT_ADDRESS, dry_run: DryRun 
     with _session("failover", address, dry_run) as remote:
         member, shard = remote.find_node(name), remote.shard(name)
         is_replica = member is not None and member.id != shard.primary
-        _switch(remote, member if member and is_replica else _heir(remote.map, shard), dry_run)
+        _switch(remote, member if member and is_replica else _successor(remote.map, shard), dry_run)
 
 
 @app.command
@@ -200,8 +200,9 @@ def _session(command: str, address: str, dry_run: bool) -> Iterator[Remote]:
     print("Nothing was changed." if dry_run else "Done.")
 
 
-def _enrol_former_primaries(remote: Remote, primary: str, *replicas: str) -> None:
-    """Each must be asked itself. The order that adds the shard brings in the other replicas."""
+def _attach_former_primaries(remote: Remote, primary: str, *replicas: str) -> None:
+    """A former primary must be told directly to become a replica. The other replicas are part of
+    the request that adds the shard."""
     for node in [each for each in replicas if must_agree_to_leave(remote.map, each)]:
         if remote.map.shard_of_node(primary) is None:
             remote.order(Resize({}, (primary,)))
@@ -234,19 +235,21 @@ def _shard_of(cluster: ClusterMap, node: str) -> Shard:
     return shard
 
 
-def _heir(cluster: ClusterMap, shard: Shard) -> Member:
+def _successor(cluster: ClusterMap, shard: Shard) -> Member:
     for node in shard.replicas:
         if node in shard.in_sync and not cluster.members[node].failed:
             return cluster.members[node]
     raise TransferError(f"{plans.name_of(cluster, shard)} has no replica that is in sync")
 
 
-def _switch(remote: Remote, heir: Member, dry_run: bool) -> None:
-    print(f"Hand {plans.name_of(remote.map, _shard_of(remote.map, heir.id))} to {heir}")
+def _switch(remote: Remote, successor: Member, dry_run: bool) -> None:
+    print(f"Hand {plans.name_of(remote.map, _shard_of(remote.map, successor.id))} to {successor}")
     if not dry_run:
-        remote.ask(heir.id, b"CLUSTER", b"FAILOVER")
+        remote.ask(successor.id, b"CLUSTER", b"FAILOVER")
         remote.wait(
-            lambda now: _shard_of(now, heir.id).primary == heir.id, "the handover", _SWITCH_SECONDS
+            lambda now: _shard_of(now, successor.id).primary == successor.id,
+            "the handover",
+            _SWITCH_SECONDS,
         )
 
 

@@ -11,8 +11,8 @@ from cyclopts import Parameter
 
 from slotwise.local.cluster import LocalCluster
 from slotwise.local.errors import LaunchError
-from slotwise.local.growth import Growth
 from slotwise.local.process import Process
+from slotwise.local.scaling import NodeFolderWatcher
 
 _WATCH_SECONDS = 0.03
 
@@ -59,12 +59,12 @@ def up(
     )
     try:
         cluster.start()
-        with closing(Growth(cluster)) as growth:
+        with closing(NodeFolderWatcher(cluster)) as folders:
             # Loading a large data set takes as long as it takes.
             while not cluster.is_ready_or_failed():
-                _follow(growth)
-            print(_greeting(cluster), flush=True)
-            _keep_running(cluster, growth, restart_after)
+                _follow(folders)
+            print(_banner(cluster), flush=True)
+            _keep_running(cluster, folders, restart_after)
     except LaunchError as error:
         sys.exit(f"slotwise up: {error}")
     finally:
@@ -78,7 +78,7 @@ def _stop(*_: object) -> None:
     sys.exit(0)
 
 
-def _greeting(cluster: LocalCluster) -> str:
+def _banner(cluster: LocalCluster) -> str:
     layout, port = cluster.layout, cluster.proxy.port
     ports = [node.port for node in cluster.nodes]
     host = "" if cluster.host == "127.0.0.1" else f"-h {cluster.host} "
@@ -90,13 +90,13 @@ def _greeting(cluster: LocalCluster) -> str:
     )
 
 
-def _follow(growth: Growth) -> None:
-    for line in growth.follow():
+def _follow(folders: NodeFolderWatcher) -> None:
+    for line in folders.follow():
         print(line, flush=True)
     time.sleep(_WATCH_SECONDS)
 
 
-def _keep_running(cluster: LocalCluster, growth: Growth, restart_after: float) -> None:
+def _keep_running(cluster: LocalCluster, folders: NodeFolderWatcher, restart_after: float) -> None:
     died: dict[Process, float] = {}
     while True:
         for process in cluster.processes:
@@ -109,4 +109,4 @@ def _keep_running(cluster: LocalCluster, growth: Growth, restart_after: float) -
                 del died[process]
                 process.start()
                 print(f"{process} restarted", flush=True)
-        _follow(growth)
+        _follow(folders)

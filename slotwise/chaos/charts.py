@@ -1,4 +1,4 @@
-"""One experiment as an SVG: throughput, latency and each node's fate, on one time axis."""
+"""Draws an experiment as an SVG: throughput, latency and each node's state over time."""
 
 from collections.abc import Iterator
 from html import escape
@@ -41,7 +41,13 @@ class Chart:
         self._bottom = _LANES_TOP + _LANE * len(self._lanes)
 
     def svg(self) -> str:
-        parts = [self._time_axis(), self._outage(), self._rates(), self._latencies(), self._fates()]
+        parts = [
+            self._time_axis(),
+            self._outage(),
+            self._rates(),
+            self._latencies(),
+            self._node_states(),
+        ]
         body = "".join(element for part in parts for element in part)
         return (
             f'<svg viewBox="0 0 {_WIDTH} {self._bottom + 22}" role="img" '
@@ -109,7 +115,7 @@ class Chart:
             strokes += [f"M{' '.join(points)}h0"] if points else []
         return f'<path class="{style}" d="{"".join(strokes)}"/>'
 
-    def _fates(self) -> Iterator[str]:
+    def _node_states(self) -> Iterator[str]:
         measures = self._measures
         for index, name in enumerate(self._lanes):
             top = _LANES_TOP + index * _LANE

@@ -1,7 +1,7 @@
-"""The clients of an experiment: a crew of writers and readers for each key.
+"""The clients of an experiment: a group of writers and readers for each key.
 
-A crew talks to one process. When its key has a new primary, a new crew starts there at once, so
-no timeout adds to an outage. The old crew still records the answers that it was waiting for.
+A group talks to one process. When its key has a new primary, a new group starts there at once, so
+no timeout adds to an outage. The old group still records the answers that it was waiting for.
 """
 
 from collections.abc import Awaitable, Callable
@@ -24,19 +24,19 @@ _REFUSALS = {"CLUSTERDOWN", "EXECABORT", "LOADING", "MOVED", "NOREPLICAS", "READ
 _WRITE_SECONDS = 0.02
 _READERS = 2
 _READ_SECONDS = 0.04
-_WORRY_SECONDS = 0.03
+_STALL_SECONDS = 0.03
 _TICK_SECONDS = 0.005
-# In a long outage, clients take up to this share of it to notice its end, and leave the CPU free.
-_SLACK = 0.02
+# In an outage, clients back off by this fraction of its length so far, to leave the CPU free.
+_BACKOFF_FRACTION = 0.02
 
 
 @dataclass(eq=False)
-class Crew:
+class ClientGroup:
     key: bytes
     process: Process
     # It stays with its node, on that side of any partition, whoever is primary.
-    is_loyal: bool = False
-    is_dismissed: bool = False
+    is_pinned: bool = False
+    is_stopped: bool = False
 
 
 class Clients:
@@ -56,23 +56,25 @@ class Clients:
         self._proxy = proxy
         self._record = record
         self._tasks = tasks
-        self._crews: dict[bytes, Crew] = {}
-        self._loyal: list[Crew] = []
+        self._groups: dict[bytes, ClientGroup] = {}
+        self._pinned: list[ClientGroup] = []
         self._is_stopped = False
         self._latest = {key: ListAppend(key, b"", 0, 0) for key in workload.keys}
         self._assign()
-        tasks.start_soon(self._worry)
+        tasks.start_soon(self._watch_for_stalls)
 
     def unserved(self, since: float) -> list[bytes]:
-        """The keys that have answered no write which began after that time."""
+        """The keys with no acknowledged write that began after that time."""
         return [key for key, write in self._latest.items() if write.start <= since]
 
-    def stay_with(self, node: Process) -> None:
-        self._loyal += [self._hire(Crew(key, node, True)) for key in self.workload.busy_keys]
+    def pin_to(self, node: Process) -> None:
+        self._pinned += [
+            self._start(ClientGroup(key, node, True)) for key in self.workload.busy_keys
+        ]
 
-    def dismiss_loyal(self) -> None:
-        while self._loyal:
-            self._loyal.pop().is_dismissed = True
+    def stop_pinned(self) -> None:
+        while self._pinned:
+            self._pinned.pop().is_stopped = True
 
     def stop(self) -> None:
         self._is_stopped = True
@@ -80,44 +82,44 @@ class Clients:
     def _assign(self) -> None:
         for key in self.workload.keys:
             process = self._proxy or next(iter(self.watcher.shard(key)), None)
-            crew = self._crews.get(key)
-            if process is not None and (crew is None or crew.process is not process):
-                if crew is not None:
-                    crew.is_dismissed = True
-                self._crews[key] = self._hire(Crew(key, process))
+            group = self._groups.get(key)
+            if process is not None and (group is None or group.process is not process):
+                if group is not None:
+                    group.is_stopped = True
+                self._groups[key] = self._start(ClientGroup(key, process))
 
-    def _hire(self, crew: Crew) -> Crew:
-        writers = round(self.workload.rate(crew.key) * _WRITE_SECONDS) or 1
-        for act, hands, period in (
-            (self._write, writers, writers / self.workload.rate(crew.key)),
+    def _start(self, group: ClientGroup) -> ClientGroup:
+        writers = round(self.workload.rate(group.key) * _WRITE_SECONDS) or 1
+        for act, count, period in (
+            (self._write, writers, writers / self.workload.rate(group.key)),
             (self._read, _READERS, _READ_SECONDS),
         ):
-            for index in range(hands):
+            for index in range(count):
                 self.count += 1
-                self._tasks.start_soon(self._work, crew, act, period, period * index / hands)
-        return crew
+                self._tasks.start_soon(self._work, group, act, period, period * index / count)
+        return group
 
     async def _work(
         self,
-        crew: Crew,
-        act: Callable[[Crew, ClientConnection], Awaitable[None]],
+        group: ClientGroup,
+        act: Callable[[ClientGroup, ClientConnection], Awaitable[None]],
         period: float,
         phase: float,
     ) -> None:
-        is_local = crew.is_loyal or crew.process is self._proxy
-        with closing(ClientConnection(self._cluster, crew.process, is_local)) as connection:
+        is_local = group.is_pinned or group.process is self._proxy
+        with closing(ClientConnection(self._cluster, group.process, is_local)) as connection:
             await trio.sleep(phase)
-            while not (crew.is_dismissed or self._is_stopped):
-                await act(crew, connection)
-                step = max(period, self._silence(crew.key) * _SLACK)
-                # A fixed beat keeps a crew's requests evenly spread, also after a stall.
+            while not (group.is_stopped or self._is_stopped):
+                await act(group, connection)
+                step = max(period, self._seconds_unserved(group.key) * _BACKOFF_FRACTION)
+                # A fixed schedule keeps a group's requests evenly spread, also after a stall.
                 await trio.sleep(step - (self._record.now() - phase * step / period) % step)
         self.count -= 1
 
-    async def _write(self, crew: Crew, connection: ClientConnection) -> None:
+    async def _write(self, group: ClientGroup, connection: ClientConnection) -> None:
         record = self._record
-        value, requests = self.workload.write(crew.key)
-        write = ListAppend(crew.key, value, record.now())
+        value, requests = self.workload.write(group.key)
+        write = ListAppend(group.key, value, record.now())
         record.history.append(write)
         try:
             reply = (await connection.ask(*requests))[-1]
@@ -128,37 +130,42 @@ class Clients:
         match reply:
             case int(length) | [*_, int(length)]:
                 write.end, write.length = record.now(), length
-                if not crew.is_loyal:
-                    self._latest[crew.key] = write
+                if not group.is_pinned:
+                    self._latest[group.key] = write
                     record.served.append(write)
             case CommandError():
                 code = reply.message.partition(" ")[0]
                 write.is_refused = code in _REFUSALS
                 record.failures.append((record.now(), code))
                 record.errors.setdefault(code, reply.message)
-                self.watcher.urge(crew.key)
+                self.watcher.refresh(group.key)
             case _:
                 record.findings.append(("misanswered", f"a write was answered with {reply!r}"))
 
-    async def _read(self, crew: Crew, connection: ClientConnection) -> None:
+    async def _read(self, group: ClientGroup, connection: ClientConnection) -> None:
         start = self._record.now()
         try:
-            [reply] = await connection.ask(self.workload.read(crew.key))
+            [reply] = await connection.ask(self.workload.read(group.key))
         except (NotSent, NoAnswer):
             return
         if not isinstance(reply, CommandError):
-            self.workload.saw(crew.key, reply, start)
+            self.workload.saw(group.key, reply, start)
 
-    async def _worry(self) -> None:
+    async def _watch_for_stalls(self) -> None:
         record = self._record
         while True:
-            stalled = [key for key in self.workload.keys if self._silence(key) > _WORRY_SECONDS]
+            stalled = [
+                key for key in self.workload.keys if self._seconds_unserved(key) > _STALL_SECONDS
+            ]
             for key in stalled if not self._is_stopped else ():
-                self.watcher.urge(key)
-            pause = max(_TICK_SECONDS, min(map(self._silence, stalled), default=0) * _SLACK / 2)
+                self.watcher.refresh(key)
+            pause = max(
+                _TICK_SECONDS,
+                min(map(self._seconds_unserved, stalled), default=0) * _BACKOFF_FRACTION / 2,
+            )
             due = record.now() + pause
             await trio.sleep(pause)
             record.client_stall = max(record.client_stall, record.now() - due)
 
-    def _silence(self, key: bytes) -> float:
+    def _seconds_unserved(self, key: bytes) -> float:
         return self._record.now() - self._latest[key].end

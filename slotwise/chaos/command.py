@@ -84,7 +84,7 @@ def chaos(
     options = Options(shards, replicas, workload, seed, seconds)
     own = System(OWN_NAME, {name.replace("_", "-"): value for name, value in settings.items()})
     try:
-        report = _run(chosen, [own, *_rivals(against, against_setting)], options, out)
+        report = _run(chosen, [own, *_comparison_systems(against, against_setting)], options, out)
     except (LaunchError, OSError) as error:
         _give_up(str(error))
     _print(report, out)
@@ -93,7 +93,7 @@ def chaos(
         sys.exit(_VIOLATED)
 
 
-def _rivals(servers: tuple[Path, ...], assignments: tuple[str, ...]) -> list[System]:
+def _comparison_systems(servers: tuple[Path, ...], assignments: tuple[str, ...]) -> list[System]:
     if not all("=" in each and "\n" not in each for each in assignments):
         _give_up("--against-setting takes NAME=VALUE")
     if assignments and not servers:

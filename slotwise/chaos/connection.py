@@ -27,8 +27,8 @@ class NoAnswer(Exception):
 
 
 class ClientConnection:
-    """Clients pass no relay, so they keep to partitions themselves. They are outside every
-    partition, unless `is_local` puts them beside the process."""
+    """Clients bypass the relay, so they simulate partitions themselves. They are outside every
+    partition, unless `is_local` puts them on the side of the process."""
 
     def __init__(self, cluster: Testbed, process: Process, is_local: bool = False) -> None:
         self.process = process
@@ -45,10 +45,10 @@ class ClientConnection:
 
     async def ask(self, *requests: Request) -> list[object]:
         """Dials if need be. Raises NotSent or NoAnswer."""
-        await self._wait_for_a_way()
+        await self._wait_until_reachable()
         stream = self._stream or await self._dial()
         replies = await self._exchange(stream, *requests)
-        await self._wait_for_a_way()
+        await self._wait_until_reachable()
         return replies
 
     async def _dial(self) -> trio.abc.Stream:
@@ -83,7 +83,7 @@ class ClientConnection:
             raise NoAnswer from None
         return replies
 
-    async def _wait_for_a_way(self) -> None:
+    async def _wait_until_reachable(self) -> None:
         network = self._cluster.network
         while network and not self.is_local and network.is_cut(_OUTSIDE, self.process.port):
             await trio.sleep(_HEAL_POLL_SECONDS)
@@ -91,7 +91,7 @@ class ClientConnection:
 
 @cache
 def _tls_context(cluster: Testbed) -> ssl.SSLContext | None:
-    """Trusts, and proves, what the launcher's own clients do."""
+    """Uses the same CA and certificate as the launcher's own clients."""
     given: dict[str, Any] = cluster.connect(cluster.nodes[0]).get_connection_kwargs()
     if not given.get("ssl_certfile"):
         return None

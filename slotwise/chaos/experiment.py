@@ -10,10 +10,10 @@ import trio
 from redis import RedisError
 
 from slotwise.chaos.clients import Clients
+from slotwise.chaos.injector import ExperimentAborted, FaultInjector
 from slotwise.chaos.options import Options
 from slotwise.chaos.record import Record
 from slotwise.chaos.scenarios import Scenario
-from slotwise.chaos.stage import Halt, Stage
 from slotwise.chaos.workloads import Bank, Lists
 from slotwise.local.cluster import LocalCluster
 from slotwise.local.errors import LaunchError
@@ -24,7 +24,7 @@ _COOL_SECONDS = 1.0
 _READ_SECONDS = 30.0
 
 
-def conduct(
+def run_experiment(
     cluster: Testbed, scenario: Scenario, options: Options
 ) -> tuple[Record, dict[bytes, list[bytes]]]:
     """Returns the record and each key's final list, unless that could not be read."""
@@ -37,7 +37,7 @@ def conduct(
     try:
         trio.run(_play, cluster, scenario, options, workload, record)
     except BaseExceptionGroup as group:
-        if not isinstance(first := _first_of(group), Halt):
+        if not isinstance(first := _first_of(group), ExperimentAborted):
             raise first from None
         record.findings.append(first.args)
     finally:
@@ -56,19 +56,21 @@ async def _play(
     is_proxied = options.workload != "direct"
     proxy = cluster.proxy if is_proxied and isinstance(cluster, LocalCluster) else None
     async with trio.open_nursery() as tasks:
-        stage = Stage(cluster, Clients(cluster, proxy, workload, record, tasks), record)
+        injector = FaultInjector(cluster, Clients(cluster, proxy, workload, record, tasks), record)
         await trio.sleep(_WARM_SECONDS)
         if record.failures and not record.served:
-            raise Halt("stuck", f"every write failed before any fault: {record.failures[0][1]}")
-        await stage.until_served()
-        await scenario.play(stage, options)
-        await stage.until_served()
-        await stage.until_whole()
+            raise ExperimentAborted(
+                "stuck", f"every write failed before any fault: {record.failures[0][1]}"
+            )
+        await injector.until_served()
+        await scenario.play(injector, options)
+        await injector.until_served()
+        await injector.until_healthy()
         await trio.sleep(_COOL_SECONDS)
-        await stage.until_served()
+        await injector.until_served()
         record.seconds = record.now()
-        await stage.until_clients_stop()
-        stage.check_for_crashes()
+        await injector.until_clients_stop()
+        injector.check_for_crashes()
         tasks.cancel_scope.cancel()
 
 

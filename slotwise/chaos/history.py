@@ -85,11 +85,11 @@ def _judge(key: bytes, operations: list[Operation], final: Sequence[bytes]) -> I
             yield Violation("reordered", operation)
         else:
             ranked.append((2 * length, operation))
-    yield from _against_the_clock(ranked)
+    yield from _real_time_violations(ranked)
 
 
-def _against_the_clock(ranked: list[tuple[int, Operation]]) -> Iterator[Violation]:
-    """Those that began after an operation which comes later in the order had ended."""
+def _real_time_violations(ranked: list[tuple[int, Operation]]) -> Iterator[Violation]:
+    """The operations that began only after one that is later in the order had ended."""
     earliest_end = inf
     # Reads of one value have no order among themselves: later starts go first, and cannot clash.
     for _, operation in sorted(ranked, key=lambda pair: (pair[0], pair[1].start), reverse=True):

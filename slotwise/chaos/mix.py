@@ -8,7 +8,7 @@ from typing import Literal
 
 import trio
 
-from slotwise.chaos.stage import Stage
+from slotwise.chaos.injector import FaultInjector
 from slotwise.local.process import Process
 
 Kind = Literal["kill", "restart", "freeze", "partition", "delay", "failover", "move"]
@@ -65,7 +65,7 @@ def plan(seed: int, seconds: float, node_count: int) -> list[MixStep]:
     return steps
 
 
-async def play(stage: Stage, steps: list[MixStep], processes: list[Process]) -> None:
+async def play(injector: FaultInjector, steps: list[MixStep], processes: list[Process]) -> None:
     start = trio.current_time()
     # On a busy machine, a fault may not be over when the plan says.
     turns = defaultdict[int, trio.Lock](trio.Lock)
@@ -75,36 +75,36 @@ async def play(stage: Stage, steps: list[MixStep], processes: list[Process]) -> 
             for each in step.needs:
                 await held.enter_async_context(turns[each])
             targets = [processes[index] for index in step.targets if index < len(processes)]
-            await _take(stage, step, targets)
+            await _take(injector, step, targets)
 
     async with trio.open_nursery() as faults:
         for step in steps:
             await trio.sleep_until(start + step.time)
-            stage.check_for_crashes()
+            injector.check_for_crashes()
             faults.start_soon(take_in_turn, step)
 
 
-async def _take(stage: Stage, step: MixStep, targets: list[Process]) -> None:
+async def _take(injector: FaultInjector, step: MixStep, targets: list[Process]) -> None:
     match step.kind:
         case "kill" | "restart":
-            await stage.kill(*targets)
+            await injector.kill(*targets)
             await trio.sleep(step.seconds)
-            await stage.restart(*targets)
+            await injector.restart(*targets)
         case "freeze":
-            stage.freeze(*targets)
+            injector.freeze(*targets)
             await trio.sleep(step.seconds)
-            stage.thaw(*targets)
+            injector.thaw(*targets)
         case "partition":
-            await stage.partition(*targets)
+            await injector.partition(*targets)
             await trio.sleep(step.seconds)
-            await stage.heal()
+            await injector.heal()
         case "delay":
-            await stage.delay(*targets, seconds=step.draw * _LONGEST_DELAY)
+            await injector.delay(*targets, seconds=step.draw * _LONGEST_DELAY)
             await trio.sleep(step.seconds)
-            await stage.heal()
+            await injector.heal()
         case "failover":
-            await stage.ask_to_take_over(targets[0])
+            await injector.ask_to_take_over(targets[0])
         case "move":
-            keys = stage.clients.workload.keys + stage.clients.workload.accounts
+            keys = injector.clients.workload.keys + injector.clients.workload.accounts
             key = keys[int(step.draw**2 * len(keys))]
-            await stage.move(key, stage.next_shard(key))
+            await injector.move(key, injector.next_shard(key))

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 import trio
 from trio.to_thread import run_sync as in_thread
 
+from slotwise.chaos.injector import ExperimentAborted, FaultInjector
 from slotwise.chaos.options import Options
-from slotwise.chaos.stage import Halt, Stage
 from slotwise.local.cluster import LocalCluster
 from slotwise.local.process import python_command
 from slotwise.primaries import PASSWORD_VARIABLE
@@ -17,54 +17,54 @@ from slotwise.primaries import PASSWORD_VARIABLE
 _BREAKS = 4
 
 
-async def move_keys(stage: Stage, _: Options) -> None:
-    for key in stage.clients.workload.keys * 2:
-        await _move(stage, key)
-        await stage.outlast()
+async def move_keys(injector: FaultInjector, _: Options) -> None:
+    for key in injector.clients.workload.keys * 2:
+        await _move(injector, key)
+        await injector.until_new_primary_is_ahead()
 
 
-async def break_moves(stage: Stage, options: Options) -> None:
+async def break_moves(injector: FaultInjector, options: Options) -> None:
     """A whole move goes first, to learn how long one takes, and last, to show none is stuck."""
-    random, key = Random(options.seed), stage.clients.workload.busy_keys[0]
-    seconds = await _move(stage, key)
+    random, key = Random(options.seed), injector.clients.workload.busy_keys[0]
+    seconds = await _move(injector, key)
     for turn in range(_BREAKS):
-        await stage.outlast()
-        target = stage.next_shard(key)
-        victim = stage.cluster.node(target) if turn % 2 else stage.busy_shard[0]
+        await injector.until_new_primary_is_ahead()
+        target = injector.next_shard(key)
+        victim = injector.cluster.node(target) if turn % 2 else injector.busy_shard[0]
         assert victim is not None
         async with trio.open_nursery() as tasks:
-            tasks.start_soon(stage.move, key, target)
+            tasks.start_soon(injector.move, key, target)
             await trio.sleep(random.uniform(0, seconds))
-            await stage.kill(victim)
-            await stage.outlast()
-            await stage.restart(victim)
-        await stage.until_whole()
-    await _move(stage, key)
+            await injector.kill(victim)
+            await injector.until_new_primary_is_ahead()
+            await injector.restart(victim)
+        await injector.until_healthy()
+    await _move(injector, key)
 
 
-async def resize(stage: Stage, options: Options) -> None:
-    cluster = stage.cluster
+async def resize(injector: FaultInjector, options: Options) -> None:
+    cluster = injector.cluster
     assert isinstance(cluster, LocalCluster)
     for _ in range(options.replicas + 1):
-        stage.clients.watcher.follow(await in_thread(cluster.add_node))
-    await stage.until_whole()
-    await _command(stage, cluster, "add-shard")
-    await stage.outlast()
-    leaving = stage.busy_shard
-    await _command(stage, cluster, "remove-shard", f"{leaving[0].host}:{leaving[0].port}")
-    await stage.outlast()
+        injector.clients.watcher.follow(await in_thread(cluster.add_node))
+    await injector.until_healthy()
+    await _command(injector, cluster, "add-shard")
+    await injector.until_new_primary_is_ahead()
+    leaving = injector.busy_shard
+    await _command(injector, cluster, "remove-shard", f"{leaving[0].host}:{leaving[0].port}")
+    await injector.until_new_primary_is_ahead()
     for node in leaving:
         await in_thread(cluster.retire_node, node)
 
 
-async def _move(stage: Stage, key: bytes) -> float:
+async def _move(injector: FaultInjector, key: bytes) -> float:
     start = trio.current_time()
-    if (reply := await stage.move(key, stage.next_shard(key))) != b"OK":
-        raise Halt("stuck", f"the move of {key.decode()} was answered with {reply!r}")
+    if (reply := await injector.move(key, injector.next_shard(key))) != b"OK":
+        raise ExperimentAborted("stuck", f"the move of {key.decode()} was answered with {reply!r}")
     return trio.current_time() - start
 
 
-async def _command(stage: Stage, cluster: LocalCluster, *words: str) -> None:
+async def _command(injector: FaultInjector, cluster: LocalCluster, *words: str) -> None:
     """Runs `slotwise cluster` as an operator would."""
     url = urlsplit(cluster.url)
     address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
@@ -73,7 +73,7 @@ async def _command(stage: Stage, cluster: LocalCluster, *words: str) -> None:
         for name, value in cluster.proxy.settings.items()
         if name.startswith("tls-")
     }
-    with stage.awaiting("moving slots", stage.busy_shard[0], f"slotwise cluster {words[0]}"):
+    with injector.awaiting("moving slots", injector.busy_shard[0], f"slotwise cluster {words[0]}"):
         done = await trio.run_process(
             [*python_command("slotwise.__main__"), "cluster", *words, "--address", address],
             env=os.environ | credentials | {PASSWORD_VARIABLE: cluster.password or ""},
@@ -82,4 +82,4 @@ async def _command(stage: Stage, cluster: LocalCluster, *words: str) -> None:
             check=False,
         )
     if done.returncode:
-        raise Halt("stuck", done.stderr.decode(errors="replace").strip())
+        raise ExperimentAborted("stuck", done.stderr.decode(errors="replace").strip())

@@ -1,3 +1,5 @@
+"""The options of one experiment."""
+
 from dataclasses import dataclass
 from typing import Literal
 

@@ -28,7 +28,7 @@ class RoleChange:
 @dataclass
 class Record:
     history: list[Operation] = field(default_factory=list)
-    # Answered writes, but for those of clients that stay with a deposed primary.
+    # Acknowledged writes, except those of clients pinned to a deposed primary.
     served: list[ListAppend] = field(default_factory=list)
     # When a write failed, and the first word of the reason.
     failures: list[tuple[float, str]] = field(default_factory=list)

@@ -103,7 +103,7 @@ class RedisCluster(Testbed):
         return node
 
     def _form(self) -> None:
-        ids = [self._insist(node, "CLUSTER MYID").decode() for node in self.nodes]
+        ids = [self._retry_command(node, "CLUSTER MYID").decode() for node in self.nodes]
         for index, node in enumerate(self.nodes):
             self._ask(node, f"CLUSTER SET-CONFIG-EPOCH {index + 1}")
             if index < self._shards:
@@ -113,9 +113,9 @@ class RedisCluster(Testbed):
             for other in self.nodes[:index]:
                 self._ask(node, f"CLUSTER MEET {self.host} {other.announced_port}")
         for index, node in enumerate(self.nodes[self._shards :]):
-            self._insist(node, f"CLUSTER REPLICATE {ids[index % self._shards]}")
+            self._retry_command(node, f"CLUSTER REPLICATE {ids[index % self._shards]}")
 
-    def _insist(self, node: Process, command: str) -> bytes:
+    def _retry_command(self, node: Process, command: str) -> bytes:
         """Repeats the command until the node has started, and has met those that it names."""
 
         def reply() -> bytes:
@@ -126,7 +126,7 @@ class RedisCluster(Testbed):
 
         return self._wait_for(reply, f"{node} to accept {command}", _FORM_SECONDS)
 
-    def _sees_all_well(self, process: Process) -> bool:
+    def _reports_healthy(self, process: Process) -> bool:
         asked = "CLUSTER INFO", "CLUSTER NODES", "INFO replication"
         info, nodes, replication = self._ask(process, *asked)
         view = View(info, nodes)

@@ -28,7 +28,7 @@ class Moment:
 @dataclass
 class Measures:
     seconds: float
-    # The longest time for which some key answered no write.
+    # The longest time for which some key had no acknowledged write.
     outage: float
     outage_start: float
     client_stall: float

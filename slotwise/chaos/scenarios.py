@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import trio
 
 from slotwise.chaos import mix, moves
+from slotwise.chaos.injector import FaultInjector
 from slotwise.chaos.options import Options, Workload
-from slotwise.chaos.stage import Stage
 
 _LOYAL_SECONDS = 0.5
 _LAG_SECONDS = 0.5
@@ -18,71 +18,71 @@ _LARGE_WRITE = 32 * 1024
 class Scenario:
     name: str
     summary: str
-    play: Callable[[Stage, Options], Awaitable[None]]
+    play: Callable[[FaultInjector, Options], Awaitable[None]]
     needs_relays: bool = False
     # Overrides the one in the options.
     workload: Workload | None = None
     needs_moves: bool = False
 
 
-async def _kill(stage: Stage, _: Options) -> None:
-    primary = stage.busy_shard[0]
-    await stage.kill(primary)
-    await stage.outlast()
-    await stage.restart(primary)
+async def _kill(injector: FaultInjector, _: Options) -> None:
+    primary = injector.busy_shard[0]
+    await injector.kill(primary)
+    await injector.until_new_primary_is_ahead()
+    await injector.restart(primary)
 
 
-async def _freeze(stage: Stage, _: Options) -> None:
-    primary = stage.busy_shard[0]
-    stage.freeze(primary)
-    await stage.outlast()
+async def _freeze(injector: FaultInjector, _: Options) -> None:
+    primary = injector.busy_shard[0]
+    injector.freeze(primary)
+    await injector.until_new_primary_is_ahead()
     # Their requests are waiting when it wakes, before it has heard that it was deposed.
-    stage.clients.stay_with(primary)
+    injector.clients.pin_to(primary)
     await trio.sleep(0.1)
-    stage.thaw(primary)
+    injector.thaw(primary)
     await trio.sleep(_LOYAL_SECONDS)
-    stage.clients.dismiss_loyal()
+    injector.clients.stop_pinned()
 
 
-async def _lagging_replica(stage: Stage, _: Options) -> None:
-    primary, *replicas = stage.busy_shard
-    stage.clients.workload.write_size = _LARGE_WRITE
-    stage.freeze(*replicas)
+async def _lagging_replica(injector: FaultInjector, _: Options) -> None:
+    primary, *replicas = injector.busy_shard
+    injector.clients.workload.write_size = _LARGE_WRITE
+    injector.freeze(*replicas)
     await trio.sleep(_LAG_SECONDS)
-    await stage.kill(primary)
-    stage.thaw(*replicas)
-    stage.clients.workload.write_size = 0
-    await stage.outlast()
-    await stage.restart(primary)
+    await injector.kill(primary)
+    injector.thaw(*replicas)
+    injector.clients.workload.write_size = 0
+    await injector.until_new_primary_is_ahead()
+    await injector.restart(primary)
 
 
-async def _restart(stage: Stage, _: Options) -> None:
-    primary = stage.busy_shard[0]
-    await stage.kill(primary)
-    await stage.restart(primary)
+async def _restart(injector: FaultInjector, _: Options) -> None:
+    primary = injector.busy_shard[0]
+    await injector.kill(primary)
+    await injector.restart(primary)
 
 
-async def _restart_all(stage: Stage, _: Options) -> None:
-    await stage.kill(*stage.cluster.nodes)
-    await stage.restart(*stage.cluster.nodes)
+async def _restart_all(injector: FaultInjector, _: Options) -> None:
+    await injector.kill(*injector.cluster.nodes)
+    await injector.restart(*injector.cluster.nodes)
 
 
-async def _partition(stage: Stage, _: Options) -> None:
-    primary = stage.busy_shard[0]
-    await stage.partition(primary)
-    stage.clients.stay_with(primary)
-    await stage.outlast()
-    await stage.heal()
+async def _partition(injector: FaultInjector, _: Options) -> None:
+    primary = injector.busy_shard[0]
+    await injector.partition(primary)
+    injector.clients.pin_to(primary)
+    await injector.until_new_primary_is_ahead()
+    await injector.heal()
     await trio.sleep(_LOYAL_SECONDS)
-    stage.clients.dismiss_loyal()
+    injector.clients.stop_pinned()
 
 
-async def _random(stage: Stage, options: Options) -> None:
-    cluster = stage.cluster
+async def _random(injector: FaultInjector, options: Options) -> None:
+    cluster = injector.cluster
     steps = mix.plan(options.seed, options.seconds, len(cluster.nodes))
     steps = [step for step in steps if options.may_move_slots or step.kind != "move"]
     await mix.play(
-        stage, steps, cluster.nodes if options.workload == "direct" else cluster.processes
+        injector, steps, cluster.nodes if options.workload == "direct" else cluster.processes
     )
 
 

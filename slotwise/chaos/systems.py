@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from slotwise.chaos.experiment import conduct
+from slotwise.chaos.experiment import run_experiment
 from slotwise.chaos.options import Options
 from slotwise.chaos.redis_cluster import RedisCluster
 from slotwise.chaos.result import Result, measure
@@ -34,7 +34,7 @@ class System:
     def run(self, scenario: Scenario, options: Options, logs: Path) -> Result:
         """Leaves the cluster's logs in a folder of `logs`."""
         options = replace(options, workload=scenario.workload or options.workload)
-        if obstacle := self._obstacle(scenario, options):
+        if obstacle := self._reason_to_skip(scenario, options):
             return Result(scenario.name, self.name, options.workload, note=obstacle)
         notes: list[str] = []
         if self.server is not None:
@@ -44,13 +44,13 @@ class System:
         result = Result(scenario.name, self.name, options.workload, note=" ".join(notes))
         with self._cluster(scenario, options) as cluster:
             try:
-                result.measures = measure(*conduct(cluster, scenario, options))
+                result.measures = measure(*run_experiment(cluster, scenario, options))
             finally:
                 folder = f"{scenario.name}-{self.name}".lower().replace(" ", "-")
                 shutil.copytree(cluster.logs, logs / folder, dirs_exist_ok=True)
         return result
 
-    def _obstacle(self, scenario: Scenario, options: Options) -> str:
+    def _reason_to_skip(self, scenario: Scenario, options: Options) -> str:
         if self.server is not None and options.workload == "bank":
             return "It has no transactions across shards."
         if self.server is not None and scenario.needs_moves:

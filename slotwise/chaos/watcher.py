@@ -12,7 +12,7 @@ from slotwise.local.process import Process
 from slotwise.local.testbed import Testbed
 from slotwise.local.view import View, slot_of
 
-_CALM_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 
 
 class TopologyWatcher:
@@ -25,7 +25,7 @@ class TopologyWatcher:
         self._tasks = tasks
         self._changed = changed
         self._roles: dict[Process, Role] = {}
-        self._urged: defaultdict[Process, trio.Event] = defaultdict(trio.Event)
+        self._refreshes: defaultdict[Process, trio.Event] = defaultdict(trio.Event)
         self._note_roles()
         for node in cluster.nodes:
             self.follow(node)
@@ -37,18 +37,18 @@ class TopologyWatcher:
         """The key's primary, then its replicas. Empty if it has none."""
         return self._cluster.shard_in(self.view, slot_of(key))
 
-    def urge(self, key: bytes) -> None:
+    def refresh(self, key: bytes) -> None:
         """Ask the key's shard now. A replica knows first that it has been promoted."""
         for node in self.shard(key):
-            self._urged[node].set()
+            self._refreshes[node].set()
 
     async def _poll(self, node: Process) -> None:
         latest: list[object] = []
         with closing(ClientConnection(self._cluster, node)) as connection:
             while True:
-                with trio.move_on_after(_CALM_SECONDS):
-                    await self._urged[node].wait()
-                del self._urged[node]
+                with trio.move_on_after(_POLL_SECONDS):
+                    await self._refreshes[node].wait()
+                del self._refreshes[node]
                 try:
                     replies = await connection.ask([b"CLUSTER", b"INFO"], [b"CLUSTER", b"NODES"])
                 except (NotSent, NoAnswer):

@@ -1,1 +1,1 @@
-"""A cluster on this machine."""
+"""Launches a cluster on this machine, for `slotwise up`, tests and fault injection."""

@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
+
+from redis import AuthenticationError, Redis
 
 from slotwise.local.errors import LaunchError
 from slotwise.local.layout import Layout
@@ -21,9 +23,6 @@ from slotwise.local.testbed import Testbed
 from slotwise.node.access.secret import proxy_proof
 from slotwise.node.clustering.settings import BUS_PORT_OFFSET
 from slotwise.node.config.general import WILDCARD_LOOPBACKS
-
-if TYPE_CHECKING:
-    from redis import Redis
 
 _STOP_SECONDS = 60.0
 # The nodes' listener for the proxy, which reaches it through the relay. Clients go directly.
@@ -95,9 +94,9 @@ class LocalCluster(Testbed):
         self._parent = self._cleanup.enter_context(ThreadPoolExecutor(1))
         if self._has_relays:
             self._start_relay()
-        fronts = [self._front_of(node_port) for node_port in node_ports]
-        self._seeds = ",".join(map(self._address, fronts))
-        self.nodes = list(map(self._new_node, self.layout.nodes, node_ports, fronts))
+        advertised_ports = [self._advertised_port(node_port) for node_port in node_ports]
+        self._seeds = ",".join(map(self._address, advertised_ports))
+        self.nodes = list(map(self._new_node, self.layout.nodes, node_ports, advertised_ports))
         relayed = {"proxy-node-listener": _RELAYED} if self._has_relays else {}
         self.proxy = self._new_process("proxy", "proxy", port, {"seeds": self._seeds} | relayed)
         self._cleanup.callback(self._stop_processes)
@@ -111,7 +110,7 @@ class LocalCluster(Testbed):
         first = self._ports[1]
         port = next(self._spare_ports) if first is None else first + index
         check_free(self.host, [port, port + BUS_PORT_OFFSET], "--node-port")
-        node = self._new_node(index, port, self._front_of(port))
+        node = self._new_node(index, port, self._advertised_port(port))
         self.layout.add_node(index)
         self.nodes.append(node)
         node.settings["seeds"] = self._seeds if joins else ""
@@ -125,15 +124,13 @@ class LocalCluster(Testbed):
         self.layout.remove_node(self.layout.nodes[self.nodes.index(node)])
         self.nodes.remove(node)
 
-    def connect(self, process: Process, **options: Any) -> "Redis":
+    def connect(self, process: Process, **options: Any) -> Redis:
         return super().connect(process, **client_options(self._settings) | options)
 
-    def _sees_all_well(self, process: Process) -> bool:
-        from redis import AuthenticationError
-
+    def _reports_healthy(self, process: Process) -> bool:
         if process is self.proxy:
-            # It says nothing until it can serve, and a demand for a password is an answer.
-            with self._connect_as_nobody(process) as client, suppress(AuthenticationError):
+            # A proxy does not answer until it can serve, so even NOAUTH shows that it is ready.
+            with self._connect_unauthenticated(process) as client, suppress(AuthenticationError):
                 client.ping()
             return True
         _, info, shards = self._ask(process, "PING", "CLUSTER INFO", "CLUSTER SHARDS")
@@ -142,21 +139,22 @@ class LocalCluster(Testbed):
         return b"cluster_state:ok" in info and healths == {b"online"}
 
     def _ask(self, process: Process, *commands: str) -> list[Any]:
-        """By the cluster's secret, since a command may have changed the password."""
-        with self._connect_as_nobody(process) as client:
+        """Authenticates with the cluster's secret, since a command may have changed the
+        password."""
+        with self._connect_unauthenticated(process) as client:
             ask: Callable[..., Any] = client.execute_command
             challenge = ask("PROXY", "CHALLENGE", "")
             ask("PROXY", "PROVE", proxy_proof(self._secret, challenge))
             return [ask(*_BY_SECRET[command].split()) for command in commands]
 
-    def _connect_as_nobody(self, process: Process) -> "Redis":
+    def _connect_unauthenticated(self, process: Process) -> Redis:
         return self.connect(
             process, password=None, protocol=2, driver_info=None, socket_timeout=1.0
         )
 
     @property
     def _secret(self) -> bytes:
-        """As the nodes find it."""
+        """The cluster's secret, read the way that the nodes read it."""
         settings = self.proxy.settings
         if path := settings.get("cluster-secret-file"):
             return Path(path).read_bytes().strip()
@@ -177,11 +175,11 @@ class LocalCluster(Testbed):
         check_free(self.host, with_buses, "--node-port")
         return port, node_ports
 
-    def _front_of(self, port: int) -> int:
-        """The port by which the other processes know the node that has this one."""
+    def _advertised_port(self, port: int) -> int:
+        """The port that other processes connect to for the node on `port`: the relay's, if any."""
         return next(self._spare_ports) if self._has_relays else port
 
-    def _new_node(self, index: int, port: int, front: int) -> Process:
+    def _new_node(self, index: int, port: int, advertised: int) -> Process:
         directory = self.layout.node_directory(index)
         settings = {
             "dir": str(directory),
@@ -191,20 +189,20 @@ class LocalCluster(Testbed):
             "replicas": str(self.layout.replicas),
         }
         if self.network is not None:
-            settings |= self._relay_to(port, front, self.network)
+            settings |= self._relay_to(port, advertised, self.network)
         if first := self._settings.get("metrics-port", "").lstrip("0"):
             # The proxy has the first. Whatever is no number is left for the node to refuse.
             settings["metrics-port"] = str(int(first) + 1 + index) if first.isdecimal() else first
         return self._new_process("node", directory.name, port, settings)
 
-    def _relay_to(self, port: int, front: int, network: RelayNetwork) -> dict[str, str]:
+    def _relay_to(self, port: int, advertised: int, network: RelayNetwork) -> dict[str, str]:
         """Returns the settings that make the node announce the relay's ports."""
         back = next(self._spare_ports)
-        network.add(port, front, back)
+        network.add(port, advertised, back)
         others = self._settings.get("cluster-listeners", "")
         return {
-            "cluster-announce-bus-port": str(front + BUS_PORT_OFFSET),
-            "cluster-listeners": f"{others} {_RELAYED}:{back}={self._address(front)}",
+            "cluster-announce-bus-port": str(advertised + BUS_PORT_OFFSET),
+            "cluster-listeners": f"{others} {_RELAYED}:{back}={self._address(advertised)}",
         }
 
     def _new_process(self, role: str, name: str, port: int, own: dict[str, str]) -> Process:

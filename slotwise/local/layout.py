@@ -41,7 +41,7 @@ class Layout:
         try:
             self._take_lock()
             # `nodes` has the index of each node, which fixes its folder and its port.
-            self.shards, self.replicas, self.nodes = self._settle_shape(shards, replicas)
+            self.shards, self.replicas, self.nodes = self._resolve_shape(shards, replicas)
         except BaseException:
             self.close()
             raise
@@ -50,7 +50,7 @@ class Layout:
         return node_folder(self.root, index)
 
     def prepare(self) -> None:
-        """Make the shape final. Until then, a start that is refused commits to nothing."""
+        """Save the shard and replica counts. A start that fails earlier leaves them open."""
         if not self.secret_file.exists():
             self._write(self.secret_file, secrets.token_hex(32))
         if not self._shape_file.exists():
@@ -61,7 +61,8 @@ class Layout:
         self._save_shape()
 
     def remove_node(self, index: int) -> None:
-        """With its data. A folder that is left half deleted must not pass for a new node's."""
+        """Deletes its data. The folder is renamed first, so a remnant is not taken for a new
+        node."""
         self.nodes.remove(index)
         self._save_shape()
         trash = self.root / "removed-node"
@@ -82,7 +83,9 @@ class Layout:
         except BlockingIOError:
             raise LaunchError(f"a cluster is already running in {self.root}") from None
 
-    def _settle_shape(self, shards: int | None, replicas: int | None) -> tuple[int, int, list[int]]:
+    def _resolve_shape(
+        self, shards: int | None, replicas: int | None
+    ) -> tuple[int, int, list[int]]:
         if not self._shape_file.exists():
             shards = _DEFAULT_SHARDS if shards is None else shards
             replicas = _DEFAULT_REPLICAS if replicas is None else replicas

@@ -83,7 +83,7 @@ class Process:
             except subprocess.TimeoutExpired:
                 self.kill()
 
-    def last_words(self) -> str:
+    def last_log_line(self) -> str:
         with self.log.open("rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
             lines = log.read().decode(errors="replace").splitlines()

@@ -1,6 +1,6 @@
-"""The process that stands between a cluster's processes, to delay or cut their traffic.
+"""A TCP relay between a cluster's processes, which can delay or cut their traffic.
 
-Each line of its input is a whole `Wiring`, answered with an empty line once it is in force.
+Each line of its input is a whole `RelayConfig`, answered with an empty line once it is in force.
 """
 
 import json
@@ -13,12 +13,12 @@ from collections.abc import Callable
 from functools import partial
 from math import inf
 
-from slotwise.local.diallers import dialler_of
+from slotwise.local.peer_process import dialler_of
 from slotwise.local.ports import listen
+from slotwise.local.relay_config import CUT, RelayConfig
 from slotwise.local.tunnel import End, RelayedConnection
-from slotwise.local.wiring import CUT, Wiring
 
-_KNOCK_SECONDS = 0.01
+_PROBE_SECONDS = 0.01
 
 
 class RelayPort:
@@ -32,7 +32,7 @@ class RelayPort:
 
     def target_listens(self) -> bool:
         try:
-            socket.create_connection(self.target, _KNOCK_SECONDS).close()
+            socket.create_connection(self.target, _PROBE_SECONDS).close()
         except OSError as error:
             return isinstance(error, TimeoutError)
         return True
@@ -41,77 +41,81 @@ class RelayPort:
 class FaultRelay:
     def __init__(self) -> None:
         self._selector = selectors.DefaultSelector()
-        self._wiring = Wiring("")
-        self._doors: dict[int, RelayPort] = {}
+        self._config = RelayConfig("")
+        self._ports: dict[int, RelayPort] = {}
         self._tunnels: dict[RelayedConnection, RelayPort] = {}
         self._due: dict[RelayedConnection, float] = {}
-        self._knock_at = inf
+        self._probe_at = inf
 
     def run(self) -> None:
-        self._selector.register(sys.stdin, selectors.EVENT_READ, self._rewire)
+        self._selector.register(sys.stdin, selectors.EVENT_READ, self._reconfigure)
         while True:
-            wake_at = min([self._knock_at, *self._due.values()])
-            patience = None if wake_at == inf else wake_at - time.monotonic()
-            for key, _ in self._selector.select(patience):
+            wake_at = min([self._probe_at, *self._due.values()])
+            timeout = None if wake_at == inf else wake_at - time.monotonic()
+            for key, _ in self._selector.select(timeout):
                 key.data()
             now = time.monotonic()
             for tunnel in [tunnel for tunnel, due in self._due.items() if due <= now]:
                 self._advance(tunnel)
-            if now >= self._knock_at:
-                self._knock_at = inf
-                for door in self._doors.values():
-                    if door.listener is None:
-                        self._tend(door)
+            if now >= self._probe_at:
+                self._probe_at = inf
+                for relay_port in self._ports.values():
+                    if relay_port.listener is None:
+                        self._update_listener(relay_port)
 
-    def _rewire(self) -> None:
+    def _reconfigure(self) -> None:
         line = sys.stdin.readline()
         if not line:
             sys.exit()
-        wiring = self._wiring = Wiring(**json.loads(line))
-        for port, target, owner in wiring.routes:
-            self._tend(self._doors.setdefault(port, RelayPort(port, (wiring.host, target), owner)))
+        config = self._config = RelayConfig(**json.loads(line))
+        for port, target, owner in config.routes:
+            self._update_listener(
+                self._ports.setdefault(port, RelayPort(port, (config.host, target), owner))
+            )
         for tunnel in list(self._tunnels):
             self._set_delay(tunnel)
             self._advance(tunnel)
         print(flush=True)
 
-    def _tend(self, door: RelayPort) -> None:
-        # No refusal crosses a partition.
-        is_open = self._wiring.delay(None, door.owner) == CUT or door.target_listens()
-        if is_open and door.listener is None:
-            door.listener = listen(self._wiring.host, door.port)
-            door.listener.setblocking(False)
-            self._watch(door.listener, selectors.EVENT_READ, partial(self._accept, door))
+    def _update_listener(self, relay_port: RelayPort) -> None:
+        # A partitioned target must look silent, so its port stays open even if it is dead.
+        is_open = self._config.delay(None, relay_port.owner) == CUT or relay_port.target_listens()
+        if is_open and relay_port.listener is None:
+            relay_port.listener = listen(self._config.host, relay_port.port)
+            relay_port.listener.setblocking(False)
+            self._watch(
+                relay_port.listener, selectors.EVENT_READ, partial(self._accept, relay_port)
+            )
         elif not is_open:
-            self._knock_at = min(self._knock_at, time.monotonic() + _KNOCK_SECONDS)
-            if door.listener is not None:
-                self._close(door.listener)
-                door.listener = None
+            self._probe_at = min(self._probe_at, time.monotonic() + _PROBE_SECONDS)
+            if relay_port.listener is not None:
+                self._close(relay_port.listener)
+                relay_port.listener = None
 
-    def _accept(self, door: RelayPort) -> None:
-        if door.listener is None:
+    def _accept(self, relay_port: RelayPort) -> None:
+        if relay_port.listener is None:
             return
         try:
-            tunnel = RelayedConnection(door.listener.accept()[0], door.target)
+            tunnel = RelayedConnection(relay_port.listener.accept()[0], relay_port.target)
         except (BlockingIOError, ConnectionError):
             return
-        self._tunnels[tunnel] = door
+        self._tunnels[tunnel] = relay_port
         self._set_delay(tunnel)
         self._advance(tunnel)
 
     def _set_delay(self, tunnel: RelayedConnection) -> None:
-        if self._wiring.borders and tunnel.dialler is None:
-            names = dict(self._wiring.pids)
+        if self._config.delays and tunnel.dialler is None:
+            names = dict(self._config.pids)
             tunnel.dialler = names.get(dialler_of(tunnel.near.socket, names) or 0)
-        tunnel.delay = self._wiring.delay(tunnel.dialler, self._tunnels[tunnel].owner)
+        tunnel.delay = self._config.delay(tunnel.dialler, self._tunnels[tunnel].owner)
 
     def _serve(self, tunnel: RelayedConnection, end: End) -> None:
         if tunnel not in self._tunnels:
             return
         end.read(time.monotonic())
         if end is tunnel.far and end.has_ended:
-            # Whoever hears of this may dial again at once, and must be refused if the target died.
-            self._tend(self._tunnels[tunnel])
+            # The peer may reconnect at once, and must be refused if the target has died.
+            self._update_listener(self._tunnels[tunnel])
         self._advance(tunnel)
 
     def _advance(self, tunnel: RelayedConnection) -> None:

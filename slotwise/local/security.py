@@ -27,7 +27,7 @@ def tls_ports(settings: dict[str, str], port: int) -> dict[str, str]:
 
 
 def client_options(settings: dict[str, str]) -> dict[str, object]:
-    """For redis-py, to be trusted as the proxy is."""
+    """TLS options for redis-py, with the same certificate that the proxy presents."""
     if not uses_tls(settings):
         return {}
     prefix = "tls-client-" if settings.get("tls-client-cert-file") else "tls-"

@@ -1,4 +1,4 @@
-"""A cluster's processes on this machine, and the faults that can befall them."""
+"""The base of local clusters: finds their processes, and injects faults into them."""
 
 import signal
 import time
@@ -6,16 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
+
+from redis import Redis, RedisError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from slotwise.local.errors import LaunchError
 from slotwise.local.network import RelayNetwork
 from slotwise.local.process import Process
+from slotwise.local.relay_config import CUT
 from slotwise.local.view import NodeLine, View, slot_of
-from slotwise.local.wiring import CUT
-
-if TYPE_CHECKING:
-    from redis import Redis
 
 T = TypeVar("T")
 
@@ -60,23 +61,16 @@ class Testbed(ABC):
 
     def is_ready(self) -> bool:
         """Whether every process answers, every slot is served and every replica is in sync."""
-        # The client library takes a while to import, which overlaps with the nodes' start.
-        from redis import RedisError
-
         try:
-            return all(self._sees_all_well(process) for process in self.processes)
+            return all(self._reports_healthy(process) for process in self.processes)
         except RedisError:
             return False
 
     def wait_until_ready(self, seconds: float = 120.0) -> None:
         self._wait_for(self.is_ready_or_failed, "the cluster to be ready", seconds)
 
-    def connect(self, process: Process, **options: Any) -> "Redis":
+    def connect(self, process: Process, **options: Any) -> Redis:
         """A redis-py client of one node, or of the proxy, that does not retry."""
-        from redis import Redis
-        from redis.backoff import NoBackoff
-        from redis.retry import Retry
-
         once = Retry(NoBackoff(), 0)
         options.setdefault("password", self.password)
         return Redis(self.host, process.port, retry=once, **options)
@@ -90,7 +84,7 @@ class Testbed(ABC):
         return self._shard_of(key)[1:]
 
     def view(self) -> View:
-        """The newest that any node has."""
+        """The newest topology that any node reports."""
         views = self._wait_for(self._views, "a node to answer", _FAILOVER_SECONDS)
         return max(views, key=lambda view: view.recency)
 
@@ -145,7 +139,7 @@ class Testbed(ABC):
             self.network.update(self.processes)
 
     @abstractmethod
-    def _sees_all_well(self, process: Process) -> bool: ...
+    def _reports_healthy(self, process: Process) -> bool: ...
 
     def _start_relay(self) -> None:
         self.network = RelayNetwork(self.host, self.logs / "relay.log")
@@ -172,8 +166,6 @@ class Testbed(ABC):
         return self._wait_for(served, f"a primary of {key!r}", _FAILOVER_SECONDS)
 
     def _views(self) -> list[View]:
-        from redis import RedisError
-
         views = []
         for node in self.nodes:
             try:
@@ -191,7 +183,7 @@ class Testbed(ABC):
     def _check_running(self) -> None:
         for process in self.processes:
             if not process.is_running:
-                raise LaunchError(f"{process} stopped: {process.last_words()}")
+                raise LaunchError(f"{process} stopped: {process.last_log_line()}")
 
     def _wait_for(self, condition: Callable[[], T], what: str, seconds: float) -> T:
         deadline = time.monotonic() + seconds

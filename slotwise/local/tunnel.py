@@ -31,12 +31,12 @@ class End:
         self._size = 0
 
     @property
-    def is_spent(self) -> bool:
+    def is_drained(self) -> bool:
         return self.has_ended and not self._held
 
     @property
     def has_passed_on_reset(self) -> bool:
-        return self.is_spent and self._was_reset
+        return self.is_drained and self._was_reset
 
     @property
     def events(self) -> int:
@@ -57,12 +57,12 @@ class End:
         self._size += len(data)
 
     def pass_on(self, other: "End", until: float) -> float:
-        """Sends what came by `until`. Returns when the first chunk that is too recent came."""
+        """Sends what arrived by `until`. Returns the arrival time of the next chunk, if any."""
         other._is_congested = False
         while self._held and not other._is_congested:
-            came, data = self._held[0]
-            if came > until:
-                return came
+            arrived, data = self._held[0]
+            if arrived > until:
+                return arrived
             self._held.popleft()
             if not data:
                 other._hang_up(self._was_reset)
@@ -70,7 +70,7 @@ class End:
             sent = other._send(data)
             self._size -= sent
             if sent < len(data):
-                self._held.appendleft((came, data[sent:]))
+                self._held.appendleft((arrived, data[sent:]))
                 other._is_congested = True
         return inf
 
@@ -95,7 +95,7 @@ class End:
 class RelayedConnection:
     def __init__(self, accepted: socket.socket, target: tuple[str, int]) -> None:
         self.near = End(accepted)
-        # Dialled once there is a way to it.
+        # The connection to the target. It is not opened during a partition.
         self.far: End | None = None
         self.dialler: int | None = None
         self.delay = 0.0
@@ -110,7 +110,7 @@ class RelayedConnection:
         ends = self.ends
         if self.far is None:
             return self.near.has_ended
-        return all(end.is_spent for end in ends) or any(end.has_passed_on_reset for end in ends)
+        return all(end.is_drained for end in ends) or any(end.has_passed_on_reset for end in ends)
 
     def pass_on(self, now: float) -> float:
         """Returns when to call again, if no socket is ready before."""

@@ -1,4 +1,4 @@
-"""Who serves what, as one node tells it. Redis answers in the same form."""
+"""The topology as one node reports it in CLUSTER NODES. It works for Redis too."""
 
 from dataclasses import dataclass
 
@@ -36,7 +36,8 @@ class View:
         self.entries = [NodeLine.parse(line) for line in nodes.decode().splitlines()]
         fields = dict(line.split(":", 1) for line in info.decode().splitlines())
         self.is_ok = fields["cluster_state"] == "ok"
-        # Higher is newer. Within an epoch, a Redis node hears who won it, and who follows whom.
+        # Higher is newer. Within one epoch, a Redis node still learns of new primaries and
+        # replicas.
         serving = [entry.epoch for entry in self.entries if entry.slots]
         following = sum(entry.follows is not None for entry in self.entries)
         self.recency = int(fields["cluster_current_epoch"]), len(serving), sum(serving), following

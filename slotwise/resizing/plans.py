@@ -1,4 +1,4 @@
-"""Works out which slots go where, says so, and follows them."""
+"""Plans which slots move where, prints the plan, and follows its progress."""
 
 import re
 from math import inf
@@ -47,7 +47,7 @@ def balanced(cluster: ClusterMap, adds_shard: bool = False, without: Shard | Non
     return even_out(holdings, bits_of(without.slots) if without else 0)
 
 
-def require_rest(cluster: ClusterMap) -> None:
+def require_no_moves(cluster: ClusterMap) -> None:
     if cluster.moves:
         raise TransferError(
             f"{moving_slots(cluster).bit_count():,} slots are still moving; "

@@ -1,4 +1,4 @@
-"""A running cluster as an operator's command sees it."""
+"""The client by which `slotwise cluster` queries and changes a running cluster."""
 
 import time
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from slotwise.node.clustering.settings import Seed
 from slotwise.primaries import Place, Primaries, TransferError, Unavailable
 from slotwise.status.survey import Surveyor
 
-# Nodes give an order up before this.
+# Longer than the nodes' own timeout for a request to change the cluster.
 _REPLY_SECONDS = 15.0
 _SURVEY_SECONDS = 3.0
 _POLL_SECONDS = 0.03
@@ -44,7 +44,7 @@ class Remote:
     def ask_any(self, *args: bytes, but: str = "") -> Any:
         """For a request that may be sent twice."""
         failure = Unavailable("no node is up")
-        for node in self._living():
+        for node in self._live_members():
             try:
                 if node != but:
                     return self.ask(node, *args)
@@ -88,7 +88,7 @@ class Remote:
         """Asks the nodes in turn, since one that is cut off keeps its old map."""
         started = heard = time.monotonic()
         while not condition(self.map):
-            nodes, now = self._living(), time.monotonic()
+            nodes, now = self._live_members(), time.monotonic()
             if now - started > seconds or now - heard > _REPLY_SECONDS * 4:
                 raise TransferError(f"gave up waiting for {what}; see `slotwise status`")
             time.sleep(_POLL_SECONDS)
@@ -132,7 +132,7 @@ class Remote:
         cluster = self._map_at(node)
         return cluster.epoch if cluster else -1
 
-    def _living(self) -> list[str]:
+    def _live_members(self) -> list[str]:
         known = [member for member in self.map.members.values() if member.id in self.places]
         return [member.id for member in known if not member.failed] or list(self.places)
 

@@ -1,4 +1,4 @@
-"""The command itself: once, or again and again."""
+"""The `slotwise status` command, run once or repeatedly."""
 
 import sys
 from collections.abc import Iterator

@@ -8,13 +8,13 @@ from slotwise.node.metrics.records import parse_record
 from slotwise.node.wire.link import join_address
 from slotwise.status import report
 from slotwise.status.report import Health, Node, Role, State, StatusReport
-from slotwise.status.survey import Reading
+from slotwise.status.survey import ServerAnswers
 
 _VOTERS_FOR_FAILOVER = 3
 _NEARLY_FULL = 0.95
 
 
-def diagnose(readings: list[Reading]) -> StatusReport:
+def diagnose(readings: list[ServerAnswers]) -> StatusReport:
     """The first reading is that of the address that the user gave."""
     entry = readings[0]
     mapped = [(each.cluster, each) for each in readings if each.cluster and not each.error]
@@ -37,7 +37,9 @@ def diagnose(readings: list[Reading]) -> StatusReport:
 
 
 class _Diagnosis:
-    def __init__(self, cluster: ClusterMap, source: Reading, readings: list[Reading]) -> None:
+    def __init__(
+        self, cluster: ClusterMap, source: ServerAnswers, readings: list[ServerAnswers]
+    ) -> None:
         self._cluster = cluster
         self._entry = readings[0]
         self._errors = {each.place: each.error for each in readings}
@@ -155,11 +157,11 @@ class _Diagnosis:
                 yield f"The nodes differ in {name}: {others}; {usual!a} on the rest."
 
 
-def _unanswered(reading: Reading) -> str:
+def _unanswered(reading: ServerAnswers) -> str:
     return f"Cannot ask {join_address(*reading.place)}: {reading.error.rstrip('.')}."
 
 
-def _standalone(reading: Reading) -> StatusReport:
+def _standalone(reading: ServerAnswers) -> StatusReport:
     address = join_address(*reading.place)
     is_loading = reading.facts.get("loading") == "1"
     node = Node("", address, "standalone", "loading" if is_loading else "serving")

@@ -1,4 +1,4 @@
-"""A report as a person reads it."""
+"""Formats a status report for the terminal."""
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -85,5 +85,5 @@ def _size(number: int | None) -> str:
 
 
 def _printable(line: str) -> str:
-    """A server's words must not steer the terminal."""
+    """Keeps control characters in a server's text from reaching the terminal."""
     return line if line.isprintable() else ascii(line)

@@ -18,7 +18,7 @@ _ROUNDS = 4
 
 
 @dataclass
-class Reading:
+class ServerAnswers:
     """One server's answers."""
 
     place: Place
@@ -35,14 +35,14 @@ class Reading:
 
 
 class Surveyor:
-    def __init__(self, address: str, patience: float) -> None:
-        self._servers = Primaries(address, patience)
+    def __init__(self, address: str, timeout: float) -> None:
+        self._servers = Primaries(address, timeout)
         # Remembered, so that a watch outlives the server that it began with.
         self._known: list[Place] = []
 
-    def survey(self) -> list[Reading]:
+    def survey(self) -> list[ServerAnswers]:
         """The first is that of the given address."""
-        readings: dict[Place, Reading] = {}
+        readings: dict[Place, ServerAnswers] = {}
         wanted = [self._servers.entry, *self._known]
         with ThreadPoolExecutor(_MOST_AT_ONCE) as threads:
             for _ in range(_ROUNDS):
@@ -54,8 +54,8 @@ class Surveyor:
         return list(readings.values())
 
 
-def _read(server: Server) -> Reading:
-    reading = Reading(server.place)
+def _read(server: Server) -> ServerAnswers:
+    reading = ServerAnswers(server.place)
     try:
         nodes = server.ask(b"CLUSTER", b"NODES")
         if isinstance(nodes, ResponseError) and is_standalone_refusal(nodes):
@@ -70,14 +70,14 @@ def _read(server: Server) -> Reading:
 
 
 def _reason(error: TransferError) -> str:
-    """redis-py words a socket's error at length, with the address in it."""
+    """A short reason, without the address that redis-py puts in a socket's error."""
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, OSError):
         cause = cause.__context__
     return str(error) if cause is None else cause.strerror or str(cause)
 
 
-def _read_standalone(server: Server, reading: Reading) -> None:
+def _read_standalone(server: Server, reading: ServerAnswers) -> None:
     """A proxy's first port poses as a standalone server, but names the nodes if asked so."""
     sources = server.ask(b"SNAPSHOT", b"SOURCES")
     if isinstance(sources, ResponseError) and is_standalone_refusal(sources):
@@ -87,7 +87,7 @@ def _read_standalone(server: Server, reading: Reading) -> None:
         reading.addresses |= {text(node): (text(host), port) for host, port, node, *_ in endpoints}
 
 
-def _read_cluster(server: Server, reading: Reading, nodes: str) -> None:
+def _read_cluster(server: Server, reading: ServerAnswers, nodes: str) -> None:
     for line in nodes.splitlines():
         node_id, address, flags, *_ = line.split()
         host, _, port = address.partition("@")[0].rpartition(":")

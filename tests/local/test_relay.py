@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from slotwise.cluster.slots import key_slot
 from slotwise.local.network import RelayNetwork
+from slotwise.local.relay_config import CUT
 from slotwise.local.view import slot_of
-from slotwise.local.wiring import CUT
 from tests.support.processes import free_port, wait_until
 
 HOST = "127.0.0.1"

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from slotwise.cluster.map import Address, Member
 from slotwise.cluster.placement import first_map
 from slotwise.status.diagnosis import diagnose
-from slotwise.status.survey import Reading
+from slotwise.status.survey import ServerAnswers
 
 
 def node_id(index):
@@ -47,9 +47,9 @@ class Scene:
     def readings(self):
         places = {node_id(index): ("db", 7000 + index) for index in range(len(self.facts))}
         return [
-            Reading(place, error="refused")
+            ServerAnswers(place, error="refused")
             if index in self.silent
-            else Reading(place, self.facts[index], node, self.map, places)
+            else ServerAnswers(place, self.facts[index], node, self.map, places)
             for index, (node, place) in enumerate(places.items())
         ]
 

@@ -8,7 +8,7 @@ from slotwise.cluster.map import Move
 from slotwise.status.command import status
 from slotwise.status.diagnosis import diagnose
 from slotwise.status.display import display
-from slotwise.status.survey import Reading
+from slotwise.status.survey import ServerAnswers
 from tests.support.processes import free_port
 from tests.watching.scene import Scene, node_id
 
@@ -89,7 +89,7 @@ def test_the_newest_map_of_the_same_cluster_counts():
 
 
 def test_a_node_that_waits_for_its_cluster():
-    report = diagnose([Reading(("db", 7000), {"loading": "0"}, node_id(1))])
+    report = diagnose([ServerAnswers(("db", 7000), {"loading": "0"}, node_id(1))])
     assert report.health == "down"
     assert report.problems == [
         "Node 11111111 is in no cluster yet. Its log says what it waits for."
@@ -97,7 +97,7 @@ def test_a_node_that_waits_for_its_cluster():
 
 
 def test_a_servers_words_stay_text():
-    report = diagnose([Reading(("db", 7000), error="[red]\x1b[2J")])
+    report = diagnose([ServerAnswers(("db", 7000), error="[red]\x1b[2J")])
     assert shown(report)[1] == r"! 'Cannot ask db:7000: [red]\x1b[2J.'"
 
 

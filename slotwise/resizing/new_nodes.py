@@ -7,14 +7,14 @@ from slotwise.cluster.map import Address, ClusterMap, Member
 from slotwise.cluster.moves import is_vacant
 from slotwise.cluster.placement import on_rarest_host
 from slotwise.local.errors import LaunchError
-from slotwise.local.growth import Launcher
+from slotwise.local.scaling import LauncherClient
 from slotwise.node.clustering.settings import BUS_PORT_OFFSET, Seed, Seeds
 from slotwise.node.wire.errors import text
 from slotwise.primaries import TransferError
 from slotwise.resizing.remote import Remote
 
 
-class Recruits:
+class NewNodes:
     """The named nodes; without names, `count` idle ones, and new ones from `slotwise up`."""
 
     def __init__(self, remote: Remote, names: list[str], count: int, peers: list[Member]) -> None:
@@ -33,7 +33,7 @@ class Recruits:
         names = [str(each.client if isinstance(each, Seed) else each) for each in self._chosen]
         return ", ".join(names + ["a new process of `slotwise up`"] * self._lacking)
 
-    def enlist(self) -> list[str]:
+    def join(self) -> list[str]:
         """Their ids, once all are members."""
         chosen = self._chosen
         if self._launcher is not None:
@@ -58,12 +58,12 @@ class Recruits:
             raise TransferError(f"node {member} is down, or has a place in a shard already")
         return member
 
-    def _find_launcher(self) -> Launcher:
+    def _find_launcher(self) -> LauncherClient:
         for node, member in self._remote.map.members.items():
             with suppress(TransferError):
                 _, directory = self._remote.ask(node, b"CONFIG", b"GET", b"dir")
                 address = Address(member.bus.host, member.address().port)
-                if launcher := Launcher.of(Path(text(directory)), node, address):
+                if launcher := LauncherClient.of(Path(text(directory)), node, address):
                     return launcher
                 break
         raise TransferError(

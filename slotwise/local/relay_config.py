@@ -1,4 +1,4 @@
-"""What the launcher tells the relay. A process is named by its client port."""
+"""The relay's routes and delays. A process is named by its client port."""
 
 from dataclasses import dataclass, field
 from math import inf
@@ -7,19 +7,19 @@ CUT = inf
 
 
 @dataclass
-class Wiring:
+class RelayConfig:
     host: str
     # The relay's port, the port that it leads to, and the process there.
     routes: list[tuple[int, int, int]] = field(default_factory=list)
     # Each process's id and name.
     pids: list[tuple[int, int]] = field(default_factory=list)
     # Some processes, and the seconds that data takes between them and the others.
-    borders: list[tuple[list[int], float]] = field(default_factory=list)
+    delays: list[tuple[list[int], float]] = field(default_factory=list)
 
     def delay(self, one: int | None, other: int) -> float:
-        """A process that is not known might be on either side, so it crosses every border."""
+        """An unknown process might be on either side, so every delay applies to it."""
         return sum(
             seconds
-            for side, seconds in self.borders
+            for side, seconds in self.delays
             if one is None or (one in side) != (other in side)
         )

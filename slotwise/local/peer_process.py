@@ -1,4 +1,4 @@
-"""Which process dialled a connection. The kernel knows, whatever protocol is spoken."""
+"""Asks the kernel which local process opened a TCP connection."""
 
 import os
 import socket

@@ -1,7 +1,7 @@
-"""How a cluster under `slotwise up` gains and loses processes.
+"""Adds and removes node processes under a running `slotwise up`.
 
-A command asks for a node by making its folder. The launcher retires a node once the node's own
-state says that it has been removed. So neither depends on the other staying alive.
+A command asks for a node by creating its folder. The launcher stops a node once the node's own
+state file says that it was removed. So neither side depends on the other staying alive.
 """
 
 import fcntl
@@ -25,23 +25,23 @@ _LOCK_FILE = "up.lock"
 _MOST_NODES = 1000
 _START_SECONDS = 60.0
 _POLL_SECONDS = 0.02
-# A removed node runs on for this long, since redis-cli has a last word for it.
-_LOOK_SECONDS = 0.5
+# A removed node keeps running this long, since redis-cli sends it one more command.
+_CHECK_SECONDS = 0.5
 
 
-class Growth:
-    """The launcher's side."""
+class NodeFolderWatcher:
+    """Runs in `slotwise up`: starts a node for each new folder, and stops removed nodes."""
 
     def __init__(self, cluster: LocalCluster) -> None:
         self._cluster = cluster
         self._lock = (cluster.layout.root / _LOCK_FILE).open("w")
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         self._epoch = 0
-        self._look_at = 0.0
+        self._check_at = 0.0
         self._leaving: list[Process] = []
 
     def follow(self) -> Iterator[str]:
-        """Starts and retires processes as needed, and tells of that."""
+        """Starts and stops processes as needed, and yields a message for each."""
         cluster, layout = self._cluster, self._cluster.layout
         for index in sorted(node_indexes(layout.root) - set(layout.nodes)):
             try:
@@ -50,8 +50,8 @@ class Growth:
                 with suppress(OSError):
                     layout.node_directory(index).rmdir()
                     yield f"cannot add a node: {error}"
-        if time.monotonic() >= self._look_at:
-            self._look_at = time.monotonic() + _LOOK_SECONDS
+        if time.monotonic() >= self._check_at:
+            self._check_at = time.monotonic() + _CHECK_SECONDS
             yield from self._retire_removed()
 
     def close(self) -> None:
@@ -80,8 +80,8 @@ class Growth:
                 yield f"{process} has left the cluster, so its folder was deleted"
 
 
-class Launcher:
-    """A command's side."""
+class LauncherClient:
+    """Runs in `slotwise cluster`: asks a running `slotwise up` for new nodes."""
 
     def __init__(self, root: Path, host: str, first_port: int) -> None:
         self.host = host
@@ -89,13 +89,13 @@ class Launcher:
         self._first_port = first_port
 
     @staticmethod
-    def of(directory: Path, node_id: str, address: Address) -> "Launcher | None":
+    def of(directory: Path, node_id: str, address: Address) -> "LauncherClient | None":
         """The `slotwise up` on this machine that runs that node, if there is one."""
         root, state = directory.parent, _state_in(directory)
         if state is None or state.node_id != node_id or not _is_locked(root / _LOCK_FILE):
             return None
         index = next(each for each in node_indexes(root) if node_folder(root, each) == directory)
-        return Launcher(root, address.host, address.port - index)
+        return LauncherClient(root, address.host, address.port - index)
 
     def start_nodes(self, number: int) -> list[int]:
         """Returns the ports of that many nodes that are in no cluster. Raises LaunchError."""

@@ -1,4 +1,4 @@
-"""What a scenario can do to the cluster. Every fault goes on record."""
+"""Injects a scenario's faults into the cluster, and records each of them."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -14,18 +14,18 @@ from slotwise.local.process import Process
 from slotwise.local.testbed import Testbed
 from slotwise.local.view import NodeLine, slot_of
 
-_PATIENCE_SECONDS = 90.0
+_TIMEOUT_SECONDS = 90.0
 _LINGER_SECONDS = 0.5
 _POLL_SECONDS = 0.01
 # Asking every node how it is takes CPU time from the clients.
 _READY_POLL_SECONDS = 0.25
 
 
-class Halt(Exception):
+class ExperimentAborted(Exception):
     """The experiment cannot go on. The arguments are the kind of violation, and what was seen."""
 
 
-class Stage:
+class FaultInjector:
     def __init__(self, cluster: Testbed, clients: Clients, record: Record) -> None:
         self.cluster = cluster
         self.clients = clients
@@ -68,7 +68,7 @@ class Stage:
 
     async def ask_to_take_over(self, node: Process) -> None:
         """A planned failover. The node refuses unless it is a fit replica."""
-        await self._order("handing over", node, "CLUSTER FAILOVER")
+        await self._run_command("handing over", node, "CLUSTER FAILOVER")
 
     def next_shard(self, key: bytes) -> NodeLine:
         """The primary to move the key to: that of the shard after its own."""
@@ -80,10 +80,10 @@ class Stage:
         """Moves the key's slot. Returns the reply, which is None if the source did not give one."""
         source = self.clients.watcher.shard(key)[0]
         command = f"CLUSTER SETSLOT {slot_of(key)} NODE {target.id}"
-        return await self._order("moving slots", source, command)
+        return await self._run_command("moving slots", source, command)
 
     async def until_served(self) -> None:
-        """Until every key has answered a write that began after this call."""
+        """Until every key has an acknowledged write that began after this call."""
         since = self._record.now()
 
         async def unserved() -> str:
@@ -92,12 +92,12 @@ class Stage:
 
         await self._until_none(unserved, _POLL_SECONDS)
 
-    async def outlast(self) -> None:
+    async def until_new_primary_is_ahead(self) -> None:
         """Until the outage is over, and a new primary has writes that the old one lacks."""
         await self.until_served()
         await trio.sleep(_LINGER_SECONDS)
 
-    async def until_whole(self) -> None:
+    async def until_healthy(self) -> None:
         async def unready() -> str:
             is_ready = await in_thread(self.cluster.is_ready)
             return "" if is_ready else "the cluster did not become whole"
@@ -112,23 +112,25 @@ class Stage:
         await self._until_none(waiting, _POLL_SECONDS)
 
     def check_for_crashes(self) -> None:
-        dead = {fault.process for fault in self._standing({"dead"})}
+        dead = {fault.process for fault in self._active({"dead"})}
         for process in self.cluster.processes:
             if not process.is_running and process.name not in dead:
-                raise Halt("crashed", f"{process.name} stopped by itself: {process.last_words()}")
+                raise ExperimentAborted(
+                    "crashed", f"{process.name} stopped by itself: {process.last_log_line()}"
+                )
 
     @contextmanager
     def awaiting(self, kind: FaultKind, node: Process, order: str) -> Iterator[None]:
-        """Records an operator's order for as long as it takes."""
+        """Records an admin command as a fault for as long as it runs."""
         fault = Fault(kind, node.name, self._record.now())
         self._record.faults.append(fault)
-        with trio.move_on_after(_PATIENCE_SECONDS) as scope:
+        with trio.move_on_after(_TIMEOUT_SECONDS) as scope:
             yield
         if scope.cancelled_caught:
-            raise Halt("stuck", f"{order} did not end in {_PATIENCE_SECONDS:.0f} s")
+            raise ExperimentAborted("stuck", f"{order} did not end in {_TIMEOUT_SECONDS:.0f} s")
         fault.end = self._record.now()
 
-    async def _order(self, kind: FaultKind, node: Process, command: str) -> object:
+    async def _run_command(self, kind: FaultKind, node: Process, command: str) -> object:
         connection = ClientConnection(self.cluster, node, is_local=True)
         with closing(connection), self.awaiting(kind, node, command), suppress(NotSent, NoAnswer):
             return (await connection.ask(command.encode().split()))[0]
@@ -137,19 +139,19 @@ class Stage:
     def _begin(self, kind: FaultKind, processes: Iterable[Process]) -> None:
         self._record.faults += [Fault(kind, each.name, self._record.now()) for each in processes]
 
-    def _standing(self, kinds: set[FaultKind]) -> list[Fault]:
+    def _active(self, kinds: set[FaultKind]) -> list[Fault]:
         return [each for each in self._record.faults if each.kind in kinds and each.end is None]
 
     def _end(self, kinds: set[FaultKind], processes: Iterable[Process]) -> None:
         names = {process.name for process in processes}
-        for fault in self._standing(kinds):
+        for fault in self._active(kinds):
             if fault.process in names:
                 fault.end = self._record.now()
 
     async def _until_none(self, trouble: Callable[[], Awaitable[str]], pause: float) -> None:
-        deadline = trio.current_time() + _PATIENCE_SECONDS
+        deadline = trio.current_time() + _TIMEOUT_SECONDS
         while seen := await trouble():
             self.check_for_crashes()
             if trio.current_time() > deadline:
-                raise Halt("stuck", f"{seen} in {_PATIENCE_SECONDS:.0f} s")
+                raise ExperimentAborted("stuck", f"{seen} in {_TIMEOUT_SECONDS:.0f} s")
             await trio.sleep(pause)
