@@ -14,7 +14,7 @@ compact. Heartbeats and the detection of a lost leader are in `control`.
 Invariants:
 - A vote, a real vote request and an entry's acknowledgement are sent only once they are on disk.
 - A node votes once in a term, and only for a candidate whose entry is at least as recent.
-- A leader has one entry in flight. It commits once a majority of its own voters has it on disk.
+- A leader has one entry in flight. It commits once a majority of that map's voters has it on disk.
 - A leader's first entry may carry a failover, but no change of voters: that is safe only once it
   has committed an entry of its own term.
 """
