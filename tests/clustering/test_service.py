@@ -38,7 +38,7 @@ async def service(nursery, request, monkeypatch):
     file = StateFile(disk, ThreadWorker(reactor))
     state = file.load(Random())
     me = await identity.describe_self(config, state.node_id)
-    bus = Bus(Transport(config, reactor), nursery, me.id, lambda _: [b""], patience=60)
+    bus = Bus(Transport(config, reactor), nursery, me.id, lambda _: [b""], dial_timeout=60)
     worker = ThreadWorker(reactor)
     membership = Membership(me, state, file, lambda _: bus, Random(), Pace())
     service = build_node(config, Clock(), Host(), Files(MemoryDisk(), worker, worker), membership)
