@@ -13,7 +13,7 @@ _RECENT_CHANGES: Final = 64
 
 
 class UserEntry(Struct, frozen=True, omit_defaults=True):
-    # Empty for a deleted user, which is kept only while `edit` must be remembered.
+    # Empty for a deleted user, which is kept only to remember `edit` and `configured`.
     rules: tuple[bytes, ...]
     # In Unix milliseconds. An edit of a node's configuration wins if it is later.
     changed_at: Number = 0
@@ -22,6 +22,9 @@ class UserEntry(Struct, frozen=True, omit_defaults=True):
     created: Number = 0
     # The id of the last edit that was applied, so that other nodes do not apply it again.
     edit: str = ""
+    # The digest of its definition in the file that was last edited, loaded or saved. A node that
+    # finds this one in its own file has nothing new, whichever versions it has skipped.
+    configured: str = ""
 
 
 class SettingEntry(Struct, frozen=True):

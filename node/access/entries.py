@@ -8,6 +8,9 @@ from slotwise.node.access.permissions import User
 from slotwise.node.access.rules import build_user, rules_of
 from slotwise.node.wire.errors import encoded, text
 
+# In place of a digest, for a user that a file has ceased to define.
+REMOVED = "removed"
+
 
 def stored_rules(user: User | None) -> tuple[bytes, ...]:
     return () if user is None else tuple(map(encoded, rules_of(user)))
@@ -42,11 +45,27 @@ def with_users(
         old = entries.pop(encoded(name), UserEntry(()))
         edit = edits.get(name, old.edit)
         when = max(now, changed_at(config, name) + 1)
-        if user is None and not edit:
+        if user is None and not (edit or old.configured):
             absent_since = max(absent_since, when)
         else:
             created = old.created if old.rules else config.version + 1
-            entries[encoded(name)] = UserEntry(stored_rules(user), when, created, edit)
+            entries[encoded(name)] = UserEntry(
+                stored_rules(user), when, created, edit, old.configured
+            )
+    return replace(config, users=entries, absent_since=absent_since)
+
+
+def with_configured(config: ClusterConfig, digests: dict[str, str], now: int) -> ClusterConfig:
+    """Records these as the users' definitions in the file. An empty digest forgets that. It counts
+    as a change, so that no edit which matched the old digest becomes new again."""
+    entries, absent_since = dict(config.users), config.absent_since
+    for name, digest in digests.items():
+        old = entries.pop(encoded(name), UserEntry((), config.absent_since))
+        when = max(now, old.changed_at)
+        if old.rules or old.edit or digest:
+            entries[encoded(name)] = replace(old, configured=digest, changed_at=when)
+        else:
+            absent_since = max(absent_since, when)
     return replace(config, users=entries, absent_since=absent_since)
 
 

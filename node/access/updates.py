@@ -17,6 +17,8 @@ class Update:
     users: dict[str, User | None] = field(default_factory=dict)
     # For those that come from an edited file: the edit's id.
     edits: dict[str, str] = field(default_factory=dict)
+    # What a file that was edited, loaded or saved now defines, as `UserEntry.configured`.
+    configured: dict[str, str] = field(default_factory=dict)
     node_settings: dict[str, SettingEntry] = field(default_factory=dict)
     proxy_settings: dict[str, SettingEntry] = field(default_factory=dict)
 

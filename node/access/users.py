@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from slotwise.cluster.config import ClusterConfig, UserEntry
 from slotwise.node.access.denials import Denials
-from slotwise.node.access.entries import changed_at, is_same_user, stored_rules, user_of
+from slotwise.node.access.entries import REMOVED, changed_at, is_same_user, stored_rules, user_of
 from slotwise.node.access.guard import AccessGuard
 from slotwise.node.access.permissions import User
 from slotwise.node.access.rules import build_user, password_hash, rules_of
@@ -27,7 +27,7 @@ from slotwise.node.access.settings import (
 )
 from slotwise.node.clients.facts import disconnect, is_local
 from slotwise.node.clients.limits import ClientLimits
-from slotwise.node.config.edits import Edit, Edits
+from slotwise.node.config.edits import Edit, Edits, digest_of
 from slotwise.node.config.settings import Config
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
@@ -181,16 +181,32 @@ class Access(Service):
             if user is not None:
                 self._recheck_late_logins(user, changed_at(config, name))
 
-    def newer_edits(self) -> dict[str, str]:
-        """The users whose local configuration is newer than the map's entry, with the edits'
-        ids."""
+    def newer_edits(self) -> dict[str, Edit]:
+        """The users whose local configuration is newer than the map's entry."""
         edits = {}
         for name in self._edits.names():
-            edit, entry = self._edits[name], self._cluster.users.get(encoded(name))
-            is_applied = entry is not None and entry.edit == edit.id
+            edit, entry = self._edits[name], self._entry(name)
+            is_applied = entry.edit == edit.id or entry.configured == (edit.digest or REMOVED)
             if edit.id and not is_applied and edit.when > changed_at(self._cluster, name):
-                edits[name] = edit.id
+                edits[name] = edit
         return edits
+
+    def unrecorded(self, users: dict[str, User]) -> dict[str, str]:
+        """What the map must learn of a file that defines just these users."""
+        if not self._cluster.users:
+            return {}
+        digests = dict.fromkeys(map(text, self._cluster.users), "")
+        digests |= {name: REMOVED for name in self._edits.names() if self._edits[name].digest}
+        digests |= {name: digest_of(each) for name, each in _definitions(users).items()}
+        return {
+            name: digest
+            for name, digest in digests.items()
+            if digest != (entry := self._entry(name)).configured and (digest or not entry.rules)
+        }
+
+    def users_in_file(self) -> dict[str, User]:
+        """As the next start will read them. Raises ConfigError."""
+        return configured_users(self.engine.config, self._stated_password)
 
     def after_edits(self, now: int) -> int:
         """A time for a command that is later than every edit, even if the clock was set back."""
@@ -255,6 +271,9 @@ class Access(Service):
             self._note_login(client, "")
         _set_authenticated(client, self._is_open())
 
+    def _entry(self, name: str) -> UserEntry:
+        return self._cluster.users.get(encoded(name), UserEntry(()))
+
     def _may_be_stale(self) -> bool:
         return self._is_stale or (self.engine.space.replaying and not self._cluster.users)
 
@@ -263,9 +282,8 @@ class Access(Service):
 
     def _file_edits(self) -> dict[str, Edit]:
         """The changes in the configuration files, as edits that the cluster's users override."""
-        users = configured_users(self.engine.config, self._stated_password)
         when = 0 if self._cluster.users else self.engine.space.now
-        return self._edits.compare(_definitions(users), when)
+        return self._edits.compare(_definitions(self.users_in_file()), when)
 
     def _is_open(self) -> bool:
         default = self.users[DEFAULT_USER]

@@ -175,6 +175,10 @@ class Engine:
             # Half a millisecond extra, because `space.now` is rounded down.
             self.scheduler.after((float(deadline - self.space.now) + 0.5) / 1000.0, timer)
 
+    def is_late(self, client: Client) -> bool:
+        """Whether a parked client has waited so long that it may have given up."""
+        return self.space.now - client.parked_at > _LATE_MILLISECONDS
+
     def resume(self, client: Client) -> None:
         """End the client's wait. Write the reply that it waited for, if any, first."""
         self._end_wait(client)
@@ -317,7 +321,7 @@ class Engine:
         out and retried, so running it now would apply it twice."""
         wait = client.wait
         is_held = wait is not None and wait.holds_back and client.postponed is not None
-        is_late = is_held and self.space.now - client.parked_at > _LATE_MILLISECONDS
+        is_late = is_held and self.is_late(client)
         self._unpark(client)
         if is_late and client.outlet.peer_has_left():
             client.close_after_reply()

@@ -1,8 +1,9 @@
 """Lets a change to users or settings be answered only once the members have it.
 
 The asker sends a version to each member that is up, and the member sends it back when it has
-applied and saved that version. One that is down, or slower than the node timeout, is not waited
-for: the change is committed, and reaches it with the map.
+applied and saved that version. A busy member is waited for, as it would run its clients' requests
+before it reads the map. One that is down, or silent for a node timeout, is not: the change is
+committed, and reaches it with the map.
 """
 
 from collections.abc import Callable
@@ -10,11 +11,12 @@ from functools import partial
 from typing import Final
 
 from slotwise.cluster.control import Control
-from slotwise.cluster.map import ClusterMap
+from slotwise.cluster.map import ClusterMap, Member
 from slotwise.node.clustering.channel import Channel, Network, PeerLink
 from slotwise.node.system.scheduler import Scheduler
 
 _POLL_SECONDS: Final = 0.002
+_TICKS_PER_TIMEOUT: Final = 10
 
 
 class Confirmations:
@@ -29,13 +31,10 @@ class Confirmations:
 
     def ask_all(self, cluster: ClusterMap, version: int, done: Callable[[], None]) -> None:
         members = [each for each in cluster.members.values() if each.boot and not each.failed]
-        poll = _Poll(self._scheduler, self._timeout, {each.id for each in members}, version, done)
-        for member in members:
-            settle = partial(poll.settle, member.id)
-            if member.id == self._control.me.id:
-                self._when_saved(version, settle)
-            else:
-                self._channel.dial(member, poll.ask, settle)
+        poll = _Poll(self._control, self._scheduler, self._channel, self._timeout, version, done)
+        poll.start(members)
+        if any(member.id == self._control.me.id for member in members):
+            self._when_saved(version, partial(poll.settle, self._control.me.id))
 
     def _accept(self, link: PeerLink[int]) -> None:
         def answer(version: int) -> None:
@@ -56,32 +55,59 @@ class Confirmations:
 class _Poll:
     def __init__(
         self,
+        control: Control,
         scheduler: Scheduler,
+        channel: Channel[int],
         timeout: float,
-        nodes: set[str],
         version: int,
         done: Callable[[], None],
     ) -> None:
+        self._control = control
         self._scheduler = scheduler
-        self._awaited = nodes
+        self._channel = channel
+        self._tick_seconds = timeout / _TICKS_PER_TIMEOUT
         self._version = version
         self._done: Callable[[], None] | None = done
+        self._awaited: set[str] = set()
+        self._to_dial: list[Member] = []
         self._links: list[PeerLink[int]] = []
-        scheduler.after(timeout if nodes else 0, self._end)
+        self._silent_ticks = 0
 
-    def ask(self, link: PeerLink[int]) -> None:
-        if self._done is None:
-            link.close()
-            return
-        self._links.append(link)
-        link.on_message = lambda _: self.settle(link.node)
-        link.on_closed = partial(self.settle, link.node)
-        link.send(self._version)
+    def start(self, members: list[Member]) -> None:
+        self._awaited = {member.id for member in members}
+        self._to_dial = [member for member in members if member.id != self._control.me.id]
+        self._scheduler.after(0, self._tick)
 
     def settle(self, node: str) -> None:
         self._awaited.discard(node)
         if not self._awaited and self._done is not None:
-            self._scheduler.after(0, self._end)
+            self._scheduler.after(0, self._tick)
+
+    def _tick(self) -> None:
+        is_busy = any(map(self._control.is_busy, self._awaited))
+        self._silent_ticks = 0 if is_busy else self._silent_ticks + 1
+        if not self._awaited or self._silent_ticks > _TICKS_PER_TIMEOUT:
+            self._end()
+            return
+        self._scheduler.after(self._tick_seconds, self._tick)
+        members, self._to_dial = self._to_dial, []
+        for member in members:
+            self._channel.dial(member, partial(self._ask, member), partial(self._lost, member))
+
+    def _ask(self, member: Member, link: PeerLink[int]) -> None:
+        if self._done is None:
+            link.close()
+            return
+        self._links.append(link)
+        link.on_message = lambda _: self.settle(member.id)
+        link.on_closed = partial(self._lost, member)
+        link.send(self._version)
+
+    def _lost(self, member: Member) -> None:
+        if member.id in self._awaited and self._control.is_busy(member.id):
+            self._to_dial.append(member)
+        else:
+            self.settle(member.id)
 
     def _end(self) -> None:
         done, self._done = self._done, None

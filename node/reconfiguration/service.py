@@ -27,7 +27,7 @@ from msgspec.structs import replace
 from slotwise.cluster.config import ClusterConfig, SettingEntry
 from slotwise.cluster.config_changes import Reconfigure, ReportUsers, unreported_shards
 from slotwise.cluster.map import ClusterMap, Shard
-from slotwise.node.access.entries import agreed_users, with_users
+from slotwise.node.access.entries import REMOVED, agreed_users, with_configured, with_users
 from slotwise.node.access.keyring import Keyring
 from slotwise.node.access.updates import LocalUpdates, Update
 from slotwise.node.access.users import Access
@@ -188,7 +188,9 @@ class ConfigService(RoleListener):
         if edits := self._access.newer_edits():
             users = {name: self._access.configured.get(name) for name in edits}
             log.info("The configuration has changed these users: %s", ", ".join(map(ascii, edits)))
-            self._propose(self._updated(Update(users, edits)))
+            ids = {name: edit.id for name, edit in edits.items()}
+            configured = {name: edit.digest or REMOVED for name, edit in edits.items()}
+            self._propose(self._updated(Update(users, ids, configured)))
 
     def submit(
         self, client: Client, args: list[bytes], update: Update, done: Callable[[], None]
@@ -253,8 +255,10 @@ class ConfigService(RoleListener):
 
     def _updated(self, update: Update) -> ClusterConfig:
         config, now = self._config, self._now()
+        when = self._access.after_edits(now)
+        config = with_users(config, update.users, update.edits, when)
         return self._next(
-            with_users(config, update.users, update.edits, self._access.after_edits(now)),
+            with_configured(config, update.configured, when),
             node_settings=_with_settings(config.node_settings, update.node_settings, now),
             proxy_settings=_with_settings(config.proxy_settings, update.proxy_settings, now),
         )

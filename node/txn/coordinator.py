@@ -8,7 +8,7 @@ until a key changes. Each group runs as one transaction, in one attempt after an
     DONE                  Log the decision if another shard wrote, then reply or block.
     CONFLICT              Retry, first waiting for the locks. After five, lock whole shards.
     CANCELLED             Retry without the requests that have ended.
-    UNAVAILABLE           Delay and retry, for up to five seconds.
+    UNAVAILABLE           Delay and retry for up to five seconds, or give it back to its proxy.
     WATCH_BROKEN          EXEC replies null.
     REFUSED, TRY_AGAIN    Reply with the error. A script that skipped replies first runs again.
 
@@ -252,7 +252,7 @@ class Coordinator:
                 request.refuse(CommandError(message))
             elif status is AttemptStatus.TRY_AGAIN:
                 request.refuse(Refusal(Code.TRYAGAIN, message))
-            elif now >= request.gives_up_at:
+            elif now >= request.gives_up_at or request.is_for_proxy_to_hold:
                 request.refuse(_UNREACHABLE)
             else:
                 if not self._delayed:
@@ -264,8 +264,10 @@ def _check_clients(group: list[SpanningRequest]) -> None:
     """Cancel the attempt if any of its requests has ended."""
     for request in group:
         client = request.client
-        # An item popped for a client that has disconnected would be lost.
-        has_hung_up = request.may_block and (client.input_over or client.outlet.peer_has_left())
+        # An item popped for a client that has disconnected would be lost. And one that gave up on
+        # a delayed write sends it again.
+        needs_client = request.may_block or (request.gives_up_at and client.engine.is_late(client))
+        has_hung_up = needs_client and (client.input_over or client.outlet.peer_has_left())
         if has_hung_up and not request.is_over:
             client.kill()
         if request.is_over:

@@ -68,6 +68,12 @@ class SpanningRequest(Wait):
         self._answers: list[Answer] = []
         self._db = client.db
 
+    @property
+    def is_for_proxy_to_hold(self) -> bool:
+        """Only the proxy can see whether its own client has given up meanwhile."""
+        client = self.client
+        return client.proxied and not self.may_block and client.engine.is_late(client)
+
     def plan(self, attempt: Attempt) -> None:
         client = self.client
         actor = client if self._queued is None else clone_client(client)

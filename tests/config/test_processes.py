@@ -130,6 +130,27 @@ def test_a_rewritten_file_does_not_undo_later_commands(tmp_path):
         assert ask(node, "AUTH third", "ACL USERS") == [b"default"]
 
 
+@pytest.mark.parametrize("writer", ["operator", "ACL SAVE"])
+def test_a_file_that_nodes_share_brings_no_deleted_user_back(tmp_path, writer):
+    path = tmp_path / "users.acl"
+    path.write_text("")
+    with LocalCluster(1, 1, relays=False, aclfile=path) as cluster:
+        primary, (replica,) = cluster.primary("k"), cluster.replicas("k")
+        for password in ("one", "two"):
+            if writer == "operator":
+                path.write_text(f"user app on >{password}\n")
+                assert ask(primary, "ACL LOAD") == b"OK"
+            else:
+                assert ask(primary, f"ACL SETUSER app on >{password}", "ACL SAVE") == b"OK"
+        assert ask(primary, "ACL DELUSER app") == 1
+        cluster.restart(replica)
+        cluster.wait_until_ready()
+        # A change at the replica waits for any edit that it has to publish.
+        for request in ("ACL SETUSER other", "ACL SAVE", "ACL SAVE", "ACL SETUSER other"):
+            assert ask(primary if request == "ACL SAVE" else replica, request) == b"OK"
+            assert ask(replica, "ACL USERS") == [b"default", b"other"]
+
+
 def test_acl_load_keeps_a_password_that_the_file_does_not_mention(tmp_path):
     path = tmp_path / "users.acl"
     path.write_text("user old on\n")

@@ -248,3 +248,28 @@ def test_a_user_that_an_edit_made_stays_deleted(sim):
     assert sim.ask(sim.machines[2], "ACL DELUSER app") == 1
     restart(sim, *sim.machines, user=line)
     assert everywhere(sim, "ACL USERS") == [[b"default"]] * 5
+
+
+def test_an_edit_counts_once_on_a_node_that_skipped_a_version(sim):
+    first, second, *_ = sim.machines
+    for line in ("app on >one", "app on >two"):
+        version = sim.map.config.version
+        restart(sim, first, user=line)
+        sim.wait(lambda version=version: sim.map.config.version > version)
+    assert sim.ask(first, "ACL DELUSER app") == 1
+    restart(sim, second, user=line)
+    sim.run(sim.timeout)
+    assert everywhere(sim, "ACL USERS") == [[b"default"]] * 5
+
+
+@pytest.mark.parametrize("index", range(1, 5))
+def test_a_change_is_answered_only_once_a_busy_node_has_it(sim, index):
+    sim.run(sim.timeout)
+    busy = sim.machines[index]
+    busy.work()
+    replies = sim.send(sim.machines[0], "ACL SETUSER app")
+    sim.run(4 * sim.timeout)
+    assert replies == []
+    busy.thaw()
+    assert sim.wait(lambda: replies, step=0.0005) == [b"OK"]
+    assert b"app" in busy.cluster.control.map.config.users

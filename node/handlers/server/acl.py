@@ -240,6 +240,7 @@ def load(client: Client, args: list[bytes]) -> None:
     access = node_of(client).access
     try:
         users, edits = access.read_file()
+        configured = access.unrecorded(access.users_in_file())
     except ConfigError as error:
         raise CommandError(f"ERR {error}. No user was changed.") from None
 
@@ -251,7 +252,7 @@ def load(client: Client, args: list[bytes]) -> None:
         else:
             client.reply.ok()
 
-    update = Update(users, {name: edit.id for name, edit in edits.items()})
+    update = Update(users, {name: edit.id for name, edit in edits.items()}, configured)
     node_of(client).updates.submit(client, args, update, done)
 
 
@@ -260,12 +261,22 @@ def save(client: Client, args: list[bytes]) -> None:
     access, path = node_of(client).access, acl_path(client.engine.config)
     if path is None:
         raise CommandError(_NO_FILE)
-    try:
-        replace_text(path, _lines(access.users))
-        access.note_saved()
-    except (ConfigError, OSError) as error:
-        raise CommandError(f"ERR cannot save the users: {error}") from None
-    client.reply.ok()
+    lines = _lines(access.users)
+
+    def write() -> None:
+        try:
+            replace_text(path, lines)
+            access.note_saved()
+        except (ConfigError, OSError) as error:
+            client.engine.dispatcher.reply_error(client, f"ERR cannot save the users: {error}")
+        else:
+            client.reply.ok()
+
+    # The map must know first. Other nodes may read this file, and would take it for an edit.
+    if configured := access.unrecorded(access.users):
+        node_of(client).updates.submit(client, args, Update(configured=configured), write)
+    else:
+        write()
 
 
 def _lines(users: dict[str, User]) -> list[str]:
