@@ -201,7 +201,7 @@ class Dispatcher:
             client.transaction.failed = True
         if command is not None:
             self.stats.of(command).rejected += 1
-            if command.flags & table.WRITE:
+            if command.spends_token():
                 client.token = b""
             if command.name == "exec":
                 client.transaction = None

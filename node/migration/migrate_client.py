@@ -11,6 +11,7 @@ from typing import Final, TypeVar
 
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import InfoSections, Service
+from slotwise.node.network.tls.contexts import TlsContext
 from slotwise.node.network.tls.settings import TLS_CLUSTER, Purpose
 from slotwise.node.wire.errors import CommandError, text
 from slotwise.node.wire.reply import encode_request
@@ -117,8 +118,6 @@ class MigrateClient(Service):
             sock = socket.create_connection((host, int(port)), seconds)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if engine.config[TLS_CLUSTER]:
-                from slotwise.node.network.tls.contexts import TlsContext
-
                 sock = TlsContext(engine.config, Purpose.DIAL).current().wrap_socket(sock)
         except (OSError, ValueError):
             raise CommandError("IOERR error or timeout connecting to the client") from None

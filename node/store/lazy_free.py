@@ -29,7 +29,7 @@ class LazyFree:
         if isinstance(value, Value) and value.length() > _LARGE:
             if self._undo.recording:
                 self._undo.when_final(self.discard, value)
-            else:
+            elif self._has_room():
                 self._values.append(value)
 
     def discard_table(self, table: KeyTable) -> None:
@@ -37,11 +37,11 @@ class LazyFree:
             return  # A flush goes on using an empty table.
         if self._undo.recording:
             self._undo.when_final(self.discard_table, table)
-        else:
+        elif self._has_room():
             self._slots += table.occupied
 
     def discard_slot(self, slot: Slot | None) -> None:
-        if slot is not None:
+        if slot is not None and self._has_room():
             self._slots.append(slot)
 
     def step(self) -> bool:
@@ -65,3 +65,8 @@ class LazyFree:
             slot.remove(len(slot.keys) - 1)
             self.freed += 1
         return True
+
+    def _has_room(self) -> bool:
+        """The queue cannot drain during a hold, and `maxmemory` does not count it. What stays out
+        is freed whole, by the last reference to it."""
+        return self.holds == 0 or self.pending() == 0

@@ -11,6 +11,7 @@ It proceeds in rounds: one Work message to each shard involved, then a wait for 
 Invariants:
 - It waits for a lock only in `lock_in_order`, so transactions cannot deadlock.
 - No shard releases a lock before every shard has taken all of its own.
+- Every step, on every shard, runs at the time of the first.
 """
 
 from collections.abc import Iterable
@@ -113,6 +114,7 @@ class Attempt:
         self._is_suspended = False
         self._resumed_at = context.scheduler.now()
         self._waited_ticks = 0
+        self._now = 0
 
     @property
     def has_written(self) -> bool:
@@ -261,7 +263,11 @@ class Attempt:
         self.wanted.everything |= branch.everything
         slots = branch.shard.slots if branch.everything else None
         is_first = not branch.has_begun
-        work = Work(self.id, is_first, locking, branch.phase, branch.keys, slots, branch.steps)
+        if branch.steps and not self._now:
+            self._now = int(self._context.engine.clock.wall() * 1000)
+        work = Work(
+            self.id, is_first, locking, branch.phase, branch.keys, slots, branch.steps, self._now
+        )
         branch.keys, branch.steps, branch.everything, branch.has_begun = [], [], False, True
         branch.peer.send(work)
 

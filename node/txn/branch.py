@@ -2,7 +2,7 @@
 
 `participant` lists a branch's states. Its changes are applied in place while its locks keep
 everyone else off the keys. They are undone before a snapshot, and redone by its next step or its
-commit. All of its steps see the same time.
+commit.
 """
 
 from slotwise.node.commands import table
@@ -32,17 +32,15 @@ class Branch:
         self.silent_ticks = 0
         self._engine = engine
         self._functions: SavedFunctions | None = None
-        # The time of its first step, which all later steps use too.
-        self._now = 0
 
     def run(
-        self, runner: StepRunner, peer: PrimaryLink, steps: list[Step]
+        self, runner: StepRunner, peer: PrimaryLink, steps: list[Step], now: int
     ) -> list[bytes | StepResult]:
         engine, changes = self._engine, self.changes
         space = engine.space
         changes.redo()
         engine.dispatcher.read_clock()
-        self._now = space.now = self._now or space.now
+        space.now = now
         if self.held.everything and self._functions is None and any(map(_is_function, steps)):
             self._functions = SavedFunctions(runner.libraries)
         results: list[bytes | StepResult] = []
@@ -59,6 +57,7 @@ class Branch:
         finally:
             changes.close()
             space.has_locks = had_locks
+            engine.dispatcher.read_clock()
         if len(changes.effects) > known_effects and not self.has_written:
             self.has_written = any(map(_may_write, steps))
         return results

@@ -120,6 +120,8 @@ class Work(_TxnMessage):
     # To lock the whole shard: the slots that the coordinator takes it to have.
     slots: SlotRanges | None
     steps: list[Step]
+    # The time for expiry on every shard, in Unix ms. 0 until the transaction has a step to run.
+    now: int
 
 
 class WorkResult(_TxnMessage):

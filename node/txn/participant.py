@@ -166,7 +166,11 @@ class Participant:
             raise AttemptFailed(AttemptStatus.CONFLICT)
         self.steps.admit(peer, work.steps, False)
         self._engine.dispatcher.read_clock()
-        results = [self.steps.run(peer, step) for step in work.steps]
+        self._engine.space.now = work.now
+        try:
+            results = [self.steps.run(peer, step) for step in work.steps]
+        finally:
+            self._engine.dispatcher.read_clock()
         self.optimistic_reads.start(work.id, peer, set(work.keys))
         peer.send(WorkResult(work.id, AttemptStatus.DONE, results))
 
@@ -218,7 +222,7 @@ class Participant:
         if not self._context.may_write:
             raise AttemptFailed(AttemptStatus.UNAVAILABLE)
         self.steps.admit(peer, work.steps, branch.has_written)
-        return branch.run(self.steps, peer, work.steps)
+        return branch.run(self.steps, peer, work.steps, work.now)
 
     def _vote(self, peer: PrimaryLink, result: WorkResult) -> None:
         """The coordinator's own shard votes at once, as the client's reply waits for its commit."""

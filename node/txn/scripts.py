@@ -9,7 +9,6 @@ from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import WHOLE, Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.pubsub.broker import CHANNEL, SHARD_CHANNEL, Broker
-from slotwise.node.scripting.program import ALLOW_OOM
 from slotwise.node.scripting.scripting import Scripting
 from slotwise.node.txn import messages, plans
 from slotwise.node.txn.attempt import BranchHandle, PendingResult
@@ -98,10 +97,9 @@ class _Run:
         builder = self.builder
         if builder.client is not client:
             self.builder = builder = StepBuilder(builder.attempt, client, builder.empty_database)
-            program = self.state.runner.program
-            assert program is not None
             builder.flags |= messages.SCRIPTED
-            builder.flags |= messages.MAY_EXCEED_MEMORY if program.flags & ALLOW_OOM else 0
+        # A script that has begun to write, on whichever shard, must be able to finish.
+        builder.flags |= messages.MAY_EXCEED_MEMORY if client.may_exceed_memory else 0
         return builder
 
 

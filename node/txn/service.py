@@ -120,7 +120,12 @@ class Transactions(RoleListener):
         self.participant.locks.wait(waiter)
 
     def run_once(self, client: Client, command: Command, args: list[bytes]) -> None:
-        self._context.tokens.run(client, partial(self._supervisor.route, client, command, args))
+        run = partial(self._supervisor.route, client, command, args)
+        if command.name == "discard":
+            client.token = b""
+            run()
+        else:
+            self._context.tokens.run(client, run)
 
     def run_for_script(self, client: Client, command: Command, args: list[bytes]) -> None:
         self.coordinator.scripts.call(client, command, args)

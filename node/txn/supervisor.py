@@ -6,7 +6,6 @@ from typing import Final, Protocol
 from mypy_extensions import i64
 
 from slotwise.node.clustering.router import NO_SLOT, Router
-from slotwise.node.commands import table
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import LOCAL, WHOLE, Client
 from slotwise.node.engine.engine import Engine
@@ -64,7 +63,7 @@ class TxnSupervisor(Supervisor):
         self._obstacle: i64 = _NOTHING
 
     def run(self, client: Client, command: Command, args: list[bytes]) -> None:
-        if len(client.token) > 0 and command.flags & table.WRITE:
+        if len(client.token) > 0 and command.spends_token():
             self._slow_paths.run_once(client, command, args)
         else:
             self.route(client, command, args)

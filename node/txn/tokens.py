@@ -40,11 +40,15 @@ class Tokens(Service):
         if reply is not None:
             client.saw_data = True
             self._answered[client] = client.token
+            if client.transaction is not None:
+                client.transaction = None
+                self.engine.watches.client_reset(client)
         else:
             effect_buffer = self.engine.space.effect_buffer
             logged = len(effect_buffer.effects)
             output, client.reply = client.reply, client.new_message()
             run()
+            output.resp3 = client.reply.resp3
             reply, client.reply = client.reply.take(), output
             if client.wait is None and len(effect_buffer.effects) > logged:
                 self.keep(client, reply)

@@ -108,6 +108,17 @@ def test_chosen_slots():
     assert set(contents(loaded(drained(snapshot)))) == {(0, b"{a}1"), (0, b"{a}2")}
 
 
+@pytest.mark.parametrize("removal", ["DEL large", "FLUSHALL"])
+def test_deleted_values_do_not_pile_up_behind_a_slow_snapshot(node, run, removal):
+    run("SADD", "large", *range(5000))
+    before, snapshot = contents(node), Snapshot(node.engine)
+    for _ in range(5):
+        run(removal)
+        run("SADD", "large", *range(5001))
+    assert node.engine.space.lazy_free.pending() == 1
+    assert contents(loaded(drained(snapshot))) == before
+
+
 @pytest.mark.parametrize("end", [drained, Snapshot.close])
 def test_an_ended_snapshot_leaves_nothing_behind(node, run, end):
     space = node.engine.space

@@ -9,6 +9,7 @@ from slotwise.node.store.set import Set
 from slotwise.node.store.sorted_set import SortedSet
 from slotwise.node.store.value import size_of
 from slotwise.node.txn import dry_runs
+from tests.support.proxying import attach
 from tests.txn.harness import A, B, C, Caller, code_of, engines, is_at_rest, key_on
 
 A2 = key_on(0, "other")
@@ -225,3 +226,48 @@ def test_cheap_commands_copy_no_large_value(sim, monkeypatch):
     assert 0 < max(copied) < 50 * 128
     assert sum(machine.process.storage.writer.end for machine in sim.machines) < 10_000
     sim.wait(lambda: is_at_rest(sim) and space.lazy_free.freed == 3)
+
+
+def test_a_script_that_has_written_on_one_shard_may_exceed_the_memory_of_another(sim):
+    Caller(sim, B)("CONFIG SET maxmemory 1")
+    script = b"redis.call('del', ARGV[1]) return redis.call('set', ARGV[2], 1)"
+    assert Caller(sim)("EVAL", script, 0, C, B) == b"OK"
+
+
+def test_every_shard_of_a_transaction_goes_by_one_time(sim):
+    caller = Caller(sim)
+    script = b"""local times = {}
+        for turn = 1, 30 do
+            local key = KEYS[turn % 3 + 1]
+            redis.call('set', key, 1, 'px', 9000)
+            times[turn] = redis.call('pexpiretime', key)
+        end
+        return times"""
+    for _ in range(10):
+        assert len(set(caller("EVAL", script, 3, A, B, C))) == 1
+        caller("MSET", A, 1, B, 1)
+        for key in (A, B):
+            caller("PEXPIREAT", key, 1_900_000_000_000)
+        assert len(set(caller.multi(["PTTL", A], ["PTTL", B]))) == 1
+
+
+def test_a_delayed_write_is_dropped_if_its_client_has_left(sim):
+    caller, down = Caller(sim), sim.primary_of(B)
+    down.kill()
+    caller.post("MSET", A, 1, B, 1)
+    sim.run(0.5)
+    # The node finds out only if it asks.
+    caller.abort()
+    down.start()
+    sim.wait(sim.is_settled)
+    assert Caller(sim)("MGET", A, B) == [None, None]
+
+
+def test_a_proxys_write_is_given_back_rather_than_delayed(sim):
+    caller, down = attach(Caller(sim), "PRIVATE"), sim.primary_of(B)
+    down.kill()
+    began = sim.now
+    assert caller.raw("MSET", A, 1, B, 1).startswith(b"!TRYAGAIN")
+    assert sim.now - began < 0.2
+    down.start()
+    sim.wait(sim.is_settled)

@@ -1,5 +1,7 @@
 """A pop that is sent again, and a coordinator whose slots go elsewhere."""
 
+import pytest
+
 from slotwise.cluster.orders import Resize
 from tests.simulation.moving import order, slots_of
 from tests.support.proxying import attach
@@ -61,3 +63,29 @@ def test_a_move_passes_on_a_kept_reply_only_once_it_is_committed():
         source.disk_slowness = 1
         sim.wait(lambda: sim.primary_of(A) is target)
         assert kept()
+
+
+@pytest.mark.parametrize("other", [A, B], ids=["one shard", "two shards"])
+@pytest.mark.parametrize("form", ["multi", "script"])
+def test_a_transaction_or_script_with_a_token_runs_once(sim, form, other):
+    def send():
+        caller = Caller(sim)
+        caller("CLIENT ONCE token")
+        if form == "multi":
+            reply = caller.multi(["INCR", A], ["INCR", other])
+        else:
+            script = b"return {redis.call('incr', KEYS[1]), redis.call('incr', KEYS[2])}"
+            reply = caller("EVAL", script, 2, A, other)
+        return reply, caller("INCR", C)
+
+    expected = [1, 2] if other == A else [1, 1]
+    assert (send(), send()) == ((expected, 1), (expected, 2))
+    assert Caller(sim)("GET", other) == b"%d" % expected[1]
+
+
+def test_the_token_of_a_discarded_transaction_does_not_pass_to_the_next_write(sim):
+    for count in (1, 2):
+        caller = Caller(sim)
+        for request in ("CLIENT ONCE token", "MULTI", "DISCARD"):
+            assert caller(request) == b"OK"
+        assert caller("INCR", A) == count
