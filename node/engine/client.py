@@ -152,6 +152,10 @@ class Client(Receiver):
         self.parser = RequestParser()
         self._is_stopped = True
 
+    def ignore_input(self) -> None:
+        """From now on. What has been received still runs."""
+        self._is_stopped = True
+
     def kill(self) -> None:
         self.outlet.abort()
         self.closed()

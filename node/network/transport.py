@@ -13,7 +13,7 @@ from slotwise.node.network.tls.handshakes import Handshakes
 from slotwise.node.network.tls.settings import TLS_CLUSTER, Purpose, settle_tls_cluster
 from slotwise.node.wire.ends import Duplex
 from slotwise.node.wire.link import dial
-from slotwise.node.wire.listener import listen
+from slotwise.node.wire.listener import Listener, listen
 from slotwise.node.wire.reactor import Reactor
 
 Welcome = Callable[[Duplex], None]
@@ -31,10 +31,10 @@ class Transport:
         self._handshakes = Handshakes(reactor.scheduler)
         self._dialling = self._context(Purpose.DIAL) if config[TLS_CLUSTER] else None
 
-    def listen_for_clients(self, port: int, is_secure: bool, welcome: Welcome) -> None:
+    def listen_for_clients(self, port: int, is_secure: bool, welcome: Welcome) -> list[Listener]:
         if is_secure:
             welcome = self._secured(Purpose.SERVE_CLIENTS, welcome)
-        listen(self.reactor, self._config[BIND], port, welcome)
+        return listen(self.reactor, self._config[BIND], port, welcome)
 
     def listen_for_nodes(self, port: int, welcome: Welcome) -> None:
         if self._config[TLS_CLUSTER]:

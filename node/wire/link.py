@@ -17,6 +17,7 @@ from slotwise.node.wire.reactor import READABLE, WRITABLE, Reactor, Watcher
 _SMALLEST_READ: Final = 448
 _LARGEST_READ: Final = 256 * 1024
 _READS_PER_TURN: Final = 8
+_CLOSING_SECONDS: Final = 1.0
 _read: Final[Callable[[int, int], bytes]] = os.read
 _write: Final[Callable[[int, bytes | memoryview], int]] = os.write
 
@@ -59,14 +60,20 @@ class Link(Duplex):
     def close(self) -> None:
         self._closing = True
         if self.backlog == 0:
-            self.abort()
+            self._end(self._reading and not self._broken)
 
     def abort(self) -> None:
+        self._end(False)
+
+    def _end(self, is_graceful: bool) -> None:
         if self._closed:
             return
         self._closed = self._broken = True
         self._reactor.forget(self.descriptor)
-        self._socket.close()
+        if is_graceful:
+            _ClosingSocket(self._reactor, self._socket).start()
+        else:
+            self._socket.close()
         self._unsent.clear()
         self.backlog = 0
         receiver, self.receiver = self.receiver, NOBODY
@@ -130,7 +137,7 @@ class Link(Duplex):
                 self.receiver.backlog_shrank()
                 return
         if self._closing:
-            self.abort()
+            self.close()
         else:
             self._update_interest()
             self.receiver.drained()
@@ -152,6 +159,39 @@ class _LinkWatcher(Watcher):
 
     def fail(self) -> None:
         self.link.abort()
+
+
+class _ClosingSocket(Watcher):
+    """Discards input until the peer closes too, or for a second. Input that met a closed socket
+    would reset the connection, and that discards replies which are still on their way."""
+
+    def __init__(self, reactor: Reactor, sock: socket.socket) -> None:
+        self._reactor = reactor
+        self._socket = sock
+
+    def start(self) -> None:
+        try:
+            self._socket.shutdown(socket.SHUT_WR)
+        except OSError:
+            self._socket.close()
+            return
+        self._reactor.closing_sockets += 1
+        self._reactor.watch(self._socket.fileno(), self)
+        self._reactor.scheduler.after(_CLOSING_SECONDS, self.fail)
+
+    def ready(self, events: i64) -> None:
+        try:
+            is_over = len(self._socket.recv(_LARGEST_READ)) == 0
+        except OSError as error:
+            is_over = not isinstance(error, BlockingIOError)
+        if is_over:
+            self.fail()
+
+    def fail(self) -> None:
+        self._reactor.closing_sockets -= 1
+        self._reactor.scheduler.cancel(self.fail)
+        self._reactor.forget(self._socket.fileno())
+        self._socket.close()
 
 
 def wire_bytes(reactor: Reactor, end: Duplex, pieces: list[bytes]) -> bytes:

@@ -68,6 +68,18 @@ def test_requests_before_a_half_close_are_answered(real_node):
         assert read_to_end(connection).endswith(b":2999\r\n:3000\r\n")
 
 
+def test_input_after_a_close_does_not_discard_replies_on_their_way(tmp_path):
+    value = os.urandom(50_000)
+    with start_node(tmp_path) as node, node.connect() as observer, socket.socket() as slow:
+        slow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        slow.connect(("127.0.0.1", node.port))
+        slow.sendall(encode_request([b"ECHO", value]) + b"SET sent 1\r\nQUIT\r\n")
+        wait_until(lambda: observer("GET sent") and observer("CLIENT LIST").count(b"\n") == 1)
+        slow.sendall(b"PING\r\n")
+        received = b"".join(iter(lambda: slow.recv(1 << 20), b""))
+    assert received == b"$50000\r\n" + value + b"\r\n+OK\r\n+OK\r\n"
+
+
 def test_a_client_that_never_reads_is_bounded_and_then_dropped(tmp_path):
     with (
         start_node(tmp_path, client_query_buffer_limit="1mb") as node,
