@@ -193,6 +193,8 @@ class Nemesis:
         self._left = count
         self._repairs = {}
         self._faults = list(faults)
+        # A fault must find requests at every stage, and those through a proxy take longer.
+        self._longest_delay = 0.012 if sim.proxies else 0.003
         self._weights = [
             weight * sim.random.choice([0, 1, 1, 3]) + 0.01 for weight in faults.values()
         ]
@@ -222,7 +224,7 @@ class Nemesis:
             for workload in self._sim.workloads:
                 workload.disturb()
             self._lag(self._sim.random.choice(self._sim.machines))
-            self._sim.after(self._sim.random.uniform(0, 0.003), self._strike)
+            self._sim.after(self._sim.random.uniform(0, self._longest_delay), self._strike)
 
     def _lag(self, machine):
         """So that the copies differ as the fault strikes."""

@@ -27,6 +27,10 @@ FEED = "node/replication/feed.py"
 GATE = "node/replication/gate.py"
 COMPARISON = "node/replication/comparison.py"
 CHANGES = "cluster/changes.py"
+PARTICIPANT = "node/txn/participant.py"
+DECISIONS = "node/txn/decisions.py"
+PIPELINE = "proxy/pipeline.py"
+UPSTREAM = "proxy/upstream.py"
 
 # The edits that remove each rule: a file, a text that occurs once in it, and its replacement.
 RULES = {
@@ -147,9 +151,62 @@ RULES = {
         ("node/migration/source.py", "while not self._pause.is_drained:", "while False:"),
         ("node/migration/fence.py", "begin(each_slot(slots),", "begin((),"),
     ],
+    "txn-locks-are-exclusive": [
+        ("node/txn/locks.py", "if not self._may_take(held, wanted):", "if False:")
+    ],
+    "txn-commands-wait-for-locks": [
+        ("node/txn/supervisor.py", "if not self._space.is_locked(key) and (", "if (")
+    ],
+    "txn-reads-are-validated": [
+        (PARTICIPANT, "if not self.optimistic_reads.end(work.id):", "if False:")
+    ],
+    "txn-reads-respect-locks": [
+        (PARTICIPANT, "if self._engine.space.any_locked(work.keys):", "if False:")
+    ],
+    "txn-vote-after-commit": [
+        (
+            PARTICIPANT,
+            "self._engine.outbox.after_commit(partial(peer.send, result))",
+            "peer.send(result)",
+        )
+    ],
+    "txn-prepared-outlives-the-link": [
+        (PARTICIPANT, "if branch.peer is peer and branch.is_prepared:", "if False:")
+    ],
+    "txn-prepared-outlives-the-primary": [
+        ("node/txn/service.py", "self.participant.restore_prepared()", "pass")
+    ],
+    "txn-log-the-decision": [(DECISIONS, "self._context.records.decide(name, shards)", "pass")],
+    "txn-announce-after-commit": [
+        (
+            DECISIONS,
+            "self._outbox.after_commit(partial(self._announce, [name]))",
+            "self._announce([name])",
+        )
+    ],
+    "proxy-never-resends-a-write": [(UPSTREAM, "if index < sent and (", "if False and (")],
+    "proxy-retried-reads-see-no-later-write": [(UPSTREAM, " or request.sender in writers", "")],
+    "proxy-waits-between-shards": [(PIPELINE, "elif pool.keeps_order or lane", "elif lane")],
+    "proxy-retries-are-not-overtaken": [
+        (
+            PIPELINE,
+            "if lane is None or lane.is_closed or self._generation != pool.generation:\n"
+            "            return False\n",
+            "if lane is None or lane.is_closed or self._generation != pool.generation:\n"
+            "            lane = pool.connection(request.route, peer, request.is_private)\n",
+        )
+    ],
+    "proxy-validates-reads": [("proxy/groups.py", "if has_changed or not all(", "if not all(")],
+    "proxy-pops-carry-a-token": [
+        ("proxy/commands/blocking.py", "request.preamble = [[b", "_ = [[b")
+    ],
+    "proxy-exec-needs-its-watch": [
+        ("proxy/commands/transactions.py", "    if watching is not None:\n", "    if False:\n")
+    ],
 }
-# No story moves slots.
-MOVE_SEEDS = "3:2000:20"
+STORY_SEEDS = "0:500:5"
+# By a rule's first word. No story has slot moves, transactions or a proxy.
+SEEDS = {"moves": "3:2000:20", "txn": "1:4000:10", "proxy": "4:4000:10"}
 
 
 def mutated_sources(rule):
@@ -161,8 +218,10 @@ def mutated_sources(rule):
     return sources
 
 
-def first_failure(rule, seeds):
-    """What the simulator says of the first seed that fails without the rule, if any does."""
+def first_failure(rule, seeds=None):
+    """What the simulator says of the first seed that fails without the rule, if any does. The
+    copy leaves out compiled modules, so that the edited source is what runs."""
+    seeds = seeds or SEEDS.get(rule.partition("-")[0], STORY_SEEDS)
     with tempfile.TemporaryDirectory() as scratch:
         for package in PACKAGES:
             shutil.copytree(
@@ -178,14 +237,13 @@ def first_failure(rule, seeds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rules", nargs="*", default=list(RULES), metavar="RULE")
-    parser.add_argument("--seeds", help="by default, those of the stories or of slot moves")
+    parser.add_argument("--seeds", help="by default, those that exercise the rule")
     options = parser.parse_args()
     unnoticed = 0
     for rule in options.rules:
-        usual = MOVE_SEEDS if rule.startswith("moves-") else "0:500:5"
-        failure = first_failure(rule, options.seeds or usual)
+        failure = first_failure(rule, options.seeds)
         unnoticed += failure is None
-        print(f"{rule:34}{(failure or 'NOT NOTICED')[:110]}", flush=True)
+        print(f"{rule:40}{(failure or 'NOT NOTICED')[:110]}", flush=True)
     return int(unnoticed > 0)
 
 
