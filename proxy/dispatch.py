@@ -32,7 +32,7 @@ FORWARD_IF_PLAIN: Final = 2
 # Answered by the node's own handler, in the proxy, for anyone who has logged in.
 RUN_HERE: Final = 3
 COMMIT: Final = 4
-# Handed to the Desk once nothing is owed.
+# Run by the Policy, once the client's earlier requests have their replies.
 MULTISTEP: Final = 5
 REFUSE: Final = 6
 
@@ -45,7 +45,7 @@ _PATTERN_WORDS: Final = (b"by", b"get")
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Policy:
-    """Whatever takes more than forwarding one request."""
+    """Classifies commands, and runs those that take more than forwarding one request."""
 
     def kind_of(self, command: Command) -> int:
         raise NotImplementedError
@@ -124,7 +124,7 @@ class ProxyDispatcher(Dispatcher):
         return request
 
     def aim(self, request: Request, command: Command, args: list[bytes]) -> None:
-        """Fit the request to a command that it carries. Its slot is -1 until one has a key."""
+        """Update the request's routing for a command in it. Its slot is -1 until one has a key."""
         owners = request.sender.pool.owners
         for position in command.key_positions(args):
             slot = key_slot(args[position])

@@ -1,5 +1,16 @@
 """Keeps the order of a stretch of a pipeline that hops between shards, without a round trip for
-each hop: the whole stretch takes effect at one instant."""
+each hop: the whole stretch takes effect at one instant.
+
+A stretch that writes becomes one MULTI. One that only reads becomes a ReadGroup:
+
+    state       sent to each shard               next
+    reading     PROXY MARK, and then its reads   validating
+    validating  PROXY UNCHANGED, with the mark   done if no slot has changed; otherwise given up
+
+Invariants:
+- Validation starts only once every read is answered, so unchanged values all held at that instant.
+- A group that is given up or refused has had no effect. Its members are sent again another way.
+"""
 
 from typing import Final
 
@@ -45,19 +56,19 @@ def as_transaction(members: list[Request]) -> Request:
     group.members = members
     group.preamble = [MULTI]
     for member in members:
-        member.is_out = True
+        member.is_in_flight = True
         group.writes = group.writes or member.writes
         group.preamble.append(member.args)
     return group
 
 
-def share_out(group: Request, reply: bytes) -> bool:
-    """Give each member its reply; or, if none has run, leave them to go singly and say False."""
+def distribute_replies(group: Request, reply: bytes) -> bool:
+    """Give each member its reply. Returns False if none ran, and they are to be sent singly."""
     has_run = not reply.startswith((b"-EXECABORT", b"-CROSSSLOT"))
     splitter = ResponseSplitter()
     splitter.feed(reply[reply.find(b"\n") + 1 :])
     for member in group.members:
-        member.is_out = member.is_groupable = False
+        member.is_in_flight = member.is_groupable = False
         if has_run:
             member.reply = splitter.next() or reply
     return has_run
@@ -122,8 +133,7 @@ class _SplitMget:
 
 
 class ReadGroup:
-    """Reads on all shards at once, then asks each whether what was read has changed since. If
-    nothing has, every answer was true between the two rounds. It takes no lock."""
+    """An optimistic read of several shards, which takes no lock."""
 
     def __init__(self, members: list[Request], owners: list[NodeRun | None]) -> None:
         self.first_round: list[Request] = []
@@ -143,8 +153,8 @@ class ReadGroup:
         return None not in self._shares
 
     def next_round(self) -> list[Request]:
-        """Once all are back. With no request to send, the members have replies or are to go
-        another way."""
+        """Call it once the previous round is answered. An empty round means that the group is
+        done or given up."""
         questions = [share.question for share in self._shares.values()]
         if self._is_checking:
             has_changed = any(question.reply != b":1\r\n" for question in questions)

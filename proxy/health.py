@@ -1,4 +1,4 @@
-"""What the proxy says on its HTTP port. Figures about data are the nodes' to give."""
+"""The proxy's metrics and readiness. Metrics about data come from the nodes."""
 
 from slotwise.node.engine.engine import Engine
 from slotwise.node.metrics.exposition import exposition
@@ -13,10 +13,10 @@ def metrics(engine: Engine, pool: Pool, watcher: MapWatcher) -> str:
     own = {name: facts[name] for name in ("server", "cpu")}
     for name in ("clients", "stats"):
         own[name] = {key: value for key, value in facts[name].items() if OWN_FIELDS.fullmatch(key)}
-    return exposition(own, pool.map, not hindrance(watcher))
+    return exposition(own, pool.map, not why_not_ready(watcher))
 
 
-def hindrance(watcher: MapWatcher) -> str:
-    """A shard that is down is none: no other proxy would do better."""
+def why_not_ready(watcher: MapWatcher) -> str:
+    """Empty if it is ready. A shard that is down does not count: no other proxy would do better."""
     is_heard = any(source.has_map for source in watcher.sources.values())
     return "" if is_heard else "no node gives it the map"

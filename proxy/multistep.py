@@ -1,6 +1,6 @@
 """Commands that take several steps, written as generators.
 
-An errand yields the requests that it wants sent, gets their replies back, and returns the client's
+Each generator yields the requests to send, receives their replies, and returns the client's
 reply. Its client is parked meanwhile.
 """
 
@@ -38,14 +38,14 @@ def multistep(*names: str) -> Callable[[Recipe], Recipe]:
 
 
 class Refused(Exception):
-    """An error reply that becomes the client's. Whoever made it has counted it."""
+    """An error reply that becomes the client's. It is already counted in the error stats."""
 
     def __init__(self, reply: bytes) -> None:
         self.reply = reply
 
 
 class MultistepCommand(UntilReplied):
-    """Steps that yield no request sleep until someone calls `proceed`."""
+    """A generator that yields an empty list is suspended until `proceed` is called."""
 
     def __init__(self, steps: Steps[bytes], is_shown: bool) -> None:
         super().__init__()
@@ -71,7 +71,7 @@ class MultistepCommand(UntilReplied):
         else:
             for request in self.asked:
                 request.is_shown = False
-                request.is_loose = True
+                request.is_unordered = True
                 request.sender.add(request, 0)
 
     def forget(self, client: object) -> None:
@@ -79,9 +79,9 @@ class MultistepCommand(UntilReplied):
         if not self._is_running:
             self._steps.close()
         for request in self.asked or ():
-            if request.is_out and request.via is not None:
+            if request.is_in_flight and request.via is not None:
                 request.via.abort()
-            if not request.is_out and request.reply is None:
+            if not request.is_in_flight and request.reply is None:
                 request.reply = b""
 
     def _step(self) -> list[Request]:
@@ -109,7 +109,7 @@ def engine_of(session: Session) -> ProxyEngine:
 
 
 def current_map(session: Session) -> ClusterMap:
-    # A client is served only once a node has vouched for it, which takes a map.
+    # A client is served only once a node has checked its login, which needs a map.
     assert session.pool.map is not None
     return session.pool.map
 
@@ -167,7 +167,7 @@ def primaries(session: Session) -> list[str]:
 
 
 def shards_in_use(cluster: ClusterMap) -> list[Shard]:
-    """One that neither has nor awaits slots may be gone in a moment."""
+    """A shard that has no slots and is receiving none may soon be removed."""
     in_use = [shard for shard in cluster.shards if not is_vacant(cluster, shard)]
     return in_use or list(cluster.shards)
 

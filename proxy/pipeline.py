@@ -1,4 +1,32 @@
-"""The replies that one client is owed: sends its requests when order allows, and tries again."""
+"""One client's open requests: sends each when ordering allows, retries it, and replies in order.
+
+A request is queued (no `reply`), in flight (`is_in_flight`), answered (it has a `reply`), or
+replied (it is before `_replied`):
+
+    state      event                                        next
+    queued     it has a primary, and can overtake nothing   in flight
+    queued     it has no primary                            queued: the pipeline pauses
+    queued     the hold timeout passes                      answered: CLUSTERDOWN
+    in flight  the node's reply                             answered
+    in flight  the node turns it away, or one ahead of it   queued, or answered if that is final
+    in flight  the link ends, and it is unsent or a read    queued
+    in flight  the link ends after a write was sent         answered: UNKNOWN, as are reads ahead
+    answered   every earlier request is replied             replied
+
+The pipeline as a whole is sending, paused (until a new map or the next retry), rewound (a request
+came back, so it waits for all that is in flight), or validating a `groups.ReadGroup`.
+
+Invariants:
+- Replies reach the client in the order of its requests.
+- A write that may have run is never sent again. A blocking pop carries a token that makes a retry
+  safe, so it does not count as a write here.
+- Under `strict`, all that is in flight is on one connection. Under `per-shard` it may be on several
+  shared ones, chosen by the same map. The exceptions are a ReadGroup, and the unordered or pinned
+  requests of a multistep command.
+- A node runs nothing behind a request that it turns away, and a rewound pipeline starts again at
+  its oldest unanswered request, so a retry is never overtaken.
+- While a ReadGroup is being validated, nothing else is sent and no reply reaches the client.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +39,8 @@ from slotwise.proxy.groups import (
     are_costly_singly,
     are_plain_reads,
     as_transaction,
+    distribute_replies,
     hopping_stretch,
-    share_out,
 )
 from slotwise.proxy.request import NodeRun, Request
 from slotwise.proxy.upstream import UNREACHABLE, Upstream
@@ -27,8 +55,8 @@ _WIDEST_WINDOW: Final = 1024
 _FIRST_WINDOW: Final = 128
 _NARROWEST_WINDOW: Final = 4
 _WINDOW_BYTES: Final = 4 * 1024**2
-_CROWD: Final = 5
-# A blocked command's setbacks are not one outage if they are further apart than this.
+_MANY_HOPPING_CLIENTS: Final = 5
+# A blocked command's failures count as separate outages if they are further apart than this.
 _OUTAGE_GAP_SECONDS: Final = 3.0
 _FINAL_REFUSALS: Final = (b"-NOPERM", b"-ERR", b"-BUSY", b"-NOAUTH")
 _LOGIN_FAILURES: Final = (b"-WRONGPASS", b"-NOAUTH")
@@ -39,19 +67,18 @@ class Pipeline:
         self.pool = pool
         self._session = session
         self._pending: list[Request] = []
-        # Those before `_replied` are answered; those before `_next` are answered or out.
+        # Those before `_replied` are replied; those before `_next` are answered or in flight.
         self._replied: i64 = 0
         self._next: i64 = 0
-        self._out: i64 = 0
+        self._in_flight: i64 = 0
         self._window: i64 = _FIRST_WINDOW
         self._request_bytes: i64 = 0
         self._reply_bytes: i64 = 0
-        # The connection last used, and the map by which what is out was sent.
-        self._lane: Upstream | None = None
+        # The connection last used, and the map by which the requests in flight were routed.
+        self._last_upstream: Upstream | None = None
         self._generation: i64 = 0
-        # While reads are being checked, nothing else is sent and nothing is paid.
         self._reads: ReadGroup | None = None
-        self._reads_were_upset = False
+        self._reads_were_disturbed = False
         self._is_hopping = False
         self._is_scheduled = False
         self._is_paused = False
@@ -85,59 +112,59 @@ class Pipeline:
     def advance(self) -> None:
         self._is_scheduled = False
         pending = self._pending
-        if self._reads is not None and self._out == 0:
+        if self._reads is not None and self._in_flight == 0:
             self._check_reads(self._reads)
         while self._next < len(pending) and not self._is_paused and self._reads is None:
             request = pending[self._next]
-            if request.reply is None and not request.is_out and not self._send(request):
+            if request.reply is None and not request.is_in_flight and not self._send(request):
                 break
             self._next += 1
         self._reply()
 
     def answered(self, request: Request, reply: bytes) -> None:
-        self._out -= 1
-        request.is_out = False
+        self._in_flight -= 1
+        request.is_in_flight = False
         if len(request.members) > 0:
-            if not share_out(request, reply):
+            if not distribute_replies(request, reply):
                 self._rewind()
         else:
             request.reply = reply
             if request.has_script:
                 self.pool.scripts.learn(request, reply)
         self._reply()
-        if self._out == 0 and len(self._pending) > 0:
+        if self._in_flight == 0 and len(self._pending) > 0:
             self._schedule()
 
     def refused(self, request: Request, reply: bytes) -> None:
-        """The node would not have the connection."""
+        """The node rejected the connection's handshake."""
         self.answered(request, reply)
         if reply.startswith(_LOGIN_FAILURES):
             # The client logs in afresh when it reconnects.
             self._session.close_after_reply()
 
     def returned(self, request: Request, reason: bytes, is_cause: bool) -> None:
-        """The request has not run. It may be only behind the one that `reason` is about."""
+        """The request had no effect. Unless `is_cause`, `reason` is not about this request."""
         is_final = reason.startswith(_FINAL_REFUSALS)
-        # On a private connection, a question for one shard would be about the whole cluster.
-        may_go_private = not (request.is_private or request.is_loose)
+        # On a private connection, a request meant for one shard would run on the whole cluster.
+        may_go_private = not (request.is_private or request.is_unordered)
         is_locked_out = may_go_private and reason.startswith((b"-TRYAGAIN", b"-SPANS"))
         if request.pinned is not None or self._reads is not None:
-            self._reads_were_upset = True
+            self._reads_were_disturbed = True
             self.answered(request, b"")
             return
         if is_final and is_cause and len(request.members) == 0:
             self._give_up(request, reason)
             return
         if not (is_final or is_locked_out):
-            if self._has_waited_enough():
+            if self._hold_has_expired():
                 self._give_up(request, UNREACHABLE if reason.startswith(b"-MOVED") else reason)
                 return
             self.pause()
-        self._out -= 1
-        request.is_out = False
+        self._in_flight -= 1
+        request.is_in_flight = False
         request.is_private = request.is_private or (is_locked_out and is_cause)
         for member in request.members:
-            member.is_out = member.is_groupable = False
+            member.is_in_flight = member.is_groupable = False
         self._rewind()
 
     def _give_up(self, request: Request, reason: bytes) -> None:
@@ -146,13 +173,13 @@ class Pipeline:
         self.answered(request, reason)
 
     def _rewind(self) -> None:
-        # Nothing more is sent until all that is out is back, so nothing overtakes.
+        # Nothing more is sent until nothing is in flight, so no retry is overtaken.
         self._generation = -1
         self._next = self._replied
         self._schedule()
 
     def _send(self, request: Request) -> bool:
-        """Say whether the next request may be looked at."""
+        """Returns whether to go on to the next request."""
         pool = self.pool
         if self._session.gone:
             request.reply = b""
@@ -167,30 +194,30 @@ class Pipeline:
         peer = pool.peer_for(request)
         if peer is None or peer.is_settling:
             return self._hold(request)
-        if self._out == 0:
+        if self._in_flight == 0:
             self._generation = pool.generation
             if pool.keeps_order and self._next + 2 < len(self._pending):
                 members = hopping_stretch(self._pending, self._next, pool.owners)
                 if len(members) > 0 and are_plain_reads(members) and self._start_reads(members):
                     return False
-                if len(members) > 0 and not self._joins_crowd(members):
+                if len(members) > 0 and not self._prefers_hopping(members):
                     request = as_transaction(members)
             if request.is_splittable and request.is_scattered and self._start_reads([request]):
                 return False
-        elif not request.is_loose:
+        elif not request.is_unordered:
             return self._send_behind(request, peer)
         self._dispatch(request, pool.connection(request.route, peer, request.is_private))
         return True
 
-    def _joins_crowd(self, members: list[Request]) -> bool:
-        """Whether these are to go hop by hop after all. Many clients that do so share each round
-        trip, which then costs less than their transactions would."""
+    def _prefers_hopping(self, members: list[Request]) -> bool:
+        """Whether to send these one shard at a time, not as a transaction. Many clients that do
+        so share each round trip, which then costs less than their transactions would."""
         if are_costly_singly(members):
             return False
         if not self._is_hopping:
             self._is_hopping = True
             self.pool.hopping += 1
-        if self.pool.hopping < _CROWD:
+        if self.pool.hopping < _MANY_HOPPING_CLIENTS:
             return False
         for member in members:
             member.is_groupable = False
@@ -201,16 +228,16 @@ class Pipeline:
         if not reads.is_possible():
             reads.give_up()
             return False
-        self._reads, self._reads_were_upset = reads, False
+        self._reads, self._reads_were_disturbed = reads, False
         self._send_round(reads.first_round)
         return True
 
     def _check_reads(self, reads: ReadGroup) -> None:
-        if self._reads_were_upset or self._generation != self.pool.generation:
+        if self._reads_were_disturbed or self._generation != self.pool.generation:
             reads.give_up()
         else:
             self._send_round(reads.next_round())
-        if self._out == 0:
+        if self._in_flight == 0:
             self._reads = None
 
     def _send_round(self, requests: list[Request]) -> None:
@@ -220,13 +247,13 @@ class Pipeline:
             self._dispatch(request, self.pool.connection(request.route, peer, False))
 
     def _send_behind(self, request: Request, peer: NodeRun) -> bool:
-        """Send the request while earlier ones are out, if it cannot overtake where it matters."""
-        lane, pool = self._lane, self.pool
-        if lane is None or lane.is_closed or self._generation != pool.generation:
+        """Send the request while earlier ones are in flight, if that keeps the order."""
+        upstream, pool = self._last_upstream, self.pool
+        if upstream is None or upstream.is_closed or self._generation != pool.generation:
             return False
-        if lane.peer is peer and lane.is_private == request.is_private:
-            self._dispatch(request, lane)
-        elif pool.keeps_order or lane.is_private or request.is_private:
+        if upstream.peer is peer and upstream.is_private == request.is_private:
+            self._dispatch(request, upstream)
+        elif pool.keeps_order or upstream.is_private or request.is_private:
             return False
         else:
             self._dispatch(request, pool.connection(request.route, peer, False))
@@ -246,24 +273,24 @@ class Pipeline:
             if request.via is not None and request.renew is not None:
                 request.args = request.renew()
             request.via = upstream
-        # A group that is refused goes again singly, so nothing may be sent behind it.
-        self._lane = upstream if len(request.members) == 0 else None
-        self._out += 1
-        request.is_out = True
+        # A refused group is retried member by member, so nothing may be sent behind it.
+        self._last_upstream = upstream if len(request.members) == 0 else None
+        self._in_flight += 1
+        request.is_in_flight = True
         upstream.send(request)
 
     def _hold(self, request: Request) -> bool:
-        if not self.pool.may_come_up(request) or self._has_waited_enough():
+        if not self.pool.may_come_up(request) or self._hold_has_expired():
             request.reply = UNREACHABLE
             return True
         self.pause()
         return False
 
-    def _has_waited_enough(self) -> bool:
+    def _hold_has_expired(self) -> bool:
         now, wait = self.pool.now, self._session.wait
         is_blocked = wait is not None and wait.counts_as_blocked
-        has_waited_well = is_blocked and now - self._last_failure > _OUTAGE_GAP_SECONDS
-        if self._last_failure == 0.0 or has_waited_well:
+        is_new_outage = is_blocked and now - self._last_failure > _OUTAGE_GAP_SECONDS
+        if self._last_failure == 0.0 or is_new_outage:
             self._outage_began = now
         self._last_failure = now
         return now - self._outage_began >= self.pool.hold_seconds
@@ -289,10 +316,10 @@ class Pipeline:
                 self._reply_bytes += len(reply)
                 session.show(reply)
         if len(pending) > 0:
-            self._start_afresh()
+            self._reset()
             session.all_replied()
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         if self._reply_bytes > _WINDOW_BYTES:
             fitting = self._replied * _WINDOW_BYTES // self._reply_bytes
             self._window = max(_NARROWEST_WINDOW, fitting)

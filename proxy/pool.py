@@ -27,7 +27,7 @@ _RETRY_SECONDS: Final = 0.02
 _LINGER_SECONDS: Final = 0.005
 _LONG_SCRIPT_SECONDS: Final = 0.05
 _IDLE_SECONDS: Final = 30.0
-_FAREWELL_SECONDS: Final = 2.0
+_DRAIN_SECONDS: Final = 2.0
 _SWEEP_SECONDS: Final = 5.0
 
 
@@ -38,7 +38,7 @@ class Pool:
         self.keeps_order = True
         self.hold_seconds = 0.0
         self.map: ClusterMap | None = None
-        # Raised with each new map.
+        # Incremented with each new map.
         self.generation: i64 = 0
         # For each slot, its primary while that is up.
         self.owners: list[NodeRun | None] = [None] * SLOT_COUNT
@@ -48,7 +48,7 @@ class Pool:
         self.primaries: list[NodeRun] = []
         self.login_route = LoginRoute(OPEN_LOGIN, False, 0)
         self.scripts = KnownScripts()
-        # The connections that await a script, oldest first: since when, and for which slot.
+        # The connections with a script in flight, oldest first: its start time and its slot.
         self.scripting: dict[Upstream, tuple[float, int]] = {}
         self._routes: dict[tuple[tuple[bytes, ...], bool, int], Route] = {}
         # How many clients have a pipeline open that writes and hops between shards.
@@ -103,7 +103,7 @@ class Pool:
         return self.places.get(request.place)
 
     def slot_of_a_long_script(self) -> int:
-        """Negative if no script has been out for long."""
+        """Negative if no script has been in flight for long."""
         for since, slot in self.scripting.values():
             return slot if self.now - since > _LONG_SCRIPT_SECONDS else -1
         return -1
@@ -124,7 +124,7 @@ class Pool:
         return upstream
 
     def release(self, upstream: Upstream) -> None:
-        """Take back a private connection that is as it was when it was handed out."""
+        """Take back a private connection, which must have no state of its client left."""
         upstream.is_pinned = False
         if not upstream.is_closed:
             upstream.route.idle.setdefault(upstream.peer, []).append(upstream)
@@ -141,7 +141,7 @@ class Pool:
                 del route.idle[peer]
 
     def ask_last(self, peer: NodeRun) -> None:
-        """Prefer other primaries for requests that any will do for."""
+        """Prefer other primaries for requests that any shard can serve."""
         if peer in self.primaries:
             self.primaries = [other for other in self.primaries if other is not peer] + [peer]
 
@@ -209,7 +209,7 @@ class Pool:
         for upstream in list(self._upstreams):
             is_stale = upstream.is_private and self.now - upstream.used_at > _IDLE_SECONDS
             is_free = upstream.outstanding == 0 and not upstream.is_pinned
-            has_left = 0.0 < upstream.peer.left_at < self.now - _FAREWELL_SECONDS
+            has_left = 0.0 < upstream.peer.left_at < self.now - _DRAIN_SECONDS
             if has_left or (is_free and (is_stale or upstream.route.clients == 0)):
                 upstream.abort()
 

@@ -19,13 +19,13 @@ class Prover:
         self.throttled_log = ThrottledLog()
         self._configured = configured
         self._connect = connect
-        # The secret in the map, so that a proxy without one outlives the first password.
-        self._made_up = b""
+        # The secret in the map, so a proxy without one still connects once a password is set.
+        self._generated = b""
         # The proxy's cluster, once it has one. A node of another is not given its requests.
         self._cluster_id = ""
 
     def follow(self, cluster: ClusterMap) -> None:
-        self._cluster_id, self._made_up = cluster.cluster_id, cluster.config.secret
+        self._cluster_id, self._generated = cluster.cluster_id, cluster.config.secret
 
     def dial(
         self, host: str, port: int, receiver: Receiver, opened: Callable[[Outlet], None]
@@ -42,7 +42,7 @@ class Prover:
         self._connect(host, port, connected)
 
     def proofs(self, challenge: bytes) -> list[bytes]:
-        keys = [self._configured] if self._configured else [self._made_up, OPEN_KEY]
+        keys = [self._configured] if self._configured else [self._generated, OPEN_KEY]
         return [proxy_proof(key, challenge) for key in keys]
 
 

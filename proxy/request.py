@@ -32,7 +32,7 @@ class NodeRun:
         self.boot = boot
         self.host = host
         self.port = port
-        # Set while it is to get no requests, as subscribers are moving to it.
+        # Set while its requests are held, until subscriptions have moved to it.
         self.is_settling = False
         # When it was found to be out of the map; 0 while it is a member.
         self.left_at = 0.0
@@ -48,7 +48,7 @@ class Request:
         self.place = ""
         # Commands that go first, such as MULTI and what it queues. Their replies are dropped.
         self.preamble = NOTHING
-        # Before even those: the scripts that its connection has yet to learn.
+        # Sent before the preamble: the scripts that its connection has not carried yet.
         self.script_loads = NOTHING
         self.unread: i64 = 0
         # Whether running it twice could differ from running it once.
@@ -64,20 +64,20 @@ class Request:
         self.is_scattered = False
         # Whether it is an MGET that has yet to be tried in parts.
         self.is_splittable = False
-        # Set for one of several questions that the proxy asks at once, in no order.
-        self.is_loose = False
-        # The private connection that it last went by.
+        # Set for the requests of a multistep command, which may be sent together.
+        self.is_unordered = False
+        # The private connection that it was last sent on.
         self.via: Upstream | None = None
-        # Gives its arguments anew whenever it is sent again that way.
+        # Recomputes its arguments for each retry on a private connection.
         self.renew: Callable[[], list[bytes]] | None = None
         # Whether its private connection stays with the client afterwards.
         self.pins = False
-        # The only connection that will do. If that is lost, the reply is empty.
+        # The only connection that it may use. If that is lost, the reply is empty.
         self.pinned: Upstream | None = None
         # The requests that this one runs as a group.
         self.members = _NO_MEMBERS
         self.is_shown = True
-        self.is_out = False
+        self.is_in_flight = False
         # Whether it has been sent by a connection that ended without its answer.
         self.was_lost = False
         self.reply: bytes | None = None

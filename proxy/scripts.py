@@ -21,18 +21,18 @@ _BY_DIGEST: Final = (b"evalsha", b"evalsha_ro")
 
 
 class KnownScripts:
-    """The sources that have passed lately. Losing one costs a client a NOSCRIPT, as in Redis."""
+    """The sources of recent scripts. Losing one costs a client a NOSCRIPT, as in Redis."""
 
     def __init__(self) -> None:
         self.sources: dict[bytes, bytes] = {}
         self._digests: dict[bytes, bytes] = {}
         self._size: i64 = 0
-        # Part of what connections remember, so that a flush voids their memory.
-        self._era = b""
+        # Appended to the digests in `Upstream.scripts`, so that a flush invalidates them.
+        self._flush_count = b""
 
     def clear(self) -> None:
         self.sources, self._digests, self._size = {}, {}, 0
-        self._era = b"%d" % (int(self._era or b"0") + 1)
+        self._flush_count = b"%d" % (int(self._flush_count or b"0") + 1)
 
     def learn(self, request: Request, reply: bytes) -> None:
         """Keep the sources in an answered request, unless the node may have refused them."""
@@ -52,8 +52,8 @@ class KnownScripts:
             if args[0].lower() in _BY_DIGEST:
                 digest = args[1].lower()
                 source = self.sources.get(digest)
-                if source is not None and digest + self._era not in upstream.scripts:
-                    upstream.scripts.add(digest + self._era)
+                if source is not None and digest + self._flush_count not in upstream.scripts:
+                    upstream.scripts.add(digest + self._flush_count)
                     script_loads.append([b"PROXY", b"SCRIPT", source])
         request.script_loads = script_loads
 

@@ -46,14 +46,14 @@ class Proxy(Host):
             proxy = self._proxy
             metrics = partial(health.metrics, proxy.engine, proxy.pool, proxy.watcher)
             open_endpoint(
-                self._reactor, proxy.engine, metrics, partial(health.hindrance, proxy.watcher)
+                self._reactor, proxy.engine, metrics, partial(health.why_not_ready, proxy.watcher)
             )
         await self._tasks.start(watch_signals, self._tasks.cancel_scope.cancel)
         await self._reactor.run()
 
     def _listen(self) -> None:
         found = client_ports(self._config, self._config[settings.CLIENT_LISTENER])
-        if not found or any(entrance.port == 65535 for entrance in found):
+        if not found or any(each.port == 65535 for each in found):
             raise StartError("--port must be from 1 to 65534, as the next port is used too")
         for port, listener, is_secure in found:
             for offset, is_cluster_aware in enumerate((False, True)):
@@ -78,7 +78,7 @@ class Proxy(Host):
 
 
 def _notice_silence(link: Duplex) -> None:
-    """The map tells of a node that has failed, but not of one that only this proxy has lost."""
+    """The map shows a failed node, but not one that only this proxy cannot reach."""
     sock = socket.socket(fileno=link.descriptor)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_SECONDS)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _PROBE_SECONDS)

@@ -24,7 +24,7 @@ _NO_ARGS: Final[list[bytes]] = []
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class UntilReplied(Wait):
-    """Keeps a client's further requests waiting until it is owed nothing."""
+    """Keeps a client's further requests waiting until the earlier ones have their replies."""
 
     def __init__(self) -> None:
         super().__init__(False)
@@ -46,11 +46,11 @@ class Session(Client):
         self.is_cluster_aware = False
         # The nodes' listener whose addresses it is given.
         self.listener = DEFAULT_LISTENER
-        # Whether it has replies that wait a moment for the rest of their pipeline.
+        # Whether it has replies whose write is delayed, to be batched with the pipeline's next.
         self.is_lingering = False
         # The connection on which its keys are watched.
         self.watching: Upstream | None = None
-        # It refers back to the session, so it is let go when the client has gone.
+        # It refers back to the session, so it is dropped when the client has gone.
         self._pipeline: Pipeline | None = None
         self._closes_when_replied = False
 
@@ -63,7 +63,7 @@ class Session(Client):
         return pipeline
 
     def reroute(self, login: list[bytes]) -> None:
-        """After a change of login, protocol or database, when nothing is owed."""
+        """After a change of login, protocol or database, while no request is open."""
         self.route.clients -= 1
         self.route = self.pool.route(login, self.reply.resp3, self.db.index)
         self.route.clients += 1
@@ -72,7 +72,7 @@ class Session(Client):
         return Request(self.pipeline(), self.route, args, slot)
 
     def submit(self, request: Request, size: i64) -> None:
-        """Owe the client this request's reply."""
+        """Queue the request. The client is not read while its pipeline is full."""
         request.is_shown = self.muted == 0
         pipeline = request.sender
         pipeline.add(request, size)

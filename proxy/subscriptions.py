@@ -1,8 +1,8 @@
 """A subscriber's own connections to the nodes.
 
-Channels and patterns are heard at one primary, the home, where PUBLISH goes too: its counts are
-then those of one Redis, however many proxies there are. A shard channel is heard at its slot's
-primary, and keyspace events, which stay on their node, at every primary.
+Channels and patterns are subscribed at one primary, the home, where PUBLISH goes too: its counts
+are then those of one Redis, however many proxies there are. A shard channel is subscribed at its
+slot's primary, and keyspace events, which stay on their node, at every primary.
 """
 
 import re
@@ -47,8 +47,8 @@ class Subscriber:
     def __init__(self, session: Session, progressed: Callable[["Subscriber"], None]) -> None:
         self.session = session
         self.progressed = progressed
-        self.feeds: dict[NodeRun, SubscriptionLink] = {}
-        # Set when a node does not hear all that it should.
+        self.links: dict[NodeRun, SubscriptionLink] = {}
+        # Set when a node lacks a subscription that it should have.
         self.needs_repair = False
         # Messages that must not come before a confirmation that is being prepared.
         self.held: list[bytes] | None = None
@@ -56,41 +56,41 @@ class Subscriber:
 
     @property
     def is_waiting(self) -> bool:
-        return any(feed.unconfirmed for feed in self.feeds.values())
+        return any(link.unconfirmed for link in self.links.values())
 
     def add(self, topics: list[Topic]) -> None:
         self._topics.update(topics)
-        if any(feed.login != self.session.route.login for feed in self.feeds.values()):
+        if any(link.login != self.session.route.login for link in self.links.values()):
             self.close()
             topics = list(self._topics)
         for peer, wanted in self._by_peer(topics).items():
-            self._feed(peer).change(wanted, set())
+            self._link_to(peer).change(wanted, set())
 
     def remove(self, topics: list[Topic]) -> None:
         self._topics.difference_update(topics)
-        for feed in self.feeds.values():
-            feed.change(set(), set(topics))
+        for link in self.links.values():
+            link.change(set(), set(topics))
 
     def is_empty(self) -> bool:
         return not self._topics
 
     def repair(self) -> list[NodeRun]:
-        """Bring the feeds in line with the map. Returns the nodes that were asked for more."""
+        """Bring the links in line with the map. Returns the nodes that were asked for more."""
         self.needs_repair = False
         plan = self._by_peer(self._topics)
-        for peer in self.feeds.keys() - plan.keys():
-            self.feeds.pop(peer).close()
+        for peer in self.links.keys() - plan.keys():
+            self.links.pop(peer).close()
         grown = []
         for peer, wanted in plan.items():
-            feed = self._feed(peer)
-            if wanted - feed.topics:
+            link = self._link_to(peer)
+            if wanted - link.topics:
                 grown.append(peer)
-            feed.change(wanted, feed.topics - wanted)
+            link.change(wanted, link.topics - wanted)
         return grown
 
     def close(self) -> None:
-        while self.feeds:
-            self.feeds.popitem()[1].close()
+        while self.links:
+            self.links.popitem()[1].close()
 
     def pass_on(self, message: bytes) -> None:
         if message.startswith(b">") and not self.session.reply.resp3:
@@ -109,11 +109,11 @@ class Subscriber:
                 plan.setdefault(peer, set()).add(topic)
         return plan
 
-    def _feed(self, peer: NodeRun) -> "SubscriptionLink":
-        if peer not in self.feeds:
-            feed = self.feeds[peer] = SubscriptionLink(self, peer)
-            self.session.pool.dial(peer.host, peer.port, feed, feed.opened)
-        return self.feeds[peer]
+    def _link_to(self, peer: NodeRun) -> "SubscriptionLink":
+        if peer not in self.links:
+            link = self.links[peer] = SubscriptionLink(self, peer)
+            self.session.pool.dial(peer.host, peer.port, link, link.opened)
+        return self.links[peer]
 
 
 class SubscriptionLink(Receiver):
@@ -122,7 +122,7 @@ class SubscriptionLink(Receiver):
     def __init__(self, subscriber: Subscriber, peer: NodeRun) -> None:
         self.login = subscriber.session.route.login
         self.topics: set[Topic] = set()
-        # How many changes the node has yet to get through.
+        # How many changes the node has not confirmed.
         self.unconfirmed = 0
         self._subscriber = subscriber
         self._peer = peer
@@ -167,7 +167,7 @@ class SubscriptionLink(Receiver):
 
     def closed(self) -> None:
         if self._is_current():
-            del self._subscriber.feeds[self._peer]
+            del self._subscriber.links[self._peer]
             self._subscriber.needs_repair = True
             self._subscriber.progressed(self._subscriber)
 
@@ -202,7 +202,7 @@ class SubscriptionLink(Receiver):
             self._unsent = b""
 
     def _is_current(self) -> bool:
-        return self._subscriber.feeds.get(self._peer) is self
+        return self._subscriber.links.get(self._peer) is self
 
 
 def _channel_of(message: bytes) -> bytes:

@@ -1,4 +1,19 @@
-"""A pipelined connection to a node."""
+"""A pipelined connection to a node, shared by clients or private to one.
+
+    state        event                              next
+    dialling     the secret is proved               handshaking: sends PROXY READY and ATTACH
+    handshaking  both succeed                       open: sends the buffered requests
+    handshaking  LOADING, or a "!" reply            closed: all requests are returned for a retry
+    handshaking  another error                      closed: all requests get that error
+    open         a "!" reply                        closed: all requests are returned for a retry
+    any          the link ends, or the node fails   closed: see `abort`
+
+Invariants:
+- Replies match requests by order alone.
+- No request is sent before the handshake succeeds, so none runs as the wrong user.
+- A node that turns a request away answers with "!" in place of "-", and runs nothing after it.
+- When the connection closes, each unanswered request goes back to its pipeline exactly once.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +43,7 @@ OPEN_LOGIN: Final = [b"default", b""]
 
 # Requests that wait this long for their connection count as held.
 _SLOW_SECONDS: Final = 0.1
-_BOUNCE: Final = 0x21
+_TURNED_AWAY: Final = 0x21
 _ERROR: Final = 0x2D
 
 
@@ -45,21 +60,19 @@ class Route:
         self.idle: dict[NodeRun, list[Upstream]] = {}
 
     def handshake(self, is_private: bool) -> list[list[bytes]]:
-        """It does not depend on who the connection was before."""
+        """It sets the connection's whole identity, so it can also be used to change that."""
         attach = [b"PROXY", b"ATTACH", b"PRIVATE" if is_private else b"SHARED", b"%d" % self.db]
         return [READY, attach + self.login + [b"3" if self.resp3 else b"2"]]
 
 
 class LoginRoute(Route):
-    """For trying out logins: its connections belong to nobody."""
+    """For checking logins: its connections are attached to no user."""
 
     def handshake(self, is_private: bool) -> list[list[bytes]]:
         return [READY]
 
 
 class Upstream(Receiver):
-    """A node that turns a request away marks its answer with "!", and runs nothing after it."""
-
     def __init__(self, pool: Pool, route: Route, peer: NodeRun, is_private: bool) -> None:
         self.route = route
         self.peer = peer
@@ -67,12 +80,12 @@ class Upstream(Receiver):
         # Kept by one client between requests, for WATCH.
         self.is_pinned = False
         # Whether its login, protocol or database may no longer be its route's.
-        self.has_strayed = False
+        self.is_dirty = False
         self.is_closed = False
         self.used_at = pool.now
-        # What CLIENT UNBLOCK calls it at the node; empty until it has attached.
+        # Its client id at the node, for CLIENT UNBLOCK; empty until it has attached.
         self.client_id = b""
-        # The digests of scripts whose source has gone this way.
+        # The digests of scripts whose source was sent on this connection.
         self.scripts: set[bytes] = set()
         self.outstanding: i64 = 0
         self._pool = pool
@@ -122,13 +135,13 @@ class Upstream(Receiver):
                 self._shake_hands(reply)
             elif self.outstanding == 0:
                 self.abort()
-            elif reply[0] == _BOUNCE:
+            elif reply[0] == _TURNED_AWAY:
                 self._give_back(b"-" + reply[1:])
             else:
                 self._deliver(reply)
 
     def abort(self) -> None:
-        """Hang up. What was sent and is unanswered may have run."""
+        """Close it. A write that was sent may have run, so it gets UNKNOWN; the rest is retried."""
         sent = self.outstanding - self._buffered
         requests = self._close()
         writers: set[Pipeline] = set()

@@ -49,7 +49,7 @@ class MapWatcher:
         known = self._map
         if known is not None and cluster.cluster_id != known.cluster_id:
             # Seeds that lose their disks may found an empty cluster while the old one lives on.
-            self.complain(
+            self.log_failure(
                 address,
                 f"it belongs to cluster {cluster.cluster_id[:8]}, and this proxy serves"
                 f" {known.cluster_id[:8]}. Restart the proxy to serve the other one",
@@ -60,7 +60,7 @@ class MapWatcher:
             self._changed(cluster)
         return True
 
-    def complain(self, address: Address, error: str) -> None:
+    def log_failure(self, address: Address, error: str) -> None:
         self._log.log(f"Cannot read the map from {address}: {error}")
 
     def _wanted(self) -> set[Address]:
@@ -105,7 +105,7 @@ class _Source(Receiver):
 
     def _take(self, answer: object) -> None:
         if isinstance(answer, CommandError):
-            self._watcher.complain(self.address, answer.message)
+            self._watcher.log_failure(self.address, answer.message)
             self.close()
         elif isinstance(answer, bytes):
             self.has_map = self._watcher.offer(self.address, ClusterMap.decode(answer))

@@ -1,1 +1,1 @@
-"""The commands that take the proxy more than forwarding. Modules here are found automatically."""
+"""The commands that take the proxy more than forwarding. `catalogue` lists the modules."""

@@ -55,7 +55,7 @@ def unblock(session: Session, args: list[bytes]) -> Steps[bytes]:
     if not isinstance(other, Session) or not is_blocked(other):
         return here(session, args)
     asked = current_command(other).asked
-    upstream = asked[0].via if asked and asked[0].is_out else None
+    upstream = asked[0].via if asked and asked[0].is_in_flight else None
     if upstream is None or not upstream.client_id:
         return b":0\r\n"
     request = [*args[:2], upstream.client_id, *args[3:]]

@@ -1,4 +1,4 @@
-"""Logging in, and the rest of a connection's own state. Nodes judge every password."""
+"""Logging in, and the rest of a connection's own state. Nodes check every password."""
 
 from slotwise.cluster.config import ClusterConfig
 from slotwise.node.access.entries import is_same_user
@@ -60,7 +60,7 @@ RECIPES.update(
 class Logins(Service):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
-        # Clients that await the reply to a change of users, which may be the end of their own.
+        # Clients that await the reply to a change of users, which may delete their own user.
         self.changing: set[Session] = set()
         self._config = ClusterConfig()
 
@@ -85,7 +85,7 @@ class Logins(Service):
 
 
 def greet(session: Session) -> Steps[bytes]:
-    """What comes before a new client's first request."""
+    """Before a new client's first request, find out whether it must log in."""
     try:
         yield from _become_default_user(session)
         if session.authenticated and session.engine.config[PROTECTED_MODE]:

@@ -1,4 +1,4 @@
-"""Subscriptions and MONITOR. The proxy's own Broker counts them and words the confirmations."""
+"""Subscriptions and MONITOR. The proxy's own Broker counts them and makes the confirmations."""
 
 from typing import cast
 
@@ -48,13 +48,13 @@ class Subscribers(Service):
         return self._all[session]
 
     def confirmed(self, subscriber: Subscriber) -> Steps[None]:
-        """Sleep until the nodes have got through the subscriber's changes."""
+        """Sleep until the nodes have confirmed the subscriber's changes."""
         if subscriber.is_waiting:
             self._sleeping.add(subscriber)
             yield []
 
     def follow_map(self) -> None:
-        """Requests wait for the subscribers, which would otherwise miss what those publish."""
+        """Hold a new primary's requests until subscriptions reach it, or messages are lost."""
         for subscriber in list(self._all.values()):
             for peer in subscriber.repair():
                 peer.is_settling = True
@@ -136,7 +136,7 @@ def shard_numsub(session: Session, args: list[bytes]) -> Steps[bytes]:
 
 
 def _listen(session: Session, args: list[bytes], topics: list[Topic]) -> Steps[None]:
-    # Asking the node that will be listened to holds the client for as long as that is down.
+    # The check goes to the node to subscribe at, so the client waits while that is down.
     slot = key_slot(args[1]) if topics[0].verb == b"ssubscribe" else HOME_SLOT
     checked((yield from ask(session.request([b"PROXY", b"CHECK", *args], slot))))
     subscribers = proxy_of(session).subscribers

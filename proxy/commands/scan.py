@@ -49,7 +49,7 @@ def _scan_range(
 def _ask_owner(
     session: Session, cursor: int, options: list[bytes]
 ) -> Steps[tuple[ClusterMap, bytes]]:
-    """The node's reply, and a map that both the proxy and the node went by throughout."""
+    """The node's reply, and the map that both the proxy and the node had throughout."""
     marked, slot = divmod(cursor, SLOT_COUNT)
     position, mark = divmod(marked, _MARKS)
     deadline = session.pool.now + session.pool.hold_seconds

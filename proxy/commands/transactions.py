@@ -20,7 +20,8 @@ from slotwise.proxy.multistep import (
 from slotwise.proxy.request import Request
 from slotwise.proxy.session import Session
 
-# The coordinating node runs these as part of the transaction. Other errands run just after it.
+# The coordinating node runs these as part of the transaction. Other multistep commands run
+# just after it.
 _INSIDE = {"dbsize", "keys", "randomkey", "flushdb", "flushall", "swapdb", "unwatch"}
 _INSIDE |= {"wait", "waitaof", "script|load", "script|exists"}
 _INSIDE |= {"function|load", "function|delete", "function|flush", "function|restore"}
@@ -37,8 +38,8 @@ def watch(session: Session, args: list[bytes]) -> Steps[bytes]:
     if session.watching is not None:
         yield from _pin(session, request)
     reply = yield from ask(request)
-    if session.watching is None and (lane := request.via) and lane.is_pinned:
-        session.watching = lane
+    if session.watching is None and (upstream := request.via) and upstream.is_pinned:
+        session.watching = upstream
         if reply != OK:
             yield from _stop_watching(session)
     # If the connection was lost, so is the watch, and EXEC will fail as if a key had changed.
@@ -98,12 +99,12 @@ def _commit(session: Session, transaction: Transaction) -> Steps[bytes]:
         yield from _pin(session, request)
     reply = yield from ask(request)
     session.watching = None
-    lane = watching or request.via
-    if lane is not None and lane.is_pinned:
-        if selects or lane.route is not session.route or lane.has_strayed:
-            lane.abort()
+    upstream = watching or request.via
+    if upstream is not None and upstream.is_pinned:
+        if selects or upstream.route is not session.route or upstream.is_dirty:
+            upstream.abort()
         else:
-            session.pool.release(lane)
+            session.pool.release(upstream)
     return reply
 
 
@@ -123,12 +124,12 @@ def _run_after(session: Session, command: Command, args: list[bytes]) -> Steps[b
 
 
 def _pin(session: Session, request: Request) -> Steps[None]:
-    """Send the request where the client's keys are watched, as the client now is."""
+    """Use the connection that watches the client's keys, updated to the client's current login."""
     watching, route = session.watching, session.route
     assert watching is not None
     request.pinned = watching
-    if watching.route is not route or watching.has_strayed:
-        watching.has_strayed = True
+    if watching.route is not route or watching.is_dirty:
+        watching.is_dirty = True
         steps = [session.request(args, 0) for args in route.handshake(True)]
         for step in steps:
             step.pinned = watching
@@ -146,7 +147,7 @@ def _stop_watching(session: Session) -> Steps[None]:
     request.pinned = watching
     reply = yield from ask(request)
     session.watching = None
-    if reply == OK and not watching.has_strayed:
+    if reply == OK and not watching.is_dirty:
         session.pool.release(watching)
     else:
         watching.abort()

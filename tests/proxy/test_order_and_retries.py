@@ -97,7 +97,7 @@ def test_mgets_in_a_pipeline_are_read_together_or_not_at_all(rig, last, is_uncha
         assert rig.sent_to(0)[-7:] == ["MULTI", *reads, "EXEC"]
 
 
-def test_commands_across_shards_share_a_transaction_even_in_a_crowd(rig):
+def test_commands_across_shards_share_a_transaction_even_among_many_clients(rig):
     writes = [f"MSET {A} 1 {B} 1", f"DEL {A} {C}", f"INCR {A}", f"MSET {A} 2 {C} 2"]
     for _ in range(7):
         rig.send(*writes)

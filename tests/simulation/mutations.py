@@ -186,14 +186,13 @@ RULES = {
     ],
     "proxy-never-resends-a-write": [(UPSTREAM, "if index < sent and (", "if False and (")],
     "proxy-retried-reads-see-no-later-write": [(UPSTREAM, " or request.sender in writers", "")],
-    "proxy-waits-between-shards": [(PIPELINE, "elif pool.keeps_order or lane", "elif lane")],
+    "proxy-waits-between-shards": [(PIPELINE, "elif pool.keeps_order or ", "elif ")],
     "proxy-retries-are-not-overtaken": [
         (
             PIPELINE,
-            "if lane is None or lane.is_closed or self._generation != pool.generation:\n"
-            "            return False\n",
-            "if lane is None or lane.is_closed or self._generation != pool.generation:\n"
-            "            lane = pool.connection(request.route, peer, request.is_private)\n",
+            "pool.generation:\n            return False\n",
+            "pool.generation:\n"
+            "            upstream = pool.connection(request.route, peer, request.is_private)\n",
         )
     ],
     "proxy-validates-reads": [("proxy/groups.py", "if has_changed or not all(", "if not all(")],
