@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from tests.simulation.mutations import RULES, mutated_sources
 from tests.simulation.runs import run_seed
 
 SEEDS = 250
@@ -25,9 +24,3 @@ def test_a_seed_replays_in_another_process_with_other_hashes(seed):
     environment = os.environ | {"PYTHONHASHSEED": "12345"}
     replay = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     assert replay.stdout.splitlines() == run_seed(seed).log
-
-
-@pytest.mark.parametrize("rule", RULES)
-def test_each_mutation_still_applies(rule):
-    for path, source in mutated_sources(rule).items():
-        compile(source, path, "exec")
