@@ -6,6 +6,7 @@ Names, rules and values are bytes, as clients may send any. Passwords appear onl
 from typing import Annotated, Final
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 Number = Annotated[int, Meta(ge=0, le=2**62)]
 
@@ -50,10 +51,23 @@ class ClusterConfig(Struct, frozen=True, omit_defaults=True):
     secret: bytes = b""
     # The ids of the latest changes, by which their proposers learn the outcome.
     recent: tuple[Number, ...] = ()
+    # When each of those was proposed, in Unix milliseconds.
+    recent_times: tuple[Number, ...] = ()
 
-    def after(self, change: int) -> tuple[int, ...]:
-        """`recent` for the next version."""
-        return (*self.recent, change)[-_RECENT_CHANGES:]
+    def next_version(self, change: int, now: int) -> "ClusterConfig":
+        recent, times = (*self.recent, change), (*self.recent_times, now)
+        return replace(
+            self,
+            version=self.version + 1,
+            recent=recent[-_RECENT_CHANGES:],
+            recent_times=times[-_RECENT_CHANGES:],
+        )
+
+    def outdated_at(self, old: "ClusterConfig") -> int:
+        """When an earlier version ceased to be current, so that logins judged by it since then must
+        be judged again. 0 if that is forgotten, or if it lacked the cluster's users."""
+        age = self.version - old.version
+        return self.recent_times[-age] if old.users and 0 < age <= len(self.recent_times) else 0
 
     def has_applied(self, proposed: "ClusterConfig") -> bool | None:
         """Whether this version or an earlier one was `proposed`. None if that is forgotten."""

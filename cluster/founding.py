@@ -99,7 +99,8 @@ class Founding:
         """An unrelated cluster may dial this node's port by chance, and its map must be refused."""
         if sender in self._displaced or not self.answers:
             return False
-        seeds = {member.seed for member in cluster.members.values()}
+        # A member that became a seed only after it joined may be known by its address alone.
+        seeds = {name for each in cluster.members.values() for name in (each.seed, str(each.bus))}
         has_my_seeds = seeds.issuperset(map(str, self.answers))
         return has_my_seeds or self._me in cluster.members or sender in self.answers.values()
 

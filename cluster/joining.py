@@ -46,6 +46,7 @@ class Joining:
         self._environment = environment
         self._started = environment.now()
         self._awaited = ""
+        self._declined = ""
         self._proposed: Announce | Join | None = None
 
     @property
@@ -100,6 +101,12 @@ class Joining:
                         f"cluster {cluster.cluster_id[:8]}, which this blank node will join"
                     )
                 self._keep_first_map(cluster)
+            case messages.Committed(cluster) if cluster.cluster_id != self._declined:
+                self._declined = cluster.cluster_id
+                self._environment.log(
+                    f"Not joining cluster {cluster.cluster_id[:8]} of node {sender[:8]}: "
+                    "it is not known to be the cluster of this node's seeds"
+                )
             case messages.Meet() if self.is_unclustered and envelope.cluster_id:
                 self._met.add(sender)
                 self._peers.send(sender, messages.Fetch())

@@ -46,7 +46,8 @@ def build_proxy(config: Config, clock: Clock, host: Host, connect: Connect) -> P
     config.watch(HOLD_TIMEOUT, lambda timeout: setattr(pool, "hold_seconds", timeout / 1000))
     engine = ProxyEngine(config, clock, host, pool, CommandPolicy(config))
     overlay = Overlay(config, Edits(), engine.space.now)
-    limits, pause, logins = ClientLimits(engine), Pause(engine), Logins(engine)
+    limits, pause = ClientLimits(engine), Pause(engine)
+    logins = Logins(engine, limits)
     broker, tracking = Broker(engine), Tracking(engine)
     settings, subscribers = ClusterSettings(overlay), Subscribers(engine, pool, limits)
 

@@ -35,6 +35,12 @@ def is_same_user(old: ClusterConfig, new: ClusterConfig, name: str) -> bool:
     return before is None or not before.rules or before.created == after.created
 
 
+def accepts_login(config: ClusterConfig, name: bytes, digest: bytes) -> bool:
+    """`digest` is the password's hash. While the map has no users, it cannot object."""
+    rules = config.users.get(name, UserEntry(())).rules
+    return not config.users or (b"on" in rules and (b"nopass" in rules or b"#" + digest in rules))
+
+
 def with_users(
     config: ClusterConfig, users: dict[str, User | None], edits: dict[str, str], now: int
 ) -> ClusterConfig:

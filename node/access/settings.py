@@ -60,17 +60,18 @@ def plain_default_user(config: Config) -> User:
 
 
 def configured_users(
-    config: Config, requirepass: str, current: User | None = None
+    config: Config, requirepass: str, all_channels: bool, current: User | None = None
 ) -> dict[str, User]:
-    """The passwords of a `current` default user stand in for `requirepass`, which may have been
-    replaced at another node. Raises ConfigError."""
+    """`all_channels` is the default for a user's channels. The passwords of a `current` default
+    user stand in for `requirepass`, which may have been replaced at another node. Raises
+    ConfigError."""
     users: dict[str, User] = {}
     for place, (name, *rules) in _user_lines(config):
         if name in users or not is_one_word(name):
             problem = "Duplicate user" if name in users else "Unusable user name"
             raise ConfigError(f"{place}: {problem} '{name}' found")
         try:
-            users[name] = build_user(name, rules, opens_channels(config))
+            users[name] = build_user(name, rules, all_channels)
         except RuleError as error:
             # A mistyped rule may be a password, so only what is surely none is quoted.
             rule = f" ({error.rule})" if error.rule.startswith(tuple("+-~%&(")) else ""

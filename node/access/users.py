@@ -23,6 +23,7 @@ from slotwise.node.access.settings import (
     acl_path,
     configured_users,
     disabled_commands,
+    opens_channels,
     plain_default_user,
 )
 from slotwise.node.clients.facts import disconnect, is_local
@@ -76,9 +77,10 @@ class Access(Service):
         self._denials = denials
         self._guard = AccessGuard(self._denials.explain)
         self._guard.disabled = disabled_commands(engine.config)
-        # `requirepass` as the next start will read it, ignoring CONFIG SET.
+        # These settings as the next start will read them, ignoring CONFIG SET.
         self._stated_password = engine.config[REQUIREPASS]
-        self.configured = configured_users(engine.config, self._stated_password)
+        self._stated_all_channels = opens_channels(engine.config)
+        self.configured = self.users_in_file()
         # By name: when a command last changed the user, and the result; None if it was deleted.
         self._changes: dict[str, tuple[int, User | None]] = {}
         self._cluster = ClusterConfig()
@@ -177,9 +179,9 @@ class Access(Service):
             if client.user not in edited and not is_same_user(old, config, client.user):
                 log_out(client)
         self._install(users, log_out)
-        for name, user in users.items():
+        for user in users.values():
             if user is not None:
-                self._recheck_late_logins(user, changed_at(config, name))
+                self._recheck_late_logins(user, config.outdated_at(old))
 
     def newer_edits(self) -> dict[str, Edit]:
         """The users whose local configuration is newer than the map's entry."""
@@ -206,7 +208,9 @@ class Access(Service):
 
     def users_in_file(self) -> dict[str, User]:
         """As the next start will read them. Raises ConfigError."""
-        return configured_users(self.engine.config, self._stated_password)
+        return configured_users(
+            self.engine.config, self._stated_password, self._stated_all_channels
+        )
 
     def after_edits(self, now: int) -> int:
         """A time for a command that is later than every edit, even if the clock was set back."""
@@ -219,7 +223,7 @@ class Access(Service):
         # The command that loads the file takes precedence over these edits.
         edits = self._file_edits()
         current = self.users[DEFAULT_USER] if self._cluster.users else None
-        users = configured_users(config, config[REQUIREPASS], current)
+        users = configured_users(config, config[REQUIREPASS], opens_channels(config), current)
         return {name: users.get(name) for name in self.users | users}, edits
 
     def note_loaded(self, edits: dict[str, Edit]) -> None:
@@ -242,13 +246,17 @@ class Access(Service):
 
     def note_rewritten(self, start: Config) -> None:
         """Like `note_saved`, for CONFIG REWRITE. `start` has what the next start will read."""
+        pending = self._file_edits() if acl_path(start) else {}
         is_new = start[REQUIREPASS] != self._stated_password
-        self._stated_password = start[REQUIREPASS]
-        if acl_path(start) is None:
-            self.note_saved()
-        elif is_new and (edit := self._file_edits().get(DEFAULT_USER)):
-            # The ACL file may hold edits of other users that have yet to be loaded.
-            self._edits.record({DEFAULT_USER: edit})
+        self._stated_password, self._stated_all_channels = start[REQUIREPASS], opens_channels(start)
+        # Edits of the ACL file that have yet to be loaded are not this rewrite's doing.
+        self._edits.record(
+            {
+                name: edit
+                for name, edit in self._file_edits().items()
+                if name not in pending or (is_new and name == DEFAULT_USER)
+            }
+        )
 
     def saved_state(self) -> list[list[bytes]]:
         return [_effect(name, when, user) for name, (when, user) in self._changes.items()]

@@ -264,8 +264,7 @@ class ConfigService(RoleListener):
         )
 
     def _next(self, config: ClusterConfig, **fields: object) -> ClusterConfig:
-        recent = config.after(self._random.getrandbits(62))
-        return replace(config, version=config.version + 1, recent=recent, **fields)
+        return replace(config.next_version(self._random.getrandbits(62), self._now()), **fields)
 
     def _propose(self, config: ClusterConfig) -> None:
         self._proposed = config

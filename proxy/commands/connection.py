@@ -1,11 +1,12 @@
 """Logging in, and the rest of a connection's own state. Nodes check every password."""
 
 from slotwise.cluster.config import ClusterConfig
-from slotwise.node.access.entries import is_same_user
+from slotwise.node.access.entries import accepts_login, is_same_user
 from slotwise.node.access.rules import password_hash
 from slotwise.node.access.settings import DEFAULT_USER, PROTECTED_MODE
 from slotwise.node.access.users import PROTECTED, WRONG_PASSWORD
 from slotwise.node.clients.facts import is_blocked, is_local
+from slotwise.node.clients.limits import ClientLimits
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Service
@@ -17,6 +18,7 @@ from slotwise.node.wire.errors import (
 from slotwise.proxy.multistep import (
     OK,
     RECIPES,
+    MultistepCommand,
     Refused,
     Steps,
     ask,
@@ -36,6 +38,8 @@ from slotwise.proxy.upstream import OPEN_LOGIN
 # A node takes no more from a connection that has not logged in.
 _LONGEST_CREDENTIAL = 16384
 _DEFAULT = encoded(DEFAULT_USER)
+# How long the proxy's map may take to catch up with a node's.
+_DISPUTE_MILLISECONDS = 1000
 
 RECIPES.update(
     dict.fromkeys(
@@ -58,28 +62,65 @@ RECIPES.update(
 
 
 class Logins(Service):
-    def __init__(self, engine: Engine) -> None:
+    """A node that judged a login may have been out of date, so the map's users check it again."""
+
+    def __init__(self, engine: Engine, limits: ClientLimits) -> None:
         super().__init__(engine)
         # Clients that await the reply to a change of users, which may delete their own user.
         self.changing: set[Session] = set()
+        self._limits = limits
         self._config = ClusterConfig()
+        self._times: dict[Client, int] = {}
+        # Those whose logins the map's users would have refused. The map may be what is behind.
+        self._disputed: set[Session] = set()
+
+    def note(self, session: Session) -> None:
+        """After a node has accepted its login."""
+        self._times[session] = self.engine.space.now
+        if not accepts_login(self._config, *session.route.login):
+            self._disputed.add(session)
 
     def follow(self, config: ClusterConfig) -> None:
-        """Ends the connections of deleted users."""
+        """Logs out deleted users, and those who came in by a password after its withdrawal."""
         old, self._config = self._config, config
+        self._disputed -= {s for s in self._disputed if accepts_login(config, *s.route.login)}
         for client in list(self.engine.clients.values()) if config.version != old.version else ():
             if client.authenticated and not is_same_user(old, config, client.user):
                 if client in self.changing:
                     client.authenticated = False
                 else:
                     client.kill()
+            elif isinstance(client, Session) and self._times.get(client, 0) > config.outdated_at(
+                old
+            ):
+                self._check_again(client)
+
+    def tick(self) -> None:
+        for session in list(self._disputed):
+            if self.engine.space.now - self._times[session] >= _DISPUTE_MILLISECONDS:
+                self._disputed.discard(session)
+                self._check_again(session)
+
+    def _check_again(self, session: Session) -> None:
+        if not session.authenticated or accepts_login(self._config, *session.route.login):
+            return
+        # One that gave no password may be about to. One that is waiting may have made the change.
+        may_stay = session.route.login == OPEN_LOGIN or isinstance(session.wait, MultistepCommand)
+        if may_stay and not (is_blocked(session) or self._limits.is_subscriber_or_monitor(session)):
+            session.authenticated = False
+        else:
+            session.kill()
 
     def describe_client(self, client: Client, fields: dict[str, object]) -> None:
         if not is_blocked(client):
             fields["flags"] = str(fields["flags"]).replace("b", "")
 
     def client_reset(self, client: Client) -> None:
-        if isinstance(client, Session) and client.watching is not None:
+        if not isinstance(client, Session):
+            return
+        self._times.pop(client, None)
+        self._disputed.discard(client)
+        if client.watching is not None:
             client.watching.abort()
             client.watching = None
 
@@ -184,6 +225,8 @@ def _set_user(session: Session, login: list[bytes], is_authenticated: bool) -> N
     session.authenticated = is_authenticated
     session.parser.guest = not is_authenticated
     session.reroute(login)
+    if is_authenticated and not session.gone:
+        proxy_of(session).logins.note(session)
 
 
 def _require_local(session: Session) -> None:

@@ -13,6 +13,7 @@ from tests.support.processes import (
     SLOTWISE,
     Connection,
     ServerProcess,
+    free_port,
     free_ports,
     start_node,
     wait_until,
@@ -190,3 +191,46 @@ def test_old_shards_that_disagree_give_nobody_a_new_right(tmp_path):
         assert ask(cluster.proxy, "AUTH lonely lonely-password", f"EXISTS {TAGS[0]}old:list") == 1
         logs = "".join(node.log.read_text() for node in cluster.nodes)
         assert "'lonely', 'passwords', 'rights'" in logs
+
+
+def test_a_login_through_a_proxy_that_was_cut_off_is_judged_again():
+    with LocalCluster(1, 2) as cluster, Connection(cluster.proxy.port) as early:
+        primary, (other, _) = cluster.primary("k"), cluster.replicas("k")
+        assert early("ACL SETUSER app on >old ~* +@all") == early("AUTH app old") == b"OK"
+        cluster.partition(primary, cluster.proxy)
+        with Connection(cluster.proxy.port) as late:
+            assert late("PING") == b"PONG"
+            wait_until(lambda: ask(other, "ACL SETUSER app >new <old") == b"OK")
+            assert late("AUTH app old") == b"OK"
+            cluster.heal()
+            assert late.socket.recv(1) == b""
+        assert early("PING") == b"PONG"
+
+
+def test_a_node_that_joins_logs_out_those_whom_the_cluster_would_refuse(tmp_path):
+    settings = {"cluster_enabled": "yes", "cluster_secret": "secret"}
+    with (
+        start_node(tmp_path / "blank", cluster_port=(bus := free_port()), **settings) as blank,
+        start_node(
+            tmp_path / "a", cluster_port=free_port(), requirepass="one", **settings
+        ) as first,
+        blank.connect() as guest,
+        first.connect() as admin,
+    ):
+        assert guest("PING") == b"PONG"
+        for request in ("AUTH one", "CLUSTER ADDSLOTSRANGE 0 16383", "ACL SETUSER default >two"):
+            assert admin(request) == b"OK"
+        assert admin(f"CLUSTER MEET 127.0.0.1 {blank.port} {bus}") == b"OK"
+        wait_until(lambda: ask(blank, "PING") != b"PONG")
+        assert error_of(guest("PING")).startswith("NOAUTH")
+
+
+def test_the_default_for_channels_is_no_edit_of_the_acl_file(tmp_path):
+    path = tmp_path / "users.acl"
+    path.write_text("user app on >word\n")
+    with start_node(tmp_path / "data", aclfile=path) as node:
+        assert ask(node, "CONFIG SET acl-pubsub-default allchannels", "ACL LOAD") == b"OK"
+        assert ask(node, "ACL DELUSER app") == 1
+        node.kill()
+        node.start()
+        assert ask(node, "ACL USERS") == [b"default"]

@@ -129,7 +129,8 @@ def test_a_node_that_was_down_lets_nobody_in_by_its_old_users(sim):
     assert (member("AUTH word"), member("ACL USERS")) == (b"OK", [b"default"])
 
 
-def test_a_login_at_a_node_that_was_cut_off_is_judged_again(sim):
+@pytest.mark.parametrize("later_changes", [0, 1])
+def test_a_login_at_a_node_that_was_cut_off_is_judged_again(sim, later_changes):
     far = sim.machines[-1]
     early = connect(sim, far)
     assert early("PING") == b"PONG"
@@ -137,6 +138,9 @@ def test_a_login_at_a_node_that_was_cut_off_is_judged_again(sim):
     assert sim.ask(sim.machines[0], "CONFIG SET requirepass word") == b"OK"
     late = connect(sim, far)
     assert late("PING") == b"PONG"
+    admin = connect(sim, sim.machines[0])
+    for _ in range(later_changes):
+        assert (admin("AUTH word"), admin("ACL SETUSER default >another")) == (b"OK", b"OK")
     sim.heal()
     sim.wait(sim.is_settled)
     assert early("PING") == b"PONG"

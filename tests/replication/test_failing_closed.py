@@ -108,3 +108,13 @@ def test_wiped_seeds_rejoin_the_cluster_that_the_others_hold(new_cluster, seed_c
         machine.start()
     sim.wait(lambda: all(machine.cluster.control.map for machine in wiped))
     assert {machine.cluster.control.cluster_id for machine in wiped} == {cluster_id}
+
+
+def test_a_wiped_node_that_became_a_seed_after_it_joined_rejoins(new_cluster):
+    sim = new_cluster(1, 1, 3, seeds="n0:7000").start()
+    wiped, cluster_id = sim.machines[1], sim.map.cluster_id
+    wiped.lose_files()
+    sim.settings["seeds"] = "n1:7000"
+    wiped.start()
+    sim.wait(lambda: wiped.cluster.control.map)
+    assert wiped.cluster.control.cluster_id == cluster_id
