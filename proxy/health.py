@@ -13,10 +13,12 @@ def metrics(engine: Engine, pool: Pool, watcher: MapWatcher) -> str:
     own = {name: facts[name] for name in ("server", "cpu")}
     for name in ("clients", "stats"):
         own[name] = {key: value for key, value in facts[name].items() if OWN_FIELDS.fullmatch(key)}
-    return exposition(own, pool.map, not why_not_ready(watcher))
+    return exposition(own, pool.map, not unready_reason(pool, watcher))
 
 
-def why_not_ready(watcher: MapWatcher) -> str:
+def unready_reason(pool: Pool, watcher: MapWatcher) -> str:
     """Empty if it is ready. A shard that is down does not count: no other proxy would do better."""
+    if pool.is_draining:
+        return "it is shutting down"
     is_heard = any(source.has_map for source in watcher.sources.values())
     return "" if is_heard else "no node gives it the map"

@@ -35,6 +35,8 @@ class Pool:
     def __init__(self, clock: Clock, dial: Dial, listener: str) -> None:
         self.dial = dial
         self.now = clock.steady()
+        # Set once the proxy is stopping.
+        self.is_draining = False
         self.keeps_order = True
         self.hold_seconds = 0.0
         self.map: ClusterMap | None = None

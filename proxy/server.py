@@ -17,13 +17,16 @@ from slotwise.node.network.transport import Transport
 from slotwise.node.process.lifecycle import run_process, watch_signals
 from slotwise.node.system.errors import StartError
 from slotwise.node.wire.ends import Duplex
+from slotwise.node.wire.listener import Listener
 from slotwise.node.wire.reactor import Reactor
 from slotwise.proxy import health, settings
 from slotwise.proxy.build import build_proxy, welcome
+from slotwise.proxy.drain import Drain
 
 log = logging.getLogger(__name__)
 
 _DIAL_SECONDS = 2.0
+_EXIT_POLL_SECONDS = 0.01
 _PROBE_SECONDS = 5
 _SILENCE_SECONDS = 20
 
@@ -33,6 +36,7 @@ class Proxy(Host):
         self._config = config
         self._tasks = tasks
         self._reactor = Reactor()
+        self._listeners: list[Listener] = []
         self._transport = Transport(config, self._reactor)
         self._proxy = proxy = build_proxy(config, Clock(), self, self._connect)
         self._reactor.turn_enders += [proxy.engine.finish_turn, proxy.pool.finish_turn]
@@ -46,10 +50,26 @@ class Proxy(Host):
             proxy = self._proxy
             metrics = partial(health.metrics, proxy.engine, proxy.pool, proxy.watcher)
             open_endpoint(
-                self._reactor, proxy.engine, metrics, partial(health.why_not_ready, proxy.watcher)
+                self._reactor,
+                proxy.engine,
+                metrics,
+                partial(health.unready_reason, proxy.pool, proxy.watcher),
             )
-        await self._tasks.start(watch_signals, self._tasks.cancel_scope.cancel)
+        await self._tasks.start(watch_signals, self._tasks.cancel_scope.cancel, self._drain)
         await self._reactor.run()
+
+    def _drain(self) -> None:
+        if not self._proxy.pool.is_draining:
+            log.info("Shutting down, once every request in hand is answered")
+            for listener in self._listeners:
+                listener.close()
+            Drain(self._proxy, self._exit_when_closed)
+
+    def _exit_when_closed(self) -> None:
+        if self._reactor.closing_sockets:
+            self._reactor.scheduler.after(_EXIT_POLL_SECONDS, self._exit_when_closed)
+        else:
+            self._tasks.cancel_scope.cancel()
 
     def _listen(self) -> None:
         found = client_ports(self._config, self._config[settings.CLIENT_LISTENER])
@@ -58,7 +78,9 @@ class Proxy(Host):
         for port, listener, is_secure in found:
             for offset, is_cluster_aware in enumerate((False, True)):
                 accept = partial(welcome, self._proxy, listener, is_cluster_aware)
-                self._transport.listen_for_clients(port + offset, is_secure, accept)
+                self._listeners += self._transport.listen_for_clients(
+                    port + offset, is_secure, accept
+                )
             kind = "TLS port" if is_secure else "port"
             log.info(
                 "Listening on %s %d, and on %d for cluster-aware clients", kind, port, port + 1

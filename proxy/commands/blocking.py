@@ -18,12 +18,13 @@ from slotwise.proxy.multistep import (
     request_to,
 )
 from slotwise.proxy.pool import Pool
-from slotwise.proxy.request import HOME_SLOT
+from slotwise.proxy.request import HOME_SLOT, Request
 from slotwise.proxy.session import Session
 from slotwise.proxy.upstream import UNKNOWN_OUTCOME
 
 # Any other error may have come before the shard looked for the token.
 _ERRORS_OF_A_POP = (b"-UNBLOCKED", b"-WRONGTYPE", b"-NOGROUP")
+_NULLS = (b"*-1\r\n", b"$-1\r\n", b"_\r\n")
 
 
 @multistep("migrate")
@@ -38,13 +39,13 @@ def run_alone(session: Session, args: list[bytes]) -> Steps[bytes]:
     if command.flags & table.BLOCKING:
         request.renew = partial(_with_time_left, session.pool, session.pool.now, args)
     if not (request.writes and command.flags & table.BLOCKING):
-        return (yield from ask(request))
+        return _unless_released(request, (yield from ask(request)))
     # With a token, the shard answers a second try with what the first has popped, if anything.
     request.preamble = [[b"CLIENT", b"ONCE", secrets.token_hex(16).encode()]]
     request.writes = False
     reply = yield from ask(request)
     is_refusal = reply.startswith(b"-") and not reply.startswith(_ERRORS_OF_A_POP)
-    return UNKNOWN_OUTCOME if request.was_lost and is_refusal else reply
+    return UNKNOWN_OUTCOME if request.was_lost and is_refusal else _unless_released(request, reply)
 
 
 @multistep("client|unblock")
@@ -62,6 +63,12 @@ def unblock(session: Session, args: list[bytes]) -> Steps[bytes]:
     return (yield from ask(request_to(session, upstream.peer.id, request)))
 
 
+def _unless_released(request: Request, reply: bytes) -> bytes:
+    """A proxy that stops ends the wait early. That is no timeout, so the client is told nothing."""
+    is_released = request.was_lost and request.sender.pool.is_draining
+    return b"" if is_released and reply in _NULLS else reply
+
+
 def _with_time_left(pool: Pool, began: float, args: list[bytes]) -> list[bytes]:
     """Clients set their sockets' timeouts by the command's, so a retry must not prolong it."""
     words, spent = [arg.lower() for arg in args], pool.now - began
@@ -74,10 +81,12 @@ def _with_time_left(pool: Pool, began: float, args: list[bytes]) -> list[bytes]:
         position = options.index(b"block") + 1 if b"block" in options else 0
         timeout = parse_int(args[position])
         left = b"%d" % max(1, timeout - spent * 1000) if timeout and timeout > 0 else None
+        left = b"1" if pool.is_draining and timeout is not None else left
     else:
         position = 1 if words[0].endswith(b"mpop") else len(args) - 1
         seconds = parse_double(args[position])
         left = b"%.3f" % max(0.001, seconds - spent) if seconds and seconds > 0 else None
+        left = b"0.001" if pool.is_draining and seconds is not None else left
     return args if left is None else [*args[:position], left, *args[position + 1 :]]
 
 
