@@ -125,13 +125,16 @@ class ProxyDispatcher(Dispatcher):
 
     def aim(self, request: Request, command: Command, args: list[bytes]) -> None:
         """Update the request's routing for a command in it. Its slot is -1 until one has a key."""
-        owners = request.sender.pool.owners
+        pool = request.sender.pool
+        owners = pool.owners
         for position in command.key_positions(args):
             slot = key_slot(args[position])
             if request.slot < 0:
                 request.slot = slot
             elif owners[slot] is not owners[request.slot]:
                 request.is_private = True
+            elif slot != request.slot:
+                request.colocated_in = pool.generation
         kind: i64 = self.kinds[command.index]
         request.writes = request.writes or command.flags & _WRITES != 0
         request.has_script = request.has_script or kind == FORWARD_SCRIPT

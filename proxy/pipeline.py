@@ -194,6 +194,9 @@ class Pipeline:
         peer = pool.peer_for(request)
         if peer is None or peer.is_settling:
             return self._hold(request)
+        if not pool.keeps_order and 0 < request.colocated_in < pool.generation:
+            # It may span shards by now, and must then not run beside requests for its other keys.
+            request.is_private = True
         if self._in_flight == 0:
             self._generation = pool.generation
             if pool.keeps_order and self._next + 2 < len(self._pending):

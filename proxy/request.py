@@ -55,6 +55,8 @@ class Request:
         self.writes = False
         # Whether it may keep a node's connection waiting, and so needs one to itself.
         self.is_private = False
+        # If it has several slots on one shard, the `Pool.generation` that said so; otherwise 0.
+        self.colocated_in: i64 = 0
         self.has_script = False
         # Whether it may run in one transaction with its neighbours in a pipeline.
         self.is_groupable = False

@@ -1,6 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
+from slotwise.cluster.ranges import bits_of, ranges_of
+from slotwise.cluster.slots import key_slot
 from tests.proxy.rig import NodeEnd, Rig
 from tests.proxy.support import key_on
 from tests.support.replies import error_of
@@ -33,6 +35,22 @@ def test_per_shard_order_fans_out_and_still_answers_in_order():
     assert client.read_raw() is None
     rig.busy(0).answer(":1")
     assert (client.read(), client.read()) == (1, 2)
+
+
+def test_per_shard_order_holds_when_a_slot_move_splits_a_request():
+    rig = Rig(keeps_order=False)
+    moved = key_on(0, "moved")
+    client = rig.send(f"MSET {A} 1 {moved} 1", f"INCR {moved}")
+    rig.busy(0).answer("!MOVED 0 elsewhere:1")
+    cluster, bit = rig.pool.map, 1 << key_slot(moved.encode())
+    source, target, other = cluster.shards
+    source, target = (replace(s, slots=ranges_of(bits_of(s.slots) ^ bit)) for s in (source, target))
+    rig.pool.follow(replace(cluster, shards=(source, target, other), epoch=cluster.epoch + 1))
+    rig.settle()
+    assert rig.sent_to(1) == []
+    rig.busy(0).answer("+OK")
+    rig.busy(1).answer(":2")
+    assert (client.read(), client.read()) == (b"OK", 2)
 
 
 def test_a_reply_waits_only_a_moment_for_the_rest_of_its_pipeline(rig):

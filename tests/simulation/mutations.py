@@ -195,6 +195,9 @@ RULES = {
             "            upstream = pool.connection(request.route, peer, request.is_private)\n",
         )
     ],
+    "proxy-rechecks-colocated-keys": [
+        (PIPELINE, "0 < request.colocated_in < pool.generation", "False")
+    ],
     "proxy-validates-reads": [("proxy/groups.py", "if has_changed or not all(", "if not all(")],
     "proxy-pops-carry-a-token": [
         ("proxy/commands/blocking.py", "request.preamble = [[b", "_ = [[b")
