@@ -20,7 +20,7 @@ ExpectedPeer = tuple[Address, str]
 
 
 @dataclass(slots=True)
-class _Target:
+class _DialState:
     """An address, and the nodes that are expected there."""
 
     nodes: tuple[str, ...] = ()
@@ -41,7 +41,7 @@ class Peers:
         # For each linked node, its links by whether this end dialled, oldest first.
         self._links: dict[str, dict[bool, ControlPeerLink]] = {}
         self._node_of: dict[ControlPeerLink, str] = {}
-        self._targets: dict[Address, _Target] = {}
+        self._targets: dict[Address, _DialState] = {}
         self._dialling: set[Address] = set()
 
     @property
@@ -71,7 +71,7 @@ class Peers:
         urgent, others = self._missing(needed), self._missing(seeds)
         missing = urgent | others
         slowdown = max(1.0, len(others) / FEW_SEEDS)
-        self._targets = {address: self._targets.get(address) or _Target() for address in missing}
+        self._targets = {address: self._targets.get(address) or _DialState() for address in missing}
         next_try = inf
         for address, target in self._targets.items():
             target.nodes = urgent.get(address, ()) + others.get(address, ())

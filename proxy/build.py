@@ -20,7 +20,7 @@ from slotwise.node.monitoring.info import ServerInfo
 from slotwise.node.network.tls.settings import TLS_CLUSTER
 from slotwise.node.pubsub.broker import Broker
 from slotwise.node.pubsub.tracking import Tracking
-from slotwise.node.wire.ends import Duplex
+from slotwise.node.wire.interfaces import Duplex
 from slotwise.proxy.commands.config import ClusterSettings
 from slotwise.proxy.commands.connection import Logins, greet
 from slotwise.proxy.commands.pubsub import Subscribers

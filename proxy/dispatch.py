@@ -17,8 +17,8 @@ from slotwise.node.engine.client import Client, Transaction
 from slotwise.node.engine.dispatch import Dispatcher
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Clock, Host, Postpone
-from slotwise.node.wire.ends import Outlet
 from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.interfaces import Outlet
 from slotwise.proxy.groups import EXEC, MULTI
 from slotwise.proxy.pool import Pool
 from slotwise.proxy.request import HOME_SLOT, Request

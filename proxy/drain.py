@@ -12,7 +12,7 @@ import logging
 from collections.abc import Callable
 from typing import Final, cast
 
-from slotwise.node.clients.facts import is_blocked
+from slotwise.node.clients.inspection import is_blocked
 from slotwise.node.wire.requests import RequestParser
 from slotwise.proxy.multistep import MultistepCommand, current_command
 from slotwise.proxy.request import Request

@@ -22,17 +22,17 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Steps = Generator[list[Request], list[bytes], T]
-Recipe = Callable[[Session, list[bytes]], Steps[bytes]]
+MultistepHandler = Callable[[Session, list[bytes]], Steps[bytes]]
 
 OK = b"+OK\r\n"
 # By the command's full name.
-RECIPES: dict[str, Recipe] = {}
+MULTISTEP_HANDLERS: dict[str, MultistepHandler] = {}
 
 
-def multistep(*names: str) -> Callable[[Recipe], Recipe]:
-    def register(recipe: Recipe) -> Recipe:
-        RECIPES.update(dict.fromkeys(names, recipe))
-        return recipe
+def multistep(*names: str) -> Callable[[MultistepHandler], MultistepHandler]:
+    def register(handler: MultistepHandler) -> MultistepHandler:
+        MULTISTEP_HANDLERS.update(dict.fromkeys(names, handler))
+        return handler
 
     return register
 

@@ -8,7 +8,7 @@ from slotwise.node.config.settings import Config
 from slotwise.node.wire.errors import CommandError
 from slotwise.proxy import dispatch
 from slotwise.proxy.commands import blocking, fan_out, topology
-from slotwise.proxy.multistep import RECIPES, MultistepCommand
+from slotwise.proxy.multistep import MULTISTEP_HANDLERS, MultistepCommand
 from slotwise.proxy.session import Session
 
 
@@ -28,7 +28,7 @@ class CommandPolicy(dispatch.Policy):
             command.key_specs and command.flags & table.BLOCKING
         ):
             return dispatch.FORWARD_IF_PLAIN
-        if name in RECIPES or (fan_out.applies_to(command) and not command.key_specs):
+        if name in MULTISTEP_HANDLERS or (fan_out.applies_to(command) and not command.key_specs):
             return dispatch.MULTISTEP
         if command.is_script():
             return dispatch.FORWARD_SCRIPT
@@ -40,7 +40,7 @@ class CommandPolicy(dispatch.Policy):
 
     def steps(self, session: Session, command: Command, args: list[bytes]) -> dispatch.Steps:
         usual = blocking.run_alone if command.key_specs else fan_out.by_policy
-        return RECIPES.get(command.name, usual)(session, args)
+        return MULTISTEP_HANDLERS.get(command.name, usual)(session, args)
 
     def take(self, session: Session, command: Command, args: list[bytes]) -> None:
         session.engine.dispatcher.stats.commands += 1

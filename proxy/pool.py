@@ -10,7 +10,7 @@ from mypy_extensions import i64
 from slotwise.cluster.map import ClusterMap
 from slotwise.cluster.slots import SLOT_COUNT
 from slotwise.node.engine.interfaces import Clock
-from slotwise.node.wire.ends import Outlet, Receiver
+from slotwise.node.wire.interfaces import Outlet, Receiver
 from slotwise.proxy.request import ANY_SHARD, NAMED_PLACE, NodeRun, Request
 from slotwise.proxy.scripts import KnownScripts
 from slotwise.proxy.upstream import OPEN_LOGIN, LoginRoute, Route, Upstream

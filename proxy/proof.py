@@ -5,8 +5,8 @@ from collections.abc import Callable
 from slotwise.cluster.map import ClusterMap
 from slotwise.node.access.secret import OPEN_KEY, proxy_proof
 from slotwise.node.system.log_throttle import ThrottledLog
-from slotwise.node.wire.ends import Duplex, Outlet, Receiver
 from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.interfaces import Duplex, Outlet, Receiver
 from slotwise.node.wire.reply import encode_request
 from slotwise.node.wire.responses import ResponseSplitter, decode
 

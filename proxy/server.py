@@ -16,7 +16,7 @@ from slotwise.node.metrics.settings import METRICS_PORT
 from slotwise.node.network.transport import Transport
 from slotwise.node.process.lifecycle import run_process, watch_signals
 from slotwise.node.system.errors import StartError
-from slotwise.node.wire.ends import Duplex
+from slotwise.node.wire.interfaces import Duplex
 from slotwise.node.wire.listener import Listener
 from slotwise.node.wire.reactor import Reactor
 from slotwise.proxy import health, settings
@@ -39,7 +39,7 @@ class Proxy(Host):
         self._listeners: list[Listener] = []
         self._transport = Transport(config, self._reactor)
         self._proxy = proxy = build_proxy(config, Clock(), self, self._connect)
-        self._reactor.turn_enders += [proxy.engine.finish_turn, proxy.pool.finish_turn]
+        self._reactor.before_sleep += [proxy.engine.finish_turn, proxy.pool.finish_turn]
 
     def wake(self) -> None:
         self._reactor.wake()

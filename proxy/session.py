@@ -10,8 +10,8 @@ from slotwise.cluster.map import DEFAULT_LISTENER
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Wait
-from slotwise.node.wire.ends import Outlet
 from slotwise.node.wire.errors import text
+from slotwise.node.wire.interfaces import Outlet
 from slotwise.node.wire.reply import DEFAULT_REPLY_LIMIT
 from slotwise.node.wire.requests import RequestParser
 from slotwise.proxy.pipeline import Pipeline
@@ -28,7 +28,7 @@ class UntilReplied(Wait):
 
     def __init__(self) -> None:
         super().__init__(False)
-        self.holds_back = False
+        self.drops_on_hangup = False
 
     def proceed(self, session: Session) -> None:
         session.engine.resume(session)

@@ -1,8 +1,8 @@
 """Settings that only the proxy reads."""
 
-from slotwise.node.config.foreign import Foreign
 from slotwise.node.config.kinds import Choice, Integer, Text
 from slotwise.node.config.settings import Setting
+from slotwise.node.config.unsupported import UnsupportedSetting
 
 PIPELINE_ORDER = Setting(
     "pipeline-order",
@@ -31,8 +31,8 @@ CLIENT_LISTENER = Setting(
     mutable=False,
 )
 # Release 0.1 read the map with this login. Configurations that name it still load.
-USER = Foreign("proxy-user", Text(), "default", "", mutable=False)
-PASSWORD = Foreign("proxy-password", Text(), "", "", mutable=False, secret=True)
+USER = UnsupportedSetting("proxy-user", Text(), "default", "", mutable=False)
+PASSWORD = UnsupportedSetting("proxy-password", Text(), "", "", mutable=False, secret=True)
 
 OWN_SETTINGS = {
     setting.name

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 
 from slotwise.cluster.slots import key_slot
 from slotwise.node.pubsub.broker import EVENT_CHANNELS, NO_EVENT
-from slotwise.node.wire.ends import Outlet, Receiver
+from slotwise.node.wire.interfaces import Outlet, Receiver
 from slotwise.node.wire.reply import encode_request
 from slotwise.node.wire.responses import ResponseSplitter, decode
 from slotwise.proxy.request import HOME_SLOT, NodeRun

@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64
 
-from slotwise.node.wire.ends import Outlet, Receiver
+from slotwise.node.wire.interfaces import Outlet, Receiver
 from slotwise.node.wire.reply import Reply, encode_request
 from slotwise.node.wire.responses import ResponseSplitter
 from slotwise.proxy.request import NodeRun, Request

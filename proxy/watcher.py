@@ -5,8 +5,8 @@ from collections.abc import Callable
 from slotwise.cluster.map import Address, ClusterMap
 from slotwise.node.system.log_throttle import ThrottledLog
 from slotwise.node.system.scheduler import Scheduler
-from slotwise.node.wire.ends import Outlet, Receiver
 from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.interfaces import Outlet, Receiver
 from slotwise.node.wire.reply import encode_request
 from slotwise.node.wire.responses import ResponseSplitter, decode
 from slotwise.proxy.pool import Dial
@@ -24,7 +24,7 @@ class MapWatcher:
         listener: str,
         changed: Callable[[ClusterMap], None],
     ) -> None:
-        self.sources: dict[Address, _Source] = {}
+        self.sources: dict[Address, _MapSource] = {}
         self._dial = dial
         self._seeds = seeds
         self._listener = listener
@@ -41,7 +41,7 @@ class MapWatcher:
         for address in sorted(self.sources.keys() - wanted):
             self.sources.pop(address).close()
         for address in sorted(wanted - self.sources.keys()):
-            source = self.sources[address] = _Source(self, address)
+            source = self.sources[address] = _MapSource(self, address)
             self._dial(address.host, address.port, source, source.opened)
 
     def offer(self, address: Address, cluster: ClusterMap) -> bool:
@@ -76,7 +76,7 @@ class MapWatcher:
         return wanted if is_settled else wanted | set(self._seeds)
 
 
-class _Source(Receiver):
+class _MapSource(Receiver):
     def __init__(self, watcher: MapWatcher, address: Address) -> None:
         self.address = address
         self.has_map = False

@@ -8,9 +8,9 @@ from pathlib import Path
 import slotwise.node.handlers.catalogue
 import slotwise.proxy.settings  # noqa: F401
 from slotwise.node.commands.table import ALL_COMMANDS, Command
-from slotwise.node.config.foreign import Fixed
 from slotwise.node.config.kinds import Choice, as_word
-from slotwise.node.config.settings import FOREIGN, SETTINGS
+from slotwise.node.config.settings import SETTINGS, UNSUPPORTED
+from slotwise.node.config.unsupported import Fixed
 from slotwise.node.config.usage import declared_settings
 
 _GENERATED = re.compile(r"(<!-- generated: ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -82,7 +82,7 @@ def _settings() -> str:
 
 def _refused_settings() -> str:
     names: dict[str, list[str]] = defaultdict(list)
-    for name, setting in sorted(FOREIGN.items()):
+    for name, setting in sorted(UNSUPPORTED.items()):
         if isinstance(setting.kind, Fixed) and name == setting.name and name not in SETTINGS:
             names[setting.kind.reason].append(f"`{name} {as_word(setting.default)}`")
     rows = [[", ".join(group), reason] for reason, group in names.items()]

@@ -107,7 +107,7 @@ def _parse(path: Path, sink: Sink, advance: Callable[[int], None]) -> Parser:
         with path.open("rb") as file:
             while chunk := file.read(_CHUNK_SIZE):
                 parser.feed(chunk)
-                while not (parser.hungry or parser.done):
+                while not (parser.needs_input or parser.done):
                     parser.step()
                 advance(len(chunk))
                 if parser.done:

@@ -6,7 +6,7 @@ from itertools import islice
 
 from slotwise.node.access.permissions import MissingRight
 from slotwise.node.access.settings import ACLLOG_MAX_LEN
-from slotwise.node.clients.facts import describe
+from slotwise.node.clients.inspection import describe
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine

@@ -24,7 +24,7 @@ class Keyring:
     def __init__(self, config: Config, access: Access) -> None:
         """Raises ConfigError."""
         self.configured = configured_secret(config)
-        self.made_up = b""
+        self.generated_secret = b""
         # Set while a restarted node has only its saved users, whose passwords may be revoked.
         self.is_stale = False
         self._access = access
@@ -32,15 +32,17 @@ class Keyring:
     def for_nodes(self, is_dialling: bool) -> list[bytes]:
         if self.configured:
             return [self.configured]
-        if self.made_up and self.is_stale and not is_dialling:
-            return [self.made_up]
+        if self.generated_secret and self.is_stale and not is_dialling:
+            return [self.generated_secret]
         # Until the shards agree on users, the configured ones are all that they surely share.
-        configured = {} if self.made_up else self._access.configured
+        configured = {} if self.generated_secret else self._access.configured
         keys = [*_login_keys(self._access.users), *_login_keys(configured)]
-        return list(dict.fromkeys([self.made_up, *keys] if self.made_up else keys))[:MOST_KEYS]
+        return list(
+            dict.fromkeys([self.generated_secret, *keys] if self.generated_secret else keys)
+        )[:MOST_KEYS]
 
     def for_proxies(self) -> list[bytes]:
-        keys = [key for key in (self.configured or self.made_up,) if key]
+        keys = [key for key in (self.configured or self.generated_secret,) if key]
         is_open = OPEN_KEY in _login_keys(self._access.users)
         return keys + [OPEN_KEY] * (is_open and not self.configured and not self.is_stale)
 

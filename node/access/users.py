@@ -26,7 +26,7 @@ from slotwise.node.access.settings import (
     opens_channels,
     plain_default_user,
 )
-from slotwise.node.clients.facts import disconnect, is_local
+from slotwise.node.clients.inspection import disconnect, is_local
 from slotwise.node.clients.limits import ClientLimits
 from slotwise.node.config.edits import Edit, Edits, digest_of
 from slotwise.node.config.settings import Config
@@ -99,14 +99,14 @@ class Access(Service):
         password, default = encoded(self.engine.config[REQUIREPASS]), self.users[DEFAULT_USER]
         return password_hash(password) in default.password_hashes
 
-    def unsettle(self) -> None:
+    def mark_stale(self) -> None:
         """The users may be out of date, so no login is refused or final until `mark_current`."""
         self._is_stale = True
 
-    def settle(self) -> None:
+    def mark_current(self) -> None:
         self._is_stale = False
 
-    def check_settled(self) -> None:
+    def check_current(self) -> None:
         """Call before refusing a login. Raises LOADING if the log or the map may yet allow it."""
         if self._may_be_stale():
             raise LOADING.again()
@@ -117,7 +117,7 @@ class Access(Service):
         user = self.users.get(text(name))
         is_known_here = user is not None and user.enabled and _accepts_password(user, text(digest))
         if user is None or not (self._cluster.users or is_known_here):
-            self.check_settled()
+            self.check_current()
             raise CommandError(WRONG_PASSWORD)
         client.user = user.name
         _set_authenticated(client, True)
@@ -125,7 +125,7 @@ class Access(Service):
     def log_in(self, client: Client, name: bytes, password: bytes) -> None:
         user, digest = self.users.get(text(name)), password_hash(password)
         if user is None or not _accepts_password(user, digest) or not user.enabled:
-            self.check_settled()
+            self.check_current()
             context = "toplevel" if client.may_block else "multi"
             self._denials.record(client, "auth", context, "AUTH", text(name))
             raise CommandError(WRONG_PASSWORD)
@@ -357,7 +357,7 @@ def _accepts_password(user: User, digest: str) -> bool:
 
 def _set_authenticated(client: Client, authenticated: bool) -> None:
     client.authenticated = authenticated
-    client.parser.guest = not authenticated
+    client.parser.is_unauthenticated = not authenticated
 
 
 def _effect(name: str, when: int, user: User | None) -> list[bytes]:

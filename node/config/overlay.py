@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from slotwise.cluster.config import SettingEntry
 from slotwise.node.config.edits import Edits
-from slotwise.node.config.settings import FOREIGN, SETTINGS, Config, ConfigError, Setting
+from slotwise.node.config.settings import SETTINGS, UNSUPPORTED, Config, ConfigError, Setting
 from slotwise.node.wire.errors import encoded, text
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class Overlay:
         Raises ConfigError."""
         self._own = {
             each.name: each.kind.show(start[each])
-            for each in (FOREIGN | SETTINGS).values()
+            for each in (UNSUPPORTED | SETTINGS).values()
             if each.mutable and not each.secret and each.name in start.stated
         }
         self._edits.record(self._edits.compare(self._own, now))

@@ -6,8 +6,8 @@ from typing import Any
 
 from slotwise.node.config.kinds import Lines
 from slotwise.node.config.settings import (
-    FOREIGN,
     SETTINGS,
+    UNSUPPORTED,
     Config,
     ConfigError,
     Setting,
@@ -23,7 +23,7 @@ def rewrite(config: Config, path: Path) -> None:
     lines = read_lines(path)
     if not lines[-1]:
         lines.pop()
-    for setting in dict.fromkeys((FOREIGN | SETTINGS).values()):
+    for setting in dict.fromkeys((UNSUPPORTED | SETTINGS).values()):
         wanted = setting.kind.lines(config[setting])
         # A stated default is written too, since some defaults depend on other settings.
         is_new = config.is_given(setting) and not stored.is_given(setting)

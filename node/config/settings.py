@@ -11,7 +11,7 @@ T = TypeVar("T")
 # By name and by alias.
 SETTINGS: dict[str, "Setting[Any]"] = {}
 # Redis's settings that no feature declares; see unsupported.py.
-FOREIGN: dict[str, "Setting[Any]"] = {}
+UNSUPPORTED: dict[str, "Setting[Any]"] = {}
 
 
 class ConfigError(Exception):
@@ -47,7 +47,7 @@ class Setting(Generic[T]):
 
 
 def find_setting(name: str) -> Setting[Any] | None:
-    return SETTINGS.get(name.lower()) or FOREIGN.get(name.lower())
+    return SETTINGS.get(name.lower()) or UNSUPPORTED.get(name.lower())
 
 
 class Config:

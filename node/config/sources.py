@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from slotwise.node.config.foreign import UNUSED_NOTE, Foreign
 from slotwise.node.config.kinds import words_of
 from slotwise.node.config.settings import Config, ConfigError, find_setting
+from slotwise.node.config.unsupported import UNUSED_NOTE, UnsupportedSetting
 
 ENVIRONMENT_PREFIX = "SLOTWISE_"
 
@@ -108,7 +108,7 @@ class _Reader:
             # Its lines add up, until an empty one. CONFIG SET replaces the whole value.
             value = self._save_points = value and f"{self._save_points} {value}".lstrip()
         self.config.state(name, value)
-        if isinstance(setting, Foreign):
+        if isinstance(setting, UnsupportedSetting):
             self.unused.add(setting.name)
 
     def _include(self, folder: Path, pattern: str) -> None:

@@ -9,7 +9,7 @@ from mypy_extensions import i64
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.interfaces import Wait
 from slotwise.node.store.database import Database
-from slotwise.node.wire.ends import Outlet, Receiver
+from slotwise.node.wire.interfaces import Outlet, Receiver
 from slotwise.node.wire.reply import Reply
 from slotwise.node.wire.requests import RequestParser
 
@@ -101,7 +101,7 @@ class Client(Receiver):
         # Its output buffer is full, so its requests wait until it reads.
         self.stalled = False
         self.deferred_pushes: list[bytes] = []
-        self.input_over = False
+        self.input_closed = False
         self.closing = False
         self.gone = False
 
@@ -176,7 +176,7 @@ class Client(Receiver):
             self.engine.schedule(self)
 
     def input_ended(self) -> bool:
-        self.input_over = True
+        self.input_closed = True
         self.engine.serve(self)
         return True
 

@@ -31,12 +31,12 @@ from slotwise.node.engine.watches import Watches
 from slotwise.node.store.effects import Effect
 from slotwise.node.store.keyspace import Keyspace
 from slotwise.node.system.scheduler import Action, Scheduler
-from slotwise.node.wire.ends import Outlet
 from slotwise.node.wire.errors import (
     CommandError,
     ProtocolError,
     text,
 )
+from slotwise.node.wire.interfaces import Outlet
 
 log: Final = logging.getLogger(__name__)
 
@@ -139,7 +139,7 @@ class Engine:
             log.warning("Closing client %s: its query buffer is full", client.outlet.peer)
             self.dispatcher.stats.query_overflows += 1
             client.kill()
-        elif client.input_over and client.wait is not None and client.wait.counts_as_blocked:
+        elif client.input_closed and client.wait is not None and client.wait.counts_as_blocked:
             self._unpark(client)
             client.close_after_reply()
 
@@ -149,15 +149,15 @@ class Engine:
         is_large = count > 0 and self.bytes_received - self._flushed_at >= _EARLY_BATCH_BYTES
         if self.busy or not (count >= _EARLY_BATCH or is_large):
             return
-        if is_large or count >= _LARGEST_BATCH or not self.outbox.gate.is_occupied():
+        if is_large or count >= _LARGEST_BATCH or not self.outbox.gate.has_batch_in_flight():
             self._flush()
 
-    def is_gathering(self) -> bool:
+    def should_linger(self) -> bool:
         """Whether the turn should wait for more input, because the previous batch is still being
         committed. One large batch costs the disk and the replicas far less than many small ones."""
         if len(self.space.effect_buffer.effects) == 0 or self.busy or len(self._run_queue) > 0:
             return False
-        return not self.scheduler.has_events() and self.outbox.gate.is_occupied()
+        return not self.scheduler.has_events() and self.outbox.gate.has_batch_in_flight()
 
     def schedule(self, client: Client) -> None:
         """Serve the client again before this turn ends, or in the next."""
@@ -303,7 +303,7 @@ class Engine:
         except ProtocolError as error:
             self.dispatcher.reply_error(client, f"ERR Protocol error: {error}")
             client.close_after_reply()
-        if args is None and client.input_over:
+        if args is None and client.input_closed:
             client.close_after_reply()
         return args
 
@@ -320,7 +320,7 @@ class Engine:
         """Drops a long-postponed request whose client has hung up. The client has probably timed
         out and retried, so running it now would apply it twice."""
         wait = client.wait
-        is_held = wait is not None and wait.holds_back and client.postponed is not None
+        is_held = wait is not None and wait.drops_on_hangup and client.postponed is not None
         is_late = is_held and self.is_late(client)
         self._unpark(client)
         if is_late and client.outlet.peer_has_left():

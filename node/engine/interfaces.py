@@ -53,7 +53,7 @@ class CommitGate:
         calls `Outbox.release` once a ticket is committed."""
         return 0
 
-    def is_occupied(self) -> bool:
+    def has_batch_in_flight(self) -> bool:
         """Whether a batch that is submitted now would first wait for an earlier one."""
         return False
 
@@ -119,7 +119,7 @@ class Wait:
         self.counts_as_blocked = counts_as_blocked
         # False if the wait only orders the client's own requests. The postponed request then runs
         # even if the client has hung up.
-        self.holds_back = True
+        self.drops_on_hangup = True
 
     def time_out(self, client: Client) -> None:
         """Write the reply for a wait that has timed out."""

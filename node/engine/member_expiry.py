@@ -23,7 +23,7 @@ class _MemberExpiryGuard(Guard):
         if not client.may_block or not db.space.removes_expired:
             return
         engine.dispatcher.read_clock()
-        if not db.table.member_alarms.is_due(db.space.now):
+        if not db.table.member_deadlines.is_due(db.space.now):
             return
         if client.transaction is not None and not command.flags & UNQUEUED:
             return
@@ -53,7 +53,7 @@ class MemberExpiry(Service):
     def tick(self) -> None:
         space = self.engine.space
         soon = space.now + _LOOKAHEAD_MILLISECONDS
-        is_needed = any(db.table.member_alarms.is_due(soon) for db in space.databases)
+        is_needed = any(db.table.member_deadlines.is_due(soon) for db in space.databases)
         if is_needed and not self._is_guarding:
             self.engine.dispatcher.add_guard(self._guard, PAUSE + 1)
         elif self._is_guarding and not is_needed:

@@ -50,7 +50,7 @@ class Outbox:
         self._actions.append(action)
         self._host.wake()
 
-    def let_wait(self, effects: i64) -> None:
+    def defer_effects(self, effects: i64) -> None:
         """Let the latest `effects` effects wait in the buffer until something else starts a
         batch."""
         self._deferrable += effects

@@ -10,8 +10,8 @@ from slotwise.node.engine.engine import Engine
 from slotwise.node.metrics.settings import METRICS_PORT
 from slotwise.node.network.pending import PendingConnections
 from slotwise.node.system.scheduler import Scheduler
-from slotwise.node.wire.ends import Duplex, Receiver
 from slotwise.node.wire.errors import encoded
+from slotwise.node.wire.interfaces import Duplex, Receiver
 from slotwise.node.wire.listener import listen
 from slotwise.node.wire.reactor import Reactor
 

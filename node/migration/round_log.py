@@ -104,7 +104,7 @@ class RoundLog(Service):
         assert loader is not None
         loader.feed(data)
         try:
-            while not (loader.hungry or loader.done):
+            while not (loader.needs_input or loader.done):
                 loader.step()
         except RdbError as error:
             raise CommandError(f"ERR {error}") from None

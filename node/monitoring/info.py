@@ -5,7 +5,7 @@ import resource
 import sys
 from collections import defaultdict, deque
 
-from slotwise.node.clients.facts import is_blocked
+from slotwise.node.clients.inspection import is_blocked
 from slotwise.node.commands.table import ALL_COMMANDS
 from slotwise.node.config.general import CLUSTER_ENABLED, MAXCLIENTS, PORT
 from slotwise.node.engine.engine import TICK_SECONDS, Engine
@@ -214,7 +214,7 @@ def _error_stats(stats: Stats) -> dict[str, object]:
 def _keyspace(engine: Engine) -> dict[str, object]:
     return {
         f"db{db.index}": f"keys={db.table.count},expires={db.table.expiring},"
-        f"avg_ttl={_average_ttl(db)},subexpiry={len(db.table.member_alarms.times)}"
+        f"avg_ttl={_average_ttl(db)},subexpiry={len(db.table.member_deadlines.times)}"
         for db in engine.space.databases
         if db.table.count
     }

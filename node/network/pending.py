@@ -3,7 +3,7 @@
 from collections import OrderedDict
 
 from slotwise.node.system.scheduler import Scheduler
-from slotwise.node.wire.ends import Outlet
+from slotwise.node.wire.interfaces import Outlet
 
 
 class PendingConnections:

@@ -11,7 +11,7 @@ from slotwise.node.config.settings import Config
 from slotwise.node.network.tls.contexts import TlsContext
 from slotwise.node.network.tls.handshakes import Handshakes
 from slotwise.node.network.tls.settings import TLS_CLUSTER, Purpose, settle_tls_cluster
-from slotwise.node.wire.ends import Duplex
+from slotwise.node.wire.interfaces import Duplex
 from slotwise.node.wire.link import dial
 from slotwise.node.wire.listener import Listener, listen
 from slotwise.node.wire.reactor import Reactor

@@ -183,7 +183,7 @@ def _read_member_expiry(source: Input, members: Collection) -> Reading:
         field = Input(source.string())
         field.room = 0
         source.spend(field.unread() // 8)
-        field.exhaust(_read_deadlines(field, members))
+        field.run_to_end(_read_deadlines(field, members))
 
 
 def _read_deadlines(field: Input, members: Collection) -> Reading:

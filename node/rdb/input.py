@@ -63,7 +63,7 @@ class Input:
             self._chunks = []
             self._position = self._queued = self._missing = 0
 
-    def exhaust(self, reading: Reading) -> None:
+    def run_to_end(self, reading: Reading) -> None:
         """Run a reader of input that is all here."""
         for _ in reading:
             if self.needs_input():

@@ -33,8 +33,8 @@ class Sink:
 
 
 class Parser:
-    """`feed` while `hungry`, `step` until `done` or the input ends, then `finish`. The last two
-    raise RdbError."""
+    """`feed` while `needs_input`, `step` until `done` or the input ends, then `finish`. The last
+    two raise RdbError."""
 
     def __init__(self, sink: Sink) -> None:
         self.done = False
@@ -49,7 +49,7 @@ class Parser:
         self.omissions = self._source.omissions
 
     @property
-    def hungry(self) -> bool:
+    def needs_input(self) -> bool:
         return self._source.needs_input()
 
     @property
@@ -75,7 +75,7 @@ class Parser:
     def finish(self) -> None:
         """There is no more input. Parses what is left of it."""
         while not self.done:
-            if self.hungry:
+            if self.needs_input:
                 raise self._located("the file ends too early")
             self.step()
         if self._source.unread():
@@ -180,7 +180,7 @@ class _Records:
         if name == format.STATE_FIELD:
             field = Input(value)
             self.state.append([])
-            field.exhaust(_read_command(field, self.state[-1]))
+            field.run_to_end(_read_command(field, self.state[-1]))
         else:
             self.aux[name] = value
 

@@ -23,7 +23,7 @@ def dump_value(value: Stored, compress: bool) -> bytes:
     out.byte(kind)
     for _ in write_value(out, value):
         pass
-    return sealed(out, version_for(kind))
+    return with_footer(out, version_for(kind))
 
 
 def restore_value(payload: bytes, room: int) -> Stored:
@@ -34,11 +34,11 @@ def restore_value(payload: bytes, room: int) -> Stored:
     value: Stored
     try:
         if kind == format.STRING:
-            source.exhaust(source.wait(b"s"))
+            source.run_to_end(source.wait(b"s"))
             value = source.string()
         else:
             value, reading = read_value(source, kind)
-            source.exhaust(reading)
+            source.run_to_end(reading)
     except RdbError as error:
         if source.room < 0:
             raise CommandError("ERR the value exceeds proto-max-bulk-len uncompressed") from None
@@ -55,7 +55,7 @@ def dump_functions(codes: list[bytes]) -> bytes:
     out = Output(True)
     for code in codes:
         out.function(code)
-    return sealed(out, _FUNCTION_VERSION)
+    return with_footer(out, _FUNCTION_VERSION)
 
 
 def restore_functions(payload: bytes) -> list[bytes]:
@@ -63,7 +63,7 @@ def restore_functions(payload: bytes) -> list[bytes]:
     source = Input(payload[:-_FOOTER_SIZE], _without_footer(payload).version)
     codes: list[bytes] = []
     try:
-        source.exhaust(_read_functions(source, codes))
+        source.run_to_end(_read_functions(source, codes))
     except RdbError:
         raise CommandError("ERR can not read data type") from None
     return codes
@@ -80,7 +80,7 @@ def _read_functions(source: Input, codes: list[bytes]) -> Reading:
         codes.append(source.string())
 
 
-def sealed(out: Output, version: int) -> bytes:
+def with_footer(out: Output, version: int) -> bytes:
     out.raw(version.to_bytes(2, "little"))
     body = out.take()
     return body + format.checksum(body).to_bytes(8, "little")

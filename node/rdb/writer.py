@@ -144,7 +144,7 @@ def _write_command(out: Output, args: list[bytes]) -> None:
 def _version(space: Keyspace) -> int:
     """The header comes first, so this must be known without visiting every key."""
     for db in space.databases:
-        for count, key in enumerate(db.table.member_alarms.times):
+        for count, key in enumerate(db.table.member_deadlines.times):
             if count == _ALARMS_CHECKED or isinstance(db.table.peek(key), Hash):
                 return format.FIELD_EXPIRY_VERSION
     return format.STREAM_VERSION

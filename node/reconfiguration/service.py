@@ -57,7 +57,7 @@ _IN_MULTI: Final = "ERR A change to the cluster's users or settings cannot be pa
 _UNCONFIRMED: Final = "ERR The voters did not confirm. This change may or may not take effect."
 
 
-class _Command(Wait):
+class _PendingChange(Wait):
     def __init__(
         self, client: Client, args: list[bytes], done: Callable[[], None], deadline: float
     ) -> None:
@@ -101,13 +101,13 @@ class ConfigService(RoleListener):
         self._is_reporting = False
         self._proposed: ClusterConfig | None = None
         # The command that `_proposed` is for, if any.
-        self._proposer: _Command | None = None
-        self._waiting: list[_Command] = []
-        self._repeated: _Command | None = None
+        self._proposer: _PendingChange | None = None
+        self._waiting: list[_PendingChange] = []
+        self._repeated: _PendingChange | None = None
         self._topology.early_listeners.append(self._follow)
         if (saved := self._topology.last_known) is not None:
             self._keyring.is_stale = True
-            self._access.unsettle()
+            self._access.mark_stale()
             self._until_current.delay()
             scheduler.after(_START_TIMEOUTS * self._timeout, self._settle)
             self._follow(saved)
@@ -136,11 +136,11 @@ class ConfigService(RoleListener):
         self._review_soon()
 
     def _settle(self) -> None:
-        self._access.settle()
+        self._access.mark_current()
         self._until_current.lift()
 
     def _keep_secret(self, secret: bytes) -> None:
-        self._keyring.made_up = secret
+        self._keyring.generated_secret = secret
         if secret and not self._keyring.configured:
             try:
                 replace_file(self._disk, MADE_UP_SECRET_FILE, secret + b"\n")
@@ -206,7 +206,7 @@ class ConfigService(RoleListener):
         )
         if repeated is not None and repeated.args is args:
             deadline = repeated.deadline
-        command = _Command(client, args, done, deadline)
+        command = _PendingChange(client, args, done, deadline)
         if self._obstacle():
             self._waiting.append(command)
         else:
@@ -284,10 +284,10 @@ class ConfigService(RoleListener):
         else:
             self._waiting.insert(0, command)
 
-    def _fail(self, command: _Command, message: str) -> None:
+    def _fail(self, command: _PendingChange, message: str) -> None:
         self._finish(command, partial(self._engine.dispatcher.reply_error, command.client, message))
 
-    def _finish(self, command: _Command, reply: Callable[[], None]) -> None:
+    def _finish(self, command: _PendingChange, reply: Callable[[], None]) -> None:
         client = command.client
         size = client.reply.size()
         reply()
@@ -308,7 +308,7 @@ class ConfigService(RoleListener):
 
 
 def _log_out(client: Client) -> None:
-    if isinstance(client.wait, _Command):
+    if isinstance(client.wait, _PendingChange):
         client.wait.is_logged_out = True
     else:
         client.kill()

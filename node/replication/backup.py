@@ -49,7 +49,7 @@ class Backup:
         # No primary will ever confirm this log.
         context.gate.advance(context.writer.end, inf)
         self._file = SnapshotFile(
-            engine, Snapshot(engine), directory.disk, directory.chores, self._name, self._ended
+            engine, Snapshot(engine), directory.disk, directory.io_worker, self._name, self._ended
         )
 
     def _ended(self, error: OSError | None) -> None:

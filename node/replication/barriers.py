@@ -4,7 +4,7 @@ from typing import Final
 
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import ROUTING
-from slotwise.node.replication.harmless import needs_settled_role
+from slotwise.node.replication.always_allowed import needs_settled_role
 from slotwise.node.storage.barrier import Barrier, writes
 from slotwise.node.system.scheduler import Scheduler
 

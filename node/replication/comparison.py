@@ -23,7 +23,7 @@ class Verdict(NamedTuple):
     """With neither field set, the primary may begin its term."""
 
     # The replica with the latest log, if that is later than the primary's.
-    heir: str = ""
+    successor: str = ""
     # What the primary waits for, in words.
     awaited: str = ""
 
@@ -58,4 +58,4 @@ def compare_logs(
         return Verdict(
             awaited=f"a log that reaches offset {shard.committed[1]}, as its own once did"
         )
-    return Verdict(heir="" if latest == shard.primary else latest)
+    return Verdict(successor="" if latest == shard.primary else latest)

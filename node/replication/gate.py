@@ -86,7 +86,7 @@ class ReplicatedGate(LogGate):
         while len(self.held) > 1:
             self.held.popleft()
 
-    def is_occupied(self) -> bool:
+    def has_batch_in_flight(self) -> bool:
         return not self.is_async and self.commit < self.writer.end
 
     def appended(self, header: bytes, payload: bytes) -> None:

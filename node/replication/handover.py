@@ -23,14 +23,14 @@ class Handover:
         self,
         context: ShardContext,
         primary: Primary,
-        heir: str,
+        successor: str,
         cause: str,
         is_quiet: Callable[[], bool],
         given_up: Callable[[], None],
     ) -> None:
         self._context = context
         self._primary = primary
-        self._heir = heir
+        self._successor = successor
         self._cause = cause
         self._is_quiet = is_quiet
         self._given_up = given_up
@@ -43,17 +43,21 @@ class Handover:
 
     def _step(self) -> None:
         context, shard = self._context, self._primary.shard
-        feed = self._primary.feeds.get(self._heir)
-        is_heir_well = feed is not None and feed.is_streaming and self._heir in shard.in_sync
+        feed = self._primary.feeds.get(self._successor)
+        is_successor_ready = (
+            feed is not None and feed.is_streaming and self._successor in shard.in_sync
+        )
         # The successor disconnects when it learns of the switch, which may be before this node
         # does.
-        if context.scheduler.now() > self._deadline or not (is_heir_well or self._is_proposing):
-            log.warning("Giving up the handover to %s", self._heir[:8])
+        if context.scheduler.now() > self._deadline or not (
+            is_successor_ready or self._is_proposing
+        ):
+            log.warning("Giving up the handover to %s", self._successor[:8])
             self._given_up()
             return
         if not self._is_proposing and self._is_drained():
             self._is_proposing = True
-            context.control.propose(HandOver.of(shard, self._heir, self._cause), self._settled)
+            context.control.propose(HandOver.of(shard, self._successor, self._cause), self._settled)
         context.scheduler.after(_POLL_SECONDS, self._step)
 
     def _is_drained(self) -> bool:

@@ -151,7 +151,7 @@ class Primary(Role):
         feeds = [feed for feed in self.feeds.values() if feed.is_streaming]
         return sum((feed.durable if on_disk else feed.logged) >= offset for feed in feeds)
 
-    def find_heir(self) -> Feed | None:
+    def find_successor(self) -> Feed | None:
         in_sync = (feed for feed in self.feeds.values() if feed.node in self.shard.in_sync)
         return next((feed for feed in in_sync if feed.link and feed.silence <= 1), None)
 
@@ -218,8 +218,10 @@ class Primary(Role):
             verdict = compare_logs(
                 self._cluster, self.shard, open_log.history, hellos, waits_for_all
             )
-            if verdict.heir:
-                change = Promote.of(self.shard, verdict.heir, "its log is later than the primary's")
+            if verdict.successor:
+                change = Promote.of(
+                    self.shard, verdict.successor, "its log is later than the primary's"
+                )
                 self._propose(replace(change, has_latest_log=True))
             elif not verdict.awaited:
                 context.is_verified = True
@@ -279,13 +281,15 @@ class Primary(Role):
             self._drop(feed, "its log lacks committed writes")
 
     def _propose_successor(self) -> None:
-        if self._beats_without_disk > BEATS_PER_TIMEOUT and (heir := self.find_heir()):
-            self._propose(Promote.of(self.shard, heir.node, "the primary's log cannot be written"))
+        if self._beats_without_disk > BEATS_PER_TIMEOUT and (successor := self.find_successor()):
+            self._propose(
+                Promote.of(self.shard, successor.node, "the primary's log cannot be written")
+            )
         elif self._is_disk_hung():
-            heir = self.find_heir()
-            if heir and heir.durable > self._writer.durable:
+            successor = self.find_successor()
+            if successor and successor.durable > self._writer.durable:
                 why = "the primary's disk does not answer"
-                self._propose(Promote.of(self.shard, heir.node, why))
+                self._propose(Promote.of(self.shard, successor.node, why))
 
     def _propose_drop(self) -> None:
         for feed in self._awaited:

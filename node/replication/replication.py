@@ -223,10 +223,12 @@ class Replication:
                 del self._pending_links[node]
                 role.accept_replica(link, hello)
 
-    def _hand_over_to(self, heir: str, cause: str = "an operator asked") -> None:
+    def _hand_over_to(self, successor: str, cause: str = "an operator asked") -> None:
         role = self.role
         if isinstance(role, Primary) and role.is_leading and self._handover is None:
-            self._handover = Handover(self.context, role, heir, cause, self._is_quiet, self._resume)
+            self._handover = Handover(
+                self.context, role, successor, cause, self._is_quiet, self._resume
+            )
             self._update_barriers()
 
     def _hand_over_and_leave(self, done: Callable[[], None]) -> None:
@@ -234,9 +236,9 @@ class Replication:
         if (
             isinstance(role, Primary)
             and self._has_majority_without_me()
-            and (heir := role.find_heir())
+            and (successor := role.find_successor())
         ):
-            self._hand_over_to(heir.node, "its primary is shutting down")
+            self._hand_over_to(successor.node, "its primary is shutting down")
         if self._handover is None:
             done()
         else:

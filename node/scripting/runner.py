@@ -28,7 +28,7 @@ class Runner(ScriptSession):
         self.program: Program | None = None
         self.request: list[bytes] = []
         # Called regularly to suspend a script that can be undone. Such a script never causes BUSY.
-        self.give_way: Callable[[], None] | None = None
+        self.yield_hook: Callable[[], None] | None = None
         self._engine = engine
         self._clock = engine.clock
         self._dispatcher = engine.dispatcher
@@ -84,7 +84,7 @@ class Runner(ScriptSession):
     def kill(self, function: bool) -> None:
         if self.program is None:
             raise CommandError("NOTBUSY No scripts in execution right now.")
-        if self._client.has_written and self.give_way is None:
+        if self._client.has_written and self.yield_hook is None:
             raise CommandError(
                 "UNKILLABLE Sorry the script already executed write commands against the dataset. "
                 "You can either wait the script termination or kill the server in a hard way "
@@ -175,8 +175,8 @@ class Runner(ScriptSession):
         if now < self._started:  # the clock was set back
             self._started = now
         self._next_check = now + _CHECK_SECONDS
-        if self.give_way is not None:
-            self.give_way()
+        if self.yield_hook is not None:
+            self.yield_hook()
             return
         threshold = engine.config[BUSY_THRESHOLD]
         if not self._is_busy and 0 < threshold <= (now - self._started) * 1000.0:

@@ -83,7 +83,7 @@ class Sandbox:
         self._lua.set_max_memory(self.bridge.memory_limit)
         self._kept_bytes = self.memory_used()
 
-    def tidy(self) -> None:
+    def collect_if_grown(self) -> None:
         """Lua collects only while it allocates, so a large script's garbage would stay."""
         if self.memory_used() > 2 * self._kept_bytes + _IDLE_GARBAGE_BYTES:
             self.collect()

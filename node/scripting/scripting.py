@@ -15,10 +15,10 @@ class Scripting(Service):
         self.scripts = LazyRuntime(engine, False)
         self.functions = LazyRuntime(engine, True)
         # For each client whose script spans shards, the separate Lua state in which it runs.
-        self.lent: dict[Client, Scripting] = {}
+        self.by_caller: dict[Client, Scripting] = {}
 
     def for_caller(self, client: Client) -> "Scripting":
-        return self.lent.get(client, self) if len(self.lent) > 0 else self
+        return self.by_caller.get(client, self) if len(self.by_caller) > 0 else self
 
     def is_reply_ignored(self) -> bool:
         """During a script's command: whether the script will drop the reply unseen."""
@@ -28,13 +28,15 @@ class Scripting(Service):
 
     def kill(self, function: bool) -> None:
         runners = (
-            [self.runner] if self.runner.program else [each.runner for each in self.lent.values()]
+            [self.runner]
+            if self.runner.program
+            else [each.runner for each in self.by_caller.values()]
         )
         next((each for each in runners if each.is_overdue()), self.runner).kill(function)
 
     def tick(self) -> None:
-        self.scripts.tidy()
-        self.functions.tidy()
+        self.scripts.collect_if_grown()
+        self.functions.collect_if_grown()
 
     def report(self, sections: InfoSections) -> None:
         scripts, functions = self.scripts.memory_used(), self.functions.memory_used()
@@ -66,9 +68,9 @@ class LazyRuntime:
             self.existing.sandbox.close()
             self.existing = None
 
-    def tidy(self) -> None:
+    def collect_if_grown(self) -> None:
         if self.existing is not None:
-            self.existing.sandbox.tidy()
+            self.existing.sandbox.collect_if_grown()
 
     def memory_used(self) -> int:
         return 0 if self.existing is None else self.existing.sandbox.memory_used()

@@ -25,7 +25,7 @@ from slotwise.node.storage.storage import Files
 from slotwise.node.storage.threads import ThreadWorker
 from slotwise.node.system.disk import RealDisk, make_directory
 from slotwise.node.system.errors import StartError
-from slotwise.node.wire.ends import Duplex
+from slotwise.node.wire.interfaces import Duplex
 from slotwise.node.wire.reactor import Reactor
 
 log = logging.getLogger(__name__)
@@ -68,8 +68,8 @@ class NodeServer(Host):
             if config[METRICS_PORT]:
                 pages = [partial(page, engine, node.topology) for page in (metrics, unready_reason)]
                 open_endpoint(reactor, engine, *pages)
-            reactor.turn_enders.insert(0, engine.finish_turn)
-            reactor.is_gathering = engine.is_gathering
+            reactor.before_sleep.insert(0, engine.finish_turn)
+            reactor.should_linger = engine.should_linger
             await tasks.start(watch_signals, self._signalled, self._retire)
             with runtime_files(reactor, config, self._welcome):
                 tasks.start_soon(reactor.run)

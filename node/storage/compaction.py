@@ -93,7 +93,7 @@ class Compactor:
         directory = self._directory
         # Evict old segments from the page cache, so that the log does not crowd out other files.
         for segment in log.segments_to_uncache(self._writer.gate.oldest_needed()):
-            directory.chores.run(segment.file.uncache, lambda error: None)
+            directory.io_worker.run(segment.file.uncache, lambda error: None)
         if (
             log.start < directory.manifest.offset
             and log.generation == directory.manifest.generation
@@ -101,7 +101,9 @@ class Compactor:
             reach = max(directory.sizes.retention, directory.manifest.snapshot_size)
             needed = max(self._writer.gate.oldest_needed(), log.end - reach)
             if dropped := log.drop_before(min(needed, directory.manifest.offset)):
-                directory.chores.run(partial(_delete, directory.disk, dropped), lambda error: None)
+                directory.io_worker.run(
+                    partial(_delete, directory.disk, dropped), lambda error: None
+                )
 
     def report(self) -> dict[str, object]:
         running = int(self._engine.clock.steady() - self._started_at)
@@ -144,7 +146,7 @@ class Compactor:
             engine,
             Snapshot(engine),
             directory.disk,
-            directory.chores,
+            directory.io_worker,
             place.snapshot,
             self._file_ended,
         )

@@ -20,12 +20,12 @@ _COPY_SIZE = 2**20
 
 class Directory:
     def __init__(
-        self, disk: Disk, commits: Worker, chores: Worker, sizes: Sizes, random: Random
+        self, disk: Disk, sync_worker: Worker, io_worker: Worker, sizes: Sizes, random: Random
     ) -> None:
-        """`commits` syncs the log, and `chores` does all else that blocks."""
+        """`sync_worker` syncs the log, and `io_worker` does all other blocking I/O."""
         self.disk = disk
-        self.commits = commits
-        self.chores = chores
+        self.sync_worker = sync_worker
+        self.io_worker = io_worker
         self.sizes = sizes
         self.random = random
         self.manifest = Manifest()

@@ -107,7 +107,7 @@ class Outline:
                 self._skip(repeated)
 
     def _require(self, layout: bytes) -> None:
-        self._source.exhaust(self._source.wait(layout))
+        self._source.run_to_end(self._source.wait(layout))
 
 
 def _split_at_close(layout: bytes) -> tuple[bytes, bytes]:

@@ -27,7 +27,7 @@ class LogGate(CommitGate):
             self.progressed()
         return writer.end
 
-    def is_occupied(self) -> bool:
+    def has_batch_in_flight(self) -> bool:
         log = self.writer.log
         return log is not None and log.is_syncing and self.writer.waits_for_disk
 

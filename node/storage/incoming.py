@@ -22,7 +22,7 @@ class IncomingSnapshot:
         self.unwritten = 0
         self.error: OSError | None = None
         self._disk = directory.disk
-        self._worker = directory.chores
+        self._worker = directory.io_worker
         self._written = written
 
     def write(self, data: bytes) -> None:

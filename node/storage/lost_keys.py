@@ -16,7 +16,7 @@ from slotwise.node.rdb.format import RdbError
 from slotwise.node.rdb.input import Input
 from slotwise.node.rdb.loader import Loader
 from slotwise.node.rdb.output import Output
-from slotwise.node.rdb.payload import dump_value, sealed
+from slotwise.node.rdb.payload import dump_value, with_footer
 from slotwise.node.storage.extents import KeyExtent, Outline
 from slotwise.node.storage.frames import BadFrame
 from slotwise.node.storage.scan import LogScan
@@ -75,7 +75,7 @@ class LostKeys:
             value.byte(extent.kind)
             value.raw(content[extent.value_start : extent.end])
             db = self._engine.space.databases[extent.database]
-            self._save_value(db, extent.key, sealed(value, outline.version))
+            self._save_value(db, extent.key, with_footer(value, outline.version))
 
     def replay(self, scan: LogScan) -> None:
         """Raises Damage."""
@@ -153,7 +153,7 @@ def _is_readable(content: bytes, extent: KeyExtent, version: int) -> bool:
         if extent.kind == format.STRING:
             source.string()
         else:
-            source.exhaust(read_value(source, extent.kind)[1])
+            source.run_to_end(read_value(source, extent.kind)[1])
     except RdbError:
         return False
     return True

@@ -2,8 +2,8 @@
 
 import contextlib
 
-from slotwise.node.config.foreign import APPEND_DIRECTORY, APPEND_FILE
 from slotwise.node.config.settings import Config
+from slotwise.node.config.unsupported import APPEND_DIRECTORY, APPEND_FILE
 from slotwise.node.rdb.writer import is_own_file
 from slotwise.node.storage import layout
 from slotwise.node.storage.saver import DBFILENAME

@@ -62,7 +62,7 @@ STOP_WRITES = Setting(
 )
 
 
-class _Refusal(Guard):
+class _FailedSaveGuard(Guard):
     def __init__(self, engine: Engine) -> None:
         self._config = engine.config
 
@@ -97,7 +97,7 @@ class Saver(Service):
         self._is_suspended = False
         self._is_scheduled = False
         self._file: SnapshotFile | None = None
-        self._refusal = _Refusal(engine)
+        self._refusal = _FailedSaveGuard(engine)
         self._saved_changes = 0
         self._started_at = 0.0
         self._written_at = 0.0

@@ -30,7 +30,7 @@ def read_snapshot(disk: Disk, name: str, parser: Parser) -> Iterator[int]:
     with contextlib.closing(disk.open(name)) as file:
         try:
             while not parser.done:
-                if parser.hungry:
+                if parser.needs_input:
                     if not (chunk := file.read(position, _READ_SIZE)):
                         break
                     position += len(chunk)

@@ -38,8 +38,8 @@ ResultCallback = Callable[[str | None], None]
 class Files(NamedTuple):
     disk: Disk
     # The worker that syncs the log, and the one for all else that blocks.
-    commits: Worker
-    chores: Worker
+    sync_worker: Worker
+    io_worker: Worker
     sizes: Sizes = Sizes()
 
 
@@ -49,11 +49,13 @@ class Storage(Service):
 
     def __init__(self, engine: Engine, files: Files, saver: Saver) -> None:
         super().__init__(engine)
-        disk, commits, chores, sizes = files
+        disk, sync_worker, io_worker, sizes = files
         self._saver = saver
-        self.directory = directory = Directory(disk, commits, chores, sizes, engine.space.random)
+        self.directory = directory = Directory(
+            disk, sync_worker, io_worker, sizes, engine.space.random
+        )
         self.writer = writer = Writer(engine, directory, self._undo_unlogged)
-        self._tasks = TaskQueue(engine.scheduler, chores)
+        self._tasks = TaskQueue(engine.scheduler, io_worker)
         self._recovery = Recovery(engine, disk, saver)
         self._compactor = Compactor(directory, writer, self._tasks)
         self._closing = Barrier(engine, lambda command: True)
@@ -194,7 +196,7 @@ class Storage(Service):
                 yield from self._resume(scan, True)
             else:
                 yield from self._start_from_dump(is_logged)
-        self._saver.attach(directory.disk, directory.chores, is_logged)
+        self._saver.attach(directory.disk, directory.io_worker, is_logged)
         self._end_load()
         while self._after_start:
             self._after_start.pop(0)()

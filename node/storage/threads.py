@@ -26,7 +26,7 @@ class ThreadWorker(Watcher, Worker):
         self._bug: Exception | None = None
         self._signal = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         reactor.watch(self._signal, self)
-        reactor.turn_enders.append(self._end_turn)
+        reactor.before_sleep.append(self._end_turn)
         threading.Thread(target=self._work, daemon=True).start()
 
     def run(self, work: Callable[[], object], done: Done) -> None:

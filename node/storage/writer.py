@@ -59,7 +59,7 @@ class Writer:
         self._sizes = directory.sizes
         self._reload = reload
         self.preallocator = Preallocator(
-            directory.disk, directory.chores, directory.random, self._review
+            directory.disk, directory.io_worker, directory.random, self._review
         )
         self._term = 0
         self._is_following = False
@@ -152,7 +152,12 @@ class Writer:
         """It is not in use until `attach`."""
         directory = self._directory
         log = Log(
-            directory.disk, directory.commits, self.preallocator, self._sizes, scan, self._review
+            directory.disk,
+            directory.sync_worker,
+            self.preallocator,
+            self._sizes,
+            scan,
+            self._review,
         )
         log.sync()
         return log

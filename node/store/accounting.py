@@ -12,17 +12,17 @@ class UndoLog:
     def __init__(self) -> None:
         self.recording = False
         # Actions that the latest recording deferred. Its owner runs them if it commits.
-        self.put_off: list[Callable[[], object]] = []
+        self.commit_actions: list[Callable[[], object]] = []
         self._steps: list[Callable[[], object]] = []
 
     def note(self, action: Callable[..., object], *args: object) -> None:
         self._steps.append(partial(action, *args))
 
-    def when_final(self, action: Callable[..., object], *args: object) -> None:
-        self.put_off.append(partial(action, *args))
+    def on_commit(self, action: Callable[..., object], *args: object) -> None:
+        self.commit_actions.append(partial(action, *args))
 
     def start(self) -> None:
-        self.put_off = []
+        self.commit_actions = []
         self.recording = True
 
     def stop(self) -> list[Callable[[], object]]:

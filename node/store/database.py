@@ -247,7 +247,7 @@ class Database:
             if space.removes_expired and not space.is_locked(key):
                 self.expire(slot, position)
             return None
-        if self.table.member_alarms.is_due(space.now) and self._members_expire(slot, position):
+        if self.table.member_deadlines.is_due(space.now) and self._members_expire(slot, position):
             return self._locate(key)
         self._position = position
         return slot

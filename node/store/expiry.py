@@ -32,7 +32,7 @@ class ExpireCycle:
     @staticmethod
     def is_needed(db: Database) -> bool:
         table, now = db.table, db.space.now
-        return (table.expiring > 0 and table.earliest < now) or table.member_alarms.is_due(now)
+        return (table.expiring > 0 and table.earliest < now) or table.member_deadlines.is_due(now)
 
     def step(self) -> bool:
         """Do a bounded amount of the pass, and say whether any of it is left."""
@@ -84,7 +84,7 @@ class ExpireCycle:
             self._table.earliest = min(self._table.earliest, slot.earliest)
 
     def _expire_members(self) -> None:
-        deadlines = self._table.member_alarms
+        deadlines = self._table.member_deadlines
         while self._budget > 0 and deadlines.is_due(self._db.space.now):
             key = deadlines.first()
             if self._db.space.is_pinned(key):

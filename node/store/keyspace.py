@@ -31,8 +31,8 @@ class Keyspace:
         # Replaced, never changed, so that a listener may leave while it is being called.
         self.listeners: list[KeyListener] = []
         # The same list, except while `override_listeners` is in force.
-        self.audience = self.listeners
-        self._is_diverted = False
+        self.registered_listeners = self.listeners
+        self._is_overridden = False
         # Keys, in any database, that transactions hold. They neither expire nor get evicted.
         self.has_locks = False
         self.all_locked = False
@@ -74,20 +74,20 @@ class Keyspace:
         self.set_primary(self.is_primary)
 
     def listen(self, listener: KeyListener) -> None:
-        if listener not in self.audience:
-            self._set_audience(self.audience + [listener])
+        if listener not in self.registered_listeners:
+            self._set_listeners(self.registered_listeners + [listener])
 
     def stop_listening(self, listener: KeyListener) -> None:
-        self._set_audience([other for other in self.audience if other is not listener])
+        self._set_listeners([other for other in self.registered_listeners if other is not listener])
 
-    def divert(self, listeners: list[KeyListener] | None) -> None:
+    def override_listeners(self, listeners: list[KeyListener] | None) -> None:
         """Notify only these listeners, until this is called with None."""
-        self._is_diverted = listeners is not None
-        self.listeners = self.audience if listeners is None else listeners
+        self._is_overridden = listeners is not None
+        self.listeners = self.registered_listeners if listeners is None else listeners
 
-    def _set_audience(self, listeners: list[KeyListener]) -> None:
-        self.audience = listeners
-        if not self._is_diverted:
+    def _set_listeners(self, listeners: list[KeyListener]) -> None:
+        self.registered_listeners = listeners
+        if not self._is_overridden:
             self.listeners = listeners
 
     def is_locked(self, key: bytes) -> bool:

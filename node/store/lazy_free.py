@@ -28,7 +28,7 @@ class LazyFree:
     def discard(self, value: Stored) -> None:
         if isinstance(value, Value) and value.length() > _LARGE:
             if self._undo.recording:
-                self._undo.when_final(self.discard, value)
+                self._undo.on_commit(self.discard, value)
             elif self._has_room():
                 self._values.append(value)
 
@@ -36,7 +36,7 @@ class LazyFree:
         if table.count == 0:
             return  # A flush goes on using an empty table.
         if self._undo.recording:
-            self._undo.when_final(self.discard_table, table)
+            self._undo.on_commit(self.discard_table, table)
         elif self._has_room():
             self._slots += table.occupied
 

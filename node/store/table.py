@@ -31,7 +31,7 @@ class KeyTable:
         # No key's deadline is earlier than this.
         self.earliest: i64 = NEVER
         # For each key whose members expire, when the first one does.
-        self.member_alarms: Deadlines[bytes] = Deadlines()
+        self.member_deadlines: Deadlines[bytes] = Deadlines()
         self._is_occupied = bytearray(width)
 
     def number_of(self, key: bytes) -> i64:
@@ -77,7 +77,7 @@ class KeyTable:
         self._store_deadline(slot, position, deadline)
 
     def set_member_deadline(self, key: bytes, when: i64) -> None:
-        deadlines = self.member_alarms
+        deadlines = self.member_deadlines
         if when or deadlines.soonest:
             if self.account.undo.recording:
                 self.account.undo.note(self.set_member_deadline, key, deadlines.get(key))
@@ -181,7 +181,7 @@ class KeyTable:
         if self.account.undo.recording:
             key = slot.keys[position]
             # `_restore` takes the member deadline from the value, which may not be restored yet.
-            self.account.undo.note(self.set_member_deadline, key, self.member_alarms.get(key))
+            self.account.undo.note(self.set_member_deadline, key, self.member_deadlines.get(key))
             self.account.undo.note(
                 self._restore,
                 key,

@@ -8,11 +8,11 @@ commit.
 from slotwise.node.commands import table
 from slotwise.node.engine.engine import Engine
 from slotwise.node.store.effects import Effect
-from slotwise.node.txn.draft import UncommittedChanges
 from slotwise.node.txn.locks import KeySet, LockWaiter
 from slotwise.node.txn.messages import Action, Step, StepResult
 from slotwise.node.txn.peers import PrimaryLink
 from slotwise.node.txn.step_runner import SavedFunctions, StepRunner
+from slotwise.node.txn.uncommitted import UncommittedChanges
 
 
 class Branch:

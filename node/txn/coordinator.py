@@ -267,7 +267,7 @@ def _check_clients(group: list[SpanningRequest]) -> None:
         # An item popped for a client that has disconnected would be lost. And one that gave up on
         # a delayed write sends it again.
         needs_client = request.may_block or (request.gives_up_at and client.engine.is_late(client))
-        has_hung_up = needs_client and (client.input_over or client.outlet.peer_has_left())
+        has_hung_up = needs_client and (client.input_closed or client.outlet.peer_has_left())
         if has_hung_up and not request.is_over:
             client.kill()
         if request.is_over:

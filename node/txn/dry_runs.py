@@ -9,8 +9,8 @@ from slotwise.node.engine.client import Client
 from slotwise.node.rdb.payload import dump_value, restore_value
 from slotwise.node.store import events
 from slotwise.node.store.database import Database
-from slotwise.node.txn.draft import CHANGE, UncommittedChanges
 from slotwise.node.txn.messages import KeyCopy, StepResult
+from slotwise.node.txn.uncommitted import CHANGE, UncommittedChanges
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.numbers import INT64_MAX
 

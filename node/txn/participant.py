@@ -95,7 +95,7 @@ class Participant:
             branch.changes.commit()
             self._end(branch)
         if not is_local:
-            self._engine.outbox.let_wait(len(effect_buffer.effects) - before)
+            self._engine.outbox.defer_effects(len(effect_buffer.effects) - before)
             self._acks.add(peer, CommitAck(name, led.id))
 
     def abort(self, name: str) -> None:

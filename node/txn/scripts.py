@@ -107,7 +107,7 @@ class SpanningScripts:
     def __init__(self, engine: Engine, scripting: Scripting, broker: Broker) -> None:
         self._broker = broker
         self._engine = engine
-        self._lent = scripting.lent
+        self._states_by_caller = scripting.by_caller
         self._runs: dict[Client, _Run] = {}
         self._idle: list[Scripting] = []
         self._fewest_idle = 0
@@ -118,11 +118,11 @@ class SpanningScripts:
         state = self._idle.pop() if self._idle else Scripting(self._engine)
         self._fewest_idle = min(self._fewest_idle, len(self._idle))
         run = self._runs[caller] = _Run(builder, state, self._broker)
-        self._lent[caller] = state
-        state.runner.give_way = partial(run.run_catching, builder.attempt.give_way)
+        self._states_by_caller[caller] = state
+        state.runner.yield_hook = partial(run.run_catching, builder.attempt.give_way)
         self._engine.dispatcher.call(caller, command, args)
-        state.runner.give_way = None
-        del self._runs[caller], self._lent[caller]
+        state.runner.yield_hook = None
+        del self._runs[caller], self._states_by_caller[caller]
         self._idle.append(state)
         reply, publications = caller.reply.take(), run.publications
         was_stopped = state.runner.take_kill()
@@ -152,5 +152,5 @@ class SpanningScripts:
                 is_spare = rank < self._fewest_idle - _SPARE_STATES
                 if lazy.existing and (is_spare or len(lazy.existing.sources()) > _MOST_SOURCES):
                     lazy.discard()
-                lazy.tidy()
+                lazy.collect_if_grown()
         self._fewest_idle = len(self._idle)

@@ -131,7 +131,7 @@ class Transactions(RoleListener):
         self.coordinator.scripts.call(client, command, args)
 
     def defer_publication(self, client: Client, command: Command, args: list[bytes]) -> None:
-        self._engine.space.undo.when_final(
+        self._engine.space.undo.on_commit(
             announce_publication(self._context.broker, client, command, args)
         )
 

@@ -10,8 +10,8 @@ from slotwise.node.scripting.libraries import Libraries
 from slotwise.node.txn import dry_runs, messages
 from slotwise.node.txn.messages import Action, AttemptFailed, AttemptStatus, Step, StepResult
 from slotwise.node.txn.peers import PrimaryLink
-from slotwise.node.wire.ends import Outlet
 from slotwise.node.wire.errors import CommandError, may_retry, text
+from slotwise.node.wire.interfaces import Outlet
 
 # Unlike the node's internal clients, this one is subject to its user's permissions.
 STEP_CLIENT_ID: Final = -1

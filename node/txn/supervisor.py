@@ -11,8 +11,8 @@ from slotwise.node.engine.client import LOCAL, WHOLE, Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Supervisor
 from slotwise.node.scripting.scripting import Scripting
-from slotwise.node.txn.draft import UncommittedChanges
 from slotwise.node.txn.footprint import Footprint, is_keyless, is_publication
+from slotwise.node.txn.uncommitted import UncommittedChanges
 from slotwise.node.wire.errors import Code, Refusal
 
 _SPANS: Final = Refusal(
@@ -57,7 +57,7 @@ class TxnSupervisor(Supervisor):
         self._slow_paths = slow_paths
         self._watches = engine.watches
         self._scripting = scripting
-        self._lent = self._scripting.lent
+        self._states_by_caller = self._scripting.by_caller
         # Set while a script runs that will be undone if it meets an obstacle.
         self._is_trying = False
         self._obstacle: i64 = _NOTHING
@@ -96,7 +96,7 @@ class TxnSupervisor(Supervisor):
         caller = client.caller
         if caller is not None and self._is_trying:
             self._try_nested(client, command, args)
-        elif caller is not None and caller in self._lent:
+        elif caller is not None and caller in self._states_by_caller:
             self._slow_paths.run_for_script(client, command, args)
         else:
             self._dispatcher.call(client, command, args)
@@ -154,7 +154,7 @@ class TxnSupervisor(Supervisor):
             return _LOCK
         changes, size = UncommittedChanges(self._engine, []), client.reply.size()
         self._is_trying, self._obstacle = True, _NOTHING
-        changes.open(len(self._space.audience) > 0)
+        changes.open(len(self._space.registered_listeners) > 0)
         self._dispatcher.call(client, command, args)
         changes.close()
         self._is_trying = False

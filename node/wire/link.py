@@ -10,7 +10,7 @@ from typing import Final
 import trio
 from mypy_extensions import i64
 
-from slotwise.node.wire.ends import NOBODY, Duplex
+from slotwise.node.wire.interfaces import NO_RECEIVER, Duplex
 from slotwise.node.wire.reactor import READABLE, WRITABLE, Reactor, Watcher
 
 # A read allocates its whole size first, which is far cheaper for a small one.
@@ -76,7 +76,7 @@ class Link(Duplex):
             self._socket.close()
         self._unsent.clear()
         self.backlog = 0
-        receiver, self.receiver = self.receiver, NOBODY
+        receiver, self.receiver = self.receiver, NO_RECEIVER
         receiver.closed()
 
     def peer_has_left(self) -> bool:

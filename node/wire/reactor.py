@@ -40,9 +40,9 @@ class Reactor:
     def __init__(self) -> None:
         # As Redis's beforeSleep: each runs after every batch, and returns the most seconds that may
         # pass until it runs again.
-        self.turn_enders: list[Callable[[], float]] = []
+        self.before_sleep: list[Callable[[], float]] = []
         # While this returns True, the turn waits briefly for more input.
-        self.is_gathering: Callable[[], bool] = bool
+        self.should_linger: Callable[[], bool] = bool
         # For sockets' deadlines. Unlike the engine's, it runs during a long script too.
         self.scheduler = Scheduler(time.monotonic, self.wake)
         # How many closed connections still wait for their peers to close too.
@@ -78,17 +78,17 @@ class Reactor:
     def turn(self, timeout: float) -> bool:
         """Serve one batch, and say whether there was any."""
         was_active = self._serve_ready(timeout)
-        if was_active and self.is_gathering():
+        if was_active and self.should_linger():
             end = time.monotonic() + _LINGER_SECONDS
             while self._serve_ready(_LINGER_SECONDS):
-                if not self.is_gathering() or time.monotonic() >= end:
+                if not self.should_linger() or time.monotonic() >= end:
                     break
         self._woken = False
         now = time.monotonic()
         if self.scheduler.is_due(now):
             self.scheduler.run_due(now)
         delay = _IDLE_SECONDS
-        for finish_turn in self.turn_enders:
+        for finish_turn in self.before_sleep:
             delay = min(delay, finish_turn())
         self._delay = 0.0 if self._woken else min(delay, self.scheduler.delay(now))
         return was_active

@@ -56,7 +56,7 @@ class RequestParser:
     def __init__(self) -> None:
         self.bulk_limit: i64 = DEFAULT_BULK_LIMIT
         # As in Redis, a client may send only small requests until it has authenticated.
-        self.guest = False
+        self.is_unauthenticated = False
         self._data = b""
         self._position: i64 = 0
         self._chunks: deque[bytes] = deque()
@@ -109,7 +109,11 @@ class RequestParser:
 
     def can_look_ahead(self) -> bool:
         # Before authentication, the size limits for a request depend on the one before it.
-        return self._left_ahead == 0 and self._position < i64(len(self._data)) and not self.guest
+        return (
+            self._left_ahead == 0
+            and self._position < i64(len(self._data))
+            and not self.is_unauthenticated
+        )
 
     def look_ahead(self) -> list[list[bytes]]:
         """Parse a few requests early, for prefetching. `next` still returns them."""
@@ -170,7 +174,7 @@ class RequestParser:
                 return None
             if count == _INVALID or count > _COUNT_LIMIT:
                 raise ProtocolError("invalid multibulk length")
-            if self.guest and count > _UNAUTHENTICATED_COUNT_LIMIT:
+            if self.is_unauthenticated and count > _UNAUTHENTICATED_COUNT_LIMIT:
                 raise ProtocolError("unauthenticated multibulk length")
             if count <= 0:
                 return []
@@ -213,7 +217,7 @@ class RequestParser:
             raise ProtocolError(f"expected '$', got '{text(self._data[start : start + 1])}'")
         if length < 0 or length > self.bulk_limit:
             raise ProtocolError("invalid bulk length")
-        if self.guest and length > _UNAUTHENTICATED_BULK_LIMIT:
+        if self.is_unauthenticated and length > _UNAUTHENTICATED_BULK_LIMIT:
             raise ProtocolError("unauthenticated bulk length")
         return length
 

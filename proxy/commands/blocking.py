@@ -4,7 +4,7 @@ import secrets
 from functools import partial
 
 from slotwise.cluster.slots import key_slot
-from slotwise.node.clients.facts import is_blocked
+from slotwise.node.clients.inspection import is_blocked
 from slotwise.node.commands import table
 from slotwise.node.wire.numbers import parse_double, parse_int
 from slotwise.proxy.multistep import (

@@ -1,4 +1,4 @@
-"""Every module of the proxy's commands. Importing this fills `RECIPES`."""
+"""Every module of the proxy's commands. Importing this fills `MULTISTEP_HANDLERS`."""
 
 # ruff: noqa: F401
 from slotwise.proxy.commands import (

@@ -5,7 +5,7 @@ from slotwise.node.access.entries import accepts_login, is_same_user
 from slotwise.node.access.rules import password_hash
 from slotwise.node.access.settings import DEFAULT_USER, PROTECTED_MODE
 from slotwise.node.access.users import PROTECTED, WRONG_PASSWORD
-from slotwise.node.clients.facts import is_blocked, is_local
+from slotwise.node.clients.inspection import is_blocked, is_local
 from slotwise.node.clients.limits import ClientLimits
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
@@ -16,8 +16,8 @@ from slotwise.node.wire.errors import (
     text,
 )
 from slotwise.proxy.multistep import (
+    MULTISTEP_HANDLERS,
     OK,
-    RECIPES,
     MultistepCommand,
     Refused,
     Steps,
@@ -41,7 +41,7 @@ _DEFAULT = encoded(DEFAULT_USER)
 # How long the proxy's map may take to catch up with a node's.
 _DISPUTE_MILLISECONDS = 1000
 
-RECIPES.update(
+MULTISTEP_HANDLERS.update(
     dict.fromkeys(
         [
             *("client|id", "client|setname", "client|getname", "client|setinfo", "client|info"),
@@ -223,7 +223,7 @@ def _try_at_node(session: Session, args: list[bytes]) -> Steps[bytes]:
 def _set_user(session: Session, login: list[bytes], is_authenticated: bool) -> None:
     session.user = text(login[0])
     session.authenticated = is_authenticated
-    session.parser.guest = not is_authenticated
+    session.parser.is_unauthenticated = not is_authenticated
     session.reroute(login)
     if is_authenticated and not session.gone:
         proxy_of(session).logins.note(session)

@@ -5,7 +5,7 @@ from operator import xor
 from typing import Any, cast
 
 from slotwise.cluster.slots import key_slot
-from slotwise.node.clients.facts import is_local
+from slotwise.node.clients.inspection import is_local
 from slotwise.node.commands import table
 from slotwise.node.handlers.server.debug import ENABLE_DEBUG
 from slotwise.node.wire.errors import CommandError

@@ -14,7 +14,7 @@ from slotwise.node.network.bus import handshake
 from slotwise.node.network.bus.connection import DEFAULT_FRAME_LIMIT, Connection
 from slotwise.node.network.bus.frames import frame
 from slotwise.node.network.bus.handshake import Handshake, Proof
-from slotwise.node.wire.ends import Outlet
+from slotwise.node.wire.interfaces import Outlet
 
 CLUSTER = "c" * 40
 SECRET = b"open sesame"

@@ -70,7 +70,7 @@ def facts_of(db, key):
         dump_value(value, False),
         slot.deadline(slot.find(key)),
         members and dict(members.times),
-        db.table.member_alarms.get(key),
+        db.table.member_deadlines.get(key),
     )
 
 

@@ -6,7 +6,7 @@ from slotwise.cluster.changes import TakeOver
 from slotwise.cluster.placement import first_map
 from slotwise.node.config.settings import Config
 from slotwise.node.engine.interfaces import Host
-from slotwise.node.wire.ends import Outlet
+from slotwise.node.wire.interfaces import Outlet
 from slotwise.node.wire.reply import encode_request
 from slotwise.node.wire.requests import RequestParser
 from slotwise.proxy.build import build_proxy

@@ -4,7 +4,7 @@ from hashlib import sha1
 
 import pytest
 
-from slotwise.node.wire.ends import Outlet
+from slotwise.node.wire.interfaces import Outlet
 from tests.proxy.rig import Rig
 from tests.proxy.support import key_on
 from tests.support.local import LocalNode

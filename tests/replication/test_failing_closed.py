@@ -3,12 +3,12 @@
 import pytest
 
 from slotwise.node.commands import table
-from slotwise.node.replication.harmless import _COMMANDS, _FAMILIES
+from slotwise.node.replication.always_allowed import _COMMANDS, _FAMILIES
 from tests.replication.conftest import cast
 from tests.simulation.session import Session
 from tests.support.replies import error_of
 
-HARMLESS = [
+ALWAYS_ALLOWED = [
     *("PING", "HELLO", "INFO", "ROLE", "CLUSTER NODES", "CLIENT LIST", "ACL LIST", "SLOWLOG GET"),
     *("CONFIG GET port", "CONFIG SET maxmemory 0"),
 ]
@@ -35,7 +35,7 @@ def test_an_heir_runs_only_harmless_commands_until_it_leads(sim):
     primary.kill()
     sim.wait(lambda: heir.process.topology.my_shard.primary == heir.id)
     held = [sim.send(heir, each) for each in ("SNAPSHOT HOLD", "SCRIPT EXISTS x", "DEBUG DIGEST")]
-    assert not any(isinstance(sim.ask(heir, each), Exception) for each in HARMLESS)
+    assert not any(isinstance(sim.ask(heir, each), Exception) for each in ALWAYS_ALLOWED)
     assert not heir.cluster.replication.is_leading and not any(held)
     sim.wait(lambda: all(held))
     assert heir.cluster.replication.is_leading
@@ -73,7 +73,7 @@ def test_a_restarted_node_destroys_nothing_before_it_hears_from_its_cluster(sim,
         f"CLUSTER REPLICATE {other.id}",
     ):
         assert error_of(sim.ask(machine, command)).startswith("CLUSTERDOWN"), command
-    assert not any(isinstance(sim.ask(machine, each), Exception) for each in HARMLESS)
+    assert not any(isinstance(sim.ask(machine, each), Exception) for each in ALWAYS_ALLOWED)
     assert key_count(machine) == 1
     sim.converge()
     assert sim.read(b"k", "GET k") == b"v"

@@ -138,7 +138,7 @@ RULES = {
         ("node/clustering/state_file.py", " and self._has_lost_log():", " and False:")
     ],
     "a-restart-compares-logs": [(ROLES, "earlier is None or earlier.boot == 0", "True")],
-    "the-later-log-wins": [(PRIMARY, "if verdict.heir:", "if False:")],
+    "the-later-log-wins": [(PRIMARY, "if verdict.successor:", "if False:")],
     "compare-with-every-in-sync-copy": [(COMPARISON, "member.id in shard.in_sync or ", "")],
     "drop-nobody-while-comparing": [(PRIMARY, "        if is_sound:", "        if is_loaded:")],
     "verified-only-when-caught-up": [

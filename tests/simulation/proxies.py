@@ -4,7 +4,7 @@ from collections import deque
 
 from slotwise.cluster.map import DEFAULT_LISTENER, Address
 from slotwise.node.config.settings import Config
-from slotwise.node.wire.ends import Receiver
+from slotwise.node.wire.interfaces import Receiver
 from slotwise.node.wire.reply import encode_request
 from slotwise.node.wire.responses import ResponseSplitter, decode
 from slotwise.proxy.build import build_proxy, welcome

@@ -3,7 +3,7 @@
 from collections import deque
 from functools import partial
 
-from slotwise.node.wire.ends import Outlet
+from slotwise.node.wire.interfaces import Outlet
 from slotwise.node.wire.reply import encode_request
 from slotwise.node.wire.responses import ResponseSplitter, decode
 from tests.support.local import words

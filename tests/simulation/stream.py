@@ -1,6 +1,6 @@
 """A client connection over the simulated network, so partitions and resets affect it."""
 
-from slotwise.node.wire.ends import NOBODY, Duplex
+from slotwise.node.wire.interfaces import NO_RECEIVER, Duplex
 
 CLIENT_CHANNEL = "client"
 
@@ -34,7 +34,7 @@ class Stream(Duplex):
         if not self._is_closed:
             self._is_closed = True
             self._end.close()
-            receiver, self.receiver = self.receiver, NOBODY
+            receiver, self.receiver = self.receiver, NO_RECEIVER
             receiver.closed()
 
     def peer_has_left(self):

@@ -31,13 +31,13 @@ def test_a_turn_gathers_only_writes_that_would_wait_for_a_running_sync():
     node = new_node()
     first, second = node.connect(), node.connect()
     first.client.received(INCR)
-    assert not node.engine.is_gathering()
+    assert not node.engine.should_linger()
     node.settle()
-    assert not node.engine.is_gathering()
+    assert not node.engine.should_linger()
     second.client.received(INCR)
-    assert node.engine.is_gathering()
-    node.commits.finish()
-    assert not node.engine.is_gathering()
+    assert node.engine.should_linger()
+    node.sync_worker.finish()
+    assert not node.engine.should_linger()
     node.work()
     assert (first.read(), second.read()) == (1, 2)
 
@@ -47,7 +47,7 @@ def test_nothing_is_gathered_when_replies_do_not_wait_for_the_disk():
     node.send("INCR n")
     node.writer.log.sync()
     node.connect().client.received(INCR)
-    assert not node.engine.is_gathering()
+    assert not node.engine.should_linger()
 
 
 @pytest.mark.parametrize(
@@ -75,8 +75,8 @@ def test_a_turn_ends_though_the_disk_never_answers(has_endless_input):
                 near.recv(1)
 
     reactor, ends = Reactor(), []
-    reactor.is_gathering = lambda: True
-    reactor.turn_enders.append(lambda: ends.append("ended") or 1.0)
+    reactor.should_linger = lambda: True
+    reactor.before_sleep.append(lambda: ends.append("ended") or 1.0)
     near, far = socket.socketpair()
     with near, far:
         reactor.watch(near.fileno(), Reader())

@@ -32,10 +32,10 @@ def test_replies_that_show_a_write_wait_for_its_sync(node):
 
 def test_writes_during_a_sync_share_the_next(node):
     first, *rest = [node.send("INCR n") for _ in range(10)]
-    node.commits.step(), node.commits.step()
+    node.sync_worker.step(), node.sync_worker.step()
     assert first.read() == 1
     assert rest[0].read_raw() is None
-    node.commits.step(), node.commits.step()
+    node.sync_worker.step(), node.sync_worker.step()
     assert [session.read() for session in rest] == list(range(2, 11))
 
 

@@ -55,7 +55,7 @@ class Experiment:
             padding = "." * random.choice([0, 10, 300, 1500])
             self.waiting[node.send("RPUSH", "list", f"{self.sent}:{padding}")] = self.sent
         elif roll < 0.85:
-            random.choice([node.commits, node.chores, node.chores]).step()
+            random.choice([node.sync_worker, node.io_worker, node.io_worker]).step()
         elif roll < 0.93:
             node.advance(0.3)
         elif roll < 0.95:

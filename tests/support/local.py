@@ -3,8 +3,8 @@
 from slotwise.node.config.settings import Config
 from slotwise.node.engine.interfaces import Clock, Host
 from slotwise.node.server.build import build_node
-from slotwise.node.wire.ends import Outlet
 from slotwise.node.wire.inline import split_words
+from slotwise.node.wire.interfaces import Outlet
 from slotwise.node.wire.reply import encode_request
 from slotwise.node.wire.responses import ResponseSplitter, decode
 

@@ -22,8 +22,10 @@ class StoredNode(LocalNode):
 
     def __init__(self, disk=None, clock=None, sizes=SMALL, **settings):
         self.disk = MemoryDisk() if disk is None else disk
-        self.commits, self.chores = ManualWorker(), ManualWorker()
-        super().__init__(clock, Files(self.disk, self.commits, self.chores, sizes), **settings)
+        self.sync_worker, self.io_worker = ManualWorker(), ManualWorker()
+        super().__init__(
+            clock, Files(self.disk, self.sync_worker, self.io_worker, sizes), **settings
+        )
         self.storage = self.services.storage
         self.writer = self.storage.writer
         self._session = self.connect()
@@ -31,7 +33,7 @@ class StoredNode(LocalNode):
     def work(self):
         """Until nothing is left to do without time passing."""
         self.settle()
-        while self.commits.step() | self.chores.step():
+        while self.sync_worker.step() | self.io_worker.step():
             self.settle()
         return self
 

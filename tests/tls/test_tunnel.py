@@ -9,7 +9,7 @@ from slotwise.node.network.tls import handshakes
 from slotwise.node.network.tls.contexts import TlsContext
 from slotwise.node.network.tls.settings import Purpose
 from slotwise.node.system.scheduler import Scheduler
-from slotwise.node.wire.ends import Duplex, Receiver
+from slotwise.node.wire.interfaces import Duplex, Receiver
 from slotwise.node.wire.reply import encode_request
 from tests.support.local import LocalNode
 from tests.tls.conftest import Authority

@@ -4,7 +4,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from slotwise.node.metrics import endpoint, health
 from slotwise.node.metrics.exposition import exposition
 from slotwise.node.monitoring.info import gather
-from slotwise.node.wire.ends import Duplex
+from slotwise.node.wire.interfaces import Duplex
 from tests.support.local import LocalNode
 from tests.watching.scene import Scene
 

@@ -46,7 +46,7 @@ async def test_a_task_that_a_turn_starts_runs_before_the_next_sleep(nursery):
             nursery.start_soon(note_start)
         return 0.003
 
-    reactor.turn_enders.append(finish_turn)
+    reactor.before_sleep.append(finish_turn)
     nursery.start_soon(reactor.run)
     await started.wait()
     assert turns == ["turn"] * 5 + ["started"]
@@ -55,6 +55,6 @@ async def test_a_task_that_a_turn_starts_runs_before_the_next_sleep(nursery):
 async def test_it_ends_even_if_it_is_cancelled_while_it_runs():
     reactor = Reactor()
     with trio.CancelScope() as scope:
-        reactor.turn_enders.append(lambda: scope.cancel() or 60.0)
+        reactor.before_sleep.append(lambda: scope.cancel() or 60.0)
         await reactor.run()
     assert scope.cancelled_caught

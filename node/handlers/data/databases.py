@@ -141,7 +141,7 @@ def randomkey(client: Client, args: list[bytes]) -> None:
 
 
 def _live(db: Database, names: list[bytes]) -> list[bytes]:
-    if db.table.expiring == 0 and db.table.member_alarms.soonest == 0:
+    if db.table.expiring == 0 and db.table.member_deadlines.soonest == 0:
         return names
     return [key for key in names if db.contains(key)]
 

@@ -59,7 +59,7 @@ def auth(client: Client, args: list[bytes]) -> None:
     if len(args) > 3:
         raise syntax_error()
     if len(args) == 2 and not access.users[DEFAULT_USER].needs_password:
-        access.check_settled()
+        access.check_current()
         raise CommandError(
             "ERR AUTH <password> called without any password configured for the default user."
             " Are you sure your configuration is correct?"

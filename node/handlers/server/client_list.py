@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from slotwise.node.clients.facts import describe, disconnect, is_blocked
+from slotwise.node.clients.inspection import describe, disconnect, is_blocked
 from slotwise.node.commands.arguments import as_int, as_int_between, syntax_error
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.context import node_of

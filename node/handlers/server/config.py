@@ -9,17 +9,17 @@ from slotwise.node.access.settings import DEFAULT_USER, REQUIREPASS, with_passwo
 from slotwise.node.access.updates import Update
 from slotwise.node.commands.arguments import syntax_error
 from slotwise.node.commands.table import Command, Family
-from slotwise.node.config.foreign import UNUSED_NOTE, Foreign
 from slotwise.node.config.general import CLUSTER_ENABLED
 from slotwise.node.config.rewrite import rewrite
 from slotwise.node.config.settings import (
-    FOREIGN,
     SETTINGS,
+    UNSUPPORTED,
     Config,
     ConfigError,
     Setting,
     find_setting,
 )
+from slotwise.node.config.unsupported import UNUSED_NOTE, UnsupportedSetting
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.context import common_of, node_of
 from slotwise.node.handlers.server.acl import as_change_of_users
@@ -50,7 +50,7 @@ def _as_requested(client: Client, command: Command, args: list[bytes]) -> Comman
     "config|get pattern ...", -3, _ADMIN, summary="The settings whose names match a pattern."
 )
 def get(client: Client, args: list[bytes]) -> None:
-    known = {name: each for name, each in (FOREIGN | SETTINGS).items() if _is_listed(each)}
+    known = {name: each for name, each in (UNSUPPORTED | SETTINGS).items() if _is_listed(each)}
     found: dict[str, tuple[str, Setting[Any]]] = {}
     for arg in args[2:]:
         pattern = arg.lower()
@@ -100,7 +100,9 @@ def set_values(
         for setting, value in values.items():
             if setting.name not in update.node_settings:
                 engine.config[setting] = value
-        if unused := [setting.name for setting in values if isinstance(setting, Foreign)]:
+        if unused := [
+            setting.name for setting in values if isinstance(setting, UnsupportedSetting)
+        ]:
             log.warning(UNUSED_NOTE + ", ".join(unused))
         reply()
 

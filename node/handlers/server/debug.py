@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from slotwise.node.clients.facts import is_local
+from slotwise.node.clients.inspection import is_local
 from slotwise.node.commands import table
 from slotwise.node.commands.arguments import as_count, as_double, as_int, as_int_between
 from slotwise.node.commands.routing import Span

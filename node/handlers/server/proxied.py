@@ -104,7 +104,7 @@ def inspect(client: Client, args: list[bytes]) -> None:
 )
 def ready(client: Client, args: list[bytes]) -> None:
     _require_proof(client)
-    node_of(client).access.check_settled()
+    node_of(client).access.check_current()
     client.reply.ok()
 
 

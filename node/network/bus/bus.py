@@ -13,7 +13,7 @@ from slotwise.node.network.bus.handshake import Handshake
 from slotwise.node.network.pending import PendingConnections
 from slotwise.node.network.transport import Transport
 from slotwise.node.system.log_throttle import ThrottledLog
-from slotwise.node.wire.ends import Duplex
+from slotwise.node.wire.interfaces import Duplex
 
 Opened = Callable[[Connection], None]
 

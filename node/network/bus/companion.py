@@ -33,7 +33,7 @@ from slotwise.cluster.detector import MOST_VOUCHES
 from slotwise.node.network.bus.connection import Connection
 from slotwise.node.network.bus.frames import frame
 from slotwise.node.system.log_throttle import ThrottledLog
-from slotwise.node.wire.ends import Duplex
+from slotwise.node.wire.interfaces import Duplex
 from slotwise.node.wire.link import wire_bytes
 from slotwise.node.wire.reactor import Reactor
 

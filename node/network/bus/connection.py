@@ -5,7 +5,7 @@ from typing import Final
 
 from slotwise.node.network.bus.frames import FrameReader, frame
 from slotwise.node.network.bus.handshake import FRAME_LIMIT, Handshake, printable, refusal
-from slotwise.node.wire.ends import Outlet, Receiver
+from slotwise.node.wire.interfaces import Outlet, Receiver
 
 DEFAULT_FRAME_LIMIT: Final = 16 * 1024**2
 

@@ -7,7 +7,7 @@ from slotwise.node.network.tls.contexts import TlsContext, explain
 from slotwise.node.network.tls.tunnel import Tunnel
 from slotwise.node.system.log_throttle import ThrottledLog
 from slotwise.node.system.scheduler import Scheduler
-from slotwise.node.wire.ends import Duplex
+from slotwise.node.wire.interfaces import Duplex
 
 MOST_HANDSHAKES = 4096
 HANDSHAKE_SECONDS = 10.0

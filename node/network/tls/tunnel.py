@@ -3,7 +3,7 @@
 import ssl
 from typing import Protocol
 
-from slotwise.node.wire.ends import NOBODY, Duplex, Receiver
+from slotwise.node.wire.interfaces import NO_RECEIVER, Duplex, Receiver
 
 _RECORD_SIZE = 16 * 1024
 # A memory BIO never shrinks, so large replies pass through it in pieces.
@@ -110,7 +110,7 @@ class Tunnel(Duplex):
         self._is_closing = self._is_closed = True
         self.backlog = 0
         self._owner.ended(self)
-        receiver, self.receiver = self.receiver, NOBODY
+        receiver, self.receiver = self.receiver, NO_RECEIVER
         receiver.closed()
 
     def _shake_hands(self) -> None:

@@ -54,7 +54,7 @@ class Receiver:
         """Called once, however the connection ended; never from inside `Outlet.send`."""
 
 
-NOBODY: Final = Receiver()
+NO_RECEIVER: Final = Receiver()
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -64,4 +64,4 @@ class Duplex(Outlet):
     def __init__(self, peer: str, local: str, descriptor: int) -> None:
         super().__init__(peer, local)
         self.descriptor = descriptor
-        self.receiver = NOBODY
+        self.receiver = NO_RECEIVER

@@ -3,7 +3,7 @@
 from typing import Any
 
 from slotwise.node.config.kinds import Integer, Kind, Memory, Text, Words, YesNo
-from slotwise.node.config.settings import FOREIGN, Setting
+from slotwise.node.config.settings import UNSUPPORTED, Setting
 
 UNUSED_NOTE = "These Redis settings are unused here: "
 
@@ -64,8 +64,8 @@ _REFUSED = {
 }
 
 
-class Foreign(Setting[Any]):
-    registry = FOREIGN
+class UnsupportedSetting(Setting[Any]):
+    registry = UNSUPPORTED
 
 
 class Fixed(Kind[str]):
@@ -93,12 +93,12 @@ def _declare(entries: str, refusal: str = "") -> None:
         name, *aliases = spellings.split("/")
         kind = Fixed(default, refusal) if refusal else _kind_like(default)
         secret = name.endswith(("auth", "user", "pass"))
-        Foreign(name, kind, default, "", aliases=tuple(aliases), secret=secret)
+        UnsupportedSetting(name, kind, default, "", aliases=tuple(aliases), secret=secret)
 
 
 # Read only to notice that Redis has left data under these names.
-APPEND_DIRECTORY = Foreign("appenddirname", Text(), "appendonlydir", "")
-APPEND_FILE = Foreign("appendfilename", Text(), "appendonly.aof", "")
+APPEND_DIRECTORY = UnsupportedSetting("appenddirname", Text(), "appendonlydir", "")
+APPEND_FILE = UnsupportedSetting("appendfilename", Text(), "appendonly.aof", "")
 
 _declare(_UNUSED)
 for _reason, _entries in _REFUSED.items():

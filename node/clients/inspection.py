@@ -1,8 +1,8 @@
 """Helpers that describe a client for CLIENT LIST, classify it and disconnect it."""
 
 from slotwise.node.engine.client import Client, buffered_bytes
-from slotwise.node.wire.ends import Duplex
 from slotwise.node.wire.errors import text
+from slotwise.node.wire.interfaces import Duplex
 
 # A Unix socket's peer has no name.
 _LOCAL_PEERS = ("127.", "[::1]:", "[::ffff:127.", ":0")

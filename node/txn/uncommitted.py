@@ -38,25 +38,25 @@ class UncommittedChanges(KeyListener):
         self._outer = space.effect_buffer.set_aside()
         space.effect_buffer.put_back((self.effects, self._database))
         space.undo.start()
-        space.divert([self] if keeps_events else [])
+        space.override_listeners([self] if keeps_events else [])
 
     def close(self) -> None:
         space = self._space
-        space.divert(None)
+        space.override_listeners(None)
         self._undo.append(space.undo.stop())
-        self._deferred += space.undo.put_off
-        space.undo.put_off = []
+        self._deferred += space.undo.commit_actions
+        space.undo.commit_actions = []
         self.effects, self._database = space.effect_buffer.set_aside()
         space.effect_buffer.put_back(self._outer)
         self._outer = ([], 0)
 
     def undo(self) -> None:
         space = self._space
-        space.divert([])
+        space.override_listeners([])
         while len(self._undo) > 0:
             for step in self._undo.pop():
                 step()
-        space.divert(None)
+        space.override_listeners(None)
         self._deferred = []
         self._is_in_place = False
 
@@ -98,7 +98,7 @@ class UncommittedChanges(KeyListener):
 
     def before_change(self, db: Database, key: bytes) -> None:
         # This cannot wait: a snapshot must copy the key, and optimistic reads of it must fail.
-        for listener in self._space.audience:
+        for listener in self._space.registered_listeners:
             listener.before_change(db, key)
 
     def key_changed(self, db: Database, key: bytes) -> None:
