@@ -177,7 +177,7 @@ class _ClosingSocket(Watcher):
             return
         self._reactor.closing_sockets += 1
         self._reactor.watch(self._socket.fileno(), self)
-        self._reactor.scheduler.after(_CLOSING_SECONDS, self.fail)
+        self._reactor.scheduler.after(_CLOSING_SECONDS, self._close)
 
     def ready(self, events: i64) -> None:
         try:
@@ -185,11 +185,14 @@ class _ClosingSocket(Watcher):
         except OSError as error:
             is_over = not isinstance(error, BlockingIOError)
         if is_over:
-            self.fail()
+            self._close()
 
     def fail(self) -> None:
+        self._close()
+
+    def _close(self) -> None:
         self._reactor.closing_sockets -= 1
-        self._reactor.scheduler.cancel(self.fail)
+        self._reactor.scheduler.cancel(self._close)
         self._reactor.forget(self._socket.fileno())
         self._socket.close()
 

@@ -64,8 +64,9 @@ def ask_each(session: Session, places: list[str], args: list[bytes]) -> Steps[li
     requests = [request_to(session, place, args) for place in places]
     for request in requests:
         request.writes = bool(command.flags & table.WRITE)
-        # A shared connection may be waiting, itself, for the script that this is to kill.
-        request.is_private = bool(command.flags & (table.BLOCKING | table.ALLOW_BUSY))
+        # A shared connection may be waiting, itself, for the script that this is to kill. And
+        # it must not wait for a SAVE, or for the voters.
+        request.is_private = bool(command.flags & (table.BLOCKING | table.ALLOW_BUSY | table.ADMIN))
     return (yield requests)
 
 
