@@ -1,5 +1,6 @@
 """The `slotwise` command."""
 
+import gc
 import importlib
 import sys
 
@@ -8,6 +9,8 @@ SERVERS = {"node": "slotwise.node.server.main", "proxy": "slotwise.proxy.server"
 
 
 def run_server(role: str, arguments: list[str]) -> None:
+    # Imports make little garbage, so collecting would only delay the start. The server resumes it.
+    gc.disable()
     importlib.import_module(SERVERS[role]).main(arguments)
 
 

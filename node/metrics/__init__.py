@@ -1,1 +1,1 @@
-"""An HTTP port for Prometheus and health checks. Only `settings` is imported while it is off."""
+"""An HTTP port for Prometheus and health checks."""

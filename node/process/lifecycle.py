@@ -83,6 +83,7 @@ def _prepare_interpreter() -> None:
     # therefore break their own reference cycles.
     gc.freeze()
     gc.set_threshold(10_000, 10, 2**30)
+    gc.enable()
 
 
 def _explain(error: BaseException | None) -> str | None:
