@@ -135,7 +135,12 @@ RULES = {
         )
     ],
     "a-lost-log-is-a-new-node": [
-        ("node/clustering/state_file.py", " and self._has_lost_log():", " and False:")
+        ("node/clustering/state_file.py", " and self._has_lost_log():", " and False:"),
+        # This rule alone would refuse the empty log too.
+        (COMPARISON, "if positions[latest] < shard.committed:", "if False:"),
+    ],
+    "remember-the-committed-position": [
+        (COMPARISON, "if positions[latest] < shard.committed:", "if False:")
     ],
     "a-restart-compares-logs": [(ROLES, "earlier is None or earlier.boot == 0", "True")],
     "the-later-log-wins": [(PRIMARY, "if verdict.successor:", "if False:")],

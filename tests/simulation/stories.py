@@ -362,3 +362,14 @@ def the_only_in_sync_copy_returns_without_its_log(stage):
     stage.until(lambda: stage.heir.process.topology.map)
     stage.sim.send(stage.heir, "CLUSTER FAILOVER TAKEOVER")
     stage.until_leading(stage.heir)
+
+
+@story(replicas=1, spares=3)
+def the_only_in_sync_copy_is_put_back_and_returns_first(stage):
+    backup = stage.outdate(stage.primary)
+    stage.heir.kill()
+    stage.until(lambda: len(stage.shard.in_sync) == 1)
+    damage.put_back(stage.primary, backup)
+    stage.primary.start()
+    stage.until_leading(stage.primary)
+    stage.read(stage.primary)
