@@ -87,12 +87,8 @@ class Log:
             writes, self._unsynced = self._unsynced, []
             rewrite, has_new_names = self._must_rewrite, self._has_new_names
             self._must_rewrite = self._has_new_names = False
-            done = partial(self._flushed, writes, self.end)
-            if rewrite or has_new_names:
-                self._worker.run(partial(self._flush, writes, rewrite, has_new_names), done)
-            else:
-                # Without a new name, there is no new segment.
-                self._worker.run(self._current.file.sync, done)
+            flush = partial(self._flush, writes, rewrite, has_new_names)
+            self._worker.run(flush, partial(self._flushed, writes, self.end))
 
     def seal(self) -> None:
         """Record that all is durable, so that recovery does not mistake damage to the last frames
