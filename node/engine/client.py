@@ -139,6 +139,11 @@ class Client(Receiver):
     def unsent(self) -> i64:
         return self.reply.size() + self.held_bytes + self.outlet.backlog
 
+    def end_transaction(self) -> None:
+        """Leave MULTI, and forget the watched keys."""
+        self.transaction = None
+        self.engine.watches.client_reset(self)
+
     def close_after_reply(self) -> None:
         self.closing = True
         self.engine.outbox.add(self)

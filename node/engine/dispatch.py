@@ -204,8 +204,7 @@ class Dispatcher:
             if command.spends_token():
                 client.token = b""
             if command.name == "exec":
-                client.transaction = None
-                self._engine.watches.client_reset(client)
+                client.end_transaction()
                 if not is_about_routing(error):
                     reason = message.removeprefix("ERR ")
                     message = f"EXECABORT Transaction discarded because of: {reason}"

@@ -153,8 +153,7 @@ class SpanningRequest(Wait):
 
     def _end_transaction(self) -> None:
         client = self.client
-        client.transaction = None
-        client.engine.watches.client_reset(client)
+        client.end_transaction()
         client.engine.dispatcher.stats.of(self.command).calls += 1
 
 

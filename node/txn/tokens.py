@@ -41,8 +41,7 @@ class Tokens(Service):
             client.saw_data = True
             self._answered[client] = client.token
             if client.transaction is not None:
-                client.transaction = None
-                self.engine.watches.client_reset(client)
+                client.end_transaction()
         else:
             effect_buffer = self.engine.space.effect_buffer
             logged = len(effect_buffer.effects)

@@ -48,10 +48,8 @@ def exec_(client: Client, args: list[bytes]) -> None:
     transaction = client.transaction
     if transaction is None:
         raise CommandError("ERR EXEC without MULTI")
-    watches = client.engine.watches
-    intact = watches.is_intact(client)
-    watches.client_reset(client)
-    client.transaction = None
+    intact = client.engine.watches.is_intact(client)
+    client.end_transaction()
     client.saw_data = True
     if transaction.failed:
         raise CommandError("EXECABORT Transaction discarded because of previous errors.")
@@ -69,8 +67,7 @@ def exec_(client: Client, args: list[bytes]) -> None:
 def discard(client: Client, args: list[bytes]) -> None:
     if client.transaction is None:
         raise CommandError("ERR DISCARD without MULTI")
-    client.transaction = None
-    client.engine.watches.client_reset(client)
+    client.end_transaction()
     client.reply.ok()
 
 
