@@ -80,7 +80,7 @@ class Access(Service):
         # These settings as the next start will read them, ignoring CONFIG SET.
         self._stated_password = engine.config[REQUIREPASS]
         self._stated_all_channels = opens_channels(engine.config)
-        self.configured = self.users_in_file()
+        self.configured = self._users_in_file()
         # By name: when a command last changed the user, and the result; None if it was deleted.
         self._changes: dict[str, tuple[int, User | None]] = {}
         self._cluster = ClusterConfig()
@@ -206,7 +206,7 @@ class Access(Service):
             if digest != (entry := self._entry(name)).configured and (digest or not entry.rules)
         }
 
-    def users_in_file(self) -> dict[str, User]:
+    def _users_in_file(self) -> dict[str, User]:
         """As the next start will read them. Raises ConfigError."""
         return configured_users(
             self.engine.config, self._stated_password, self._stated_all_channels
@@ -216,15 +216,19 @@ class Access(Service):
         """A time for a command that is later than every edit, even if the clock was set back."""
         return max([now, *(self._edits[name].when + 1 for name in self._edits.names())])
 
-    def read_file(self) -> tuple[dict[str, User | None], dict[str, Edit]]:
-        """The changes that make the users those of the ACL file, and its edits, which count once
-        they are given to `note_loaded`. Raises ConfigError."""
-        config = self.engine.config
+    def read_file(self) -> tuple[dict[str, User | None], dict[str, Edit], dict[str, str]]:
+        """The changes that make the users those of the ACL file; its edits, which count once they
+        are given to `note_loaded`; and what is `unrecorded` of it. Raises ConfigError."""
+        config, stated = self.engine.config, self._users_in_file()
         # The command that loads the file takes precedence over these edits.
-        edits = self._file_edits()
+        edits = self._edits_to(stated)
         current = self.users[DEFAULT_USER] if self._cluster.users else None
         users = configured_users(config, config[REQUIREPASS], opens_channels(config), current)
-        return {name: users.get(name) for name in self.users | users}, edits
+        return (
+            {name: users.get(name) for name in self.users | users},
+            edits,
+            self.unrecorded(stated),
+        )
 
     def note_loaded(self, edits: dict[str, Edit]) -> None:
         self._edits.record(edits)
@@ -289,9 +293,12 @@ class Access(Service):
         self._logins[client] = _Login(self.engine.space.now, digest, self._may_be_stale())
 
     def _file_edits(self) -> dict[str, Edit]:
+        return self._edits_to(self._users_in_file())
+
+    def _edits_to(self, users: dict[str, User]) -> dict[str, Edit]:
         """The changes in the configuration files, as edits that the cluster's users override."""
         when = 0 if self._cluster.users else self.engine.space.now
-        return self._edits.compare(_definitions(self.users_in_file()), when)
+        return self._edits.compare(_definitions(users), when)
 
     def _is_open(self) -> bool:
         default = self.users[DEFAULT_USER]

@@ -84,15 +84,16 @@ class Logins(Service):
         """Logs out deleted users, and those who came in by a password after its withdrawal."""
         old, self._config = self._config, config
         self._disputed -= {s for s in self._disputed if accepts_login(config, *s.route.login)}
-        for client in list(self.engine.clients.values()) if config.version != old.version else ():
+        if config.version == old.version:
+            return
+        outdated_at = config.outdated_at(old)
+        for client in list(self.engine.clients.values()):
             if client.authenticated and not is_same_user(old, config, client.user):
                 if client in self.changing:
                     client.authenticated = False
                 else:
                     client.kill()
-            elif isinstance(client, Session) and self._times.get(client, 0) > config.outdated_at(
-                old
-            ):
+            elif isinstance(client, Session) and self._times.get(client, 0) > outdated_at:
                 self._check_again(client)
 
     def tick(self) -> None:

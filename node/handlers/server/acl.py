@@ -239,8 +239,7 @@ def load(client: Client, args: list[bytes]) -> None:
         raise CommandError(_NO_FILE)
     access = node_of(client).access
     try:
-        users, edits = access.read_file()
-        configured = access.unrecorded(access.users_in_file())
+        users, edits, configured = access.read_file()
     except ConfigError as error:
         raise CommandError(f"ERR {error}. No user was changed.") from None
 
