@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import signal
 import sys
 
 # These take any setting as an option, and start without the command-line libraries.
@@ -9,6 +10,8 @@ SERVERS = {"node": "slotwise.node.server.main", "proxy": "slotwise.proxy.server"
 
 
 def run_server(role: str, arguments: list[str]) -> None:
+    # Log rotation and closing terminals send it. Child processes inherit this.
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # Imports make little garbage, so collecting would only delay the start. The server resumes it.
     gc.disable()
     importlib.import_module(SERVERS[role]).main(arguments)

@@ -1,6 +1,7 @@
 """Connections to whichever servers hold the data behind an address."""
 
 import os
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -21,6 +22,9 @@ _TLS_VARIABLES = {
     "ssl_keyfile": "SLOTWISE_TLS_KEY_FILE",
     "ssl_password": "SLOTWISE_TLS_KEY_FILE_PASS",
 }
+# Python 3.13 and later would refuse an authority made by plain `openssl req -x509`, as it states
+# no key usage. The servers accept it, and so do Redis and its tools.
+TLS_LIKE_SERVERS = {"ssl_exclude_verify_flags": [ssl.VERIFY_X509_STRICT]}
 
 _TLS_HINT = f" If it speaks TLS, set {_TLS_VARIABLES['ssl_ca_certs']}."
 
@@ -107,7 +111,7 @@ class Primaries:
                 protocol=2,
                 socket_connect_timeout=min(timeout, _CONNECT_SECONDS),
                 socket_timeout=timeout,
-                **(files if urlsplit(url).scheme == "rediss" else {}),
+                **(files | TLS_LIKE_SERVERS if urlsplit(url).scheme == "rediss" else {}),
             )
         except ValueError:
             raise TransferError(

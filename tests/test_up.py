@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from slotwise import up as up_command
+from slotwise.local.cluster import LocalCluster
 from slotwise.local.ports import claim_free_ports
 from tests.support.processes import Connection, wait_until
 from tests.support.replies import error_of, info
@@ -34,7 +36,9 @@ class Launcher:
         return [int(pid) for task in tasks for pid in (task / "children").read_text().split()]
 
     def finish(self):
-        return self.process.communicate(timeout=60)[1], self.process.returncode
+        lines = self.process.communicate(timeout=60)[1].splitlines(keepends=True)
+        errors = "".join(line for line in lines if not line.startswith("waiting for "))
+        return errors, self.process.returncode
 
     def refusal(self, *options):
         self.start(*options)
@@ -103,3 +107,39 @@ def test_a_taken_port_is_one_line(up):
 def test_a_bad_setting_is_one_line(up):
     line = up.refusal("--shards", 1, "--replicas", 0, "--maxmemory", "lots")
     assert "bad value for 'maxmemory'" in line
+
+
+def test_a_file_configures_every_process(up, tmp_path):
+    conf = tmp_path / "redis.conf"
+    content = (
+        "port 1\nshards 1\nreplicas 0\nrequirepass hush\nmaxmemory 1gb\ntimeout 7\npidfile /p\n"
+    )
+    conf.write_text(content)
+    up.start(conf, "--timeout", 900)
+    assert up.process.stdout.readline().startswith("ready: ")
+    up.process.send_signal(signal.SIGHUP)
+    with Connection(up.port) as run, Connection(up.node_port) as node:
+        assert (run("AUTH hush"), node("AUTH hush")) == (b"OK", b"OK")
+        assert node("CONFIG GET maxmemory timeout")[1::2] == [b"%d" % 2**30, b"900"]
+        assert "without a config file" in error_of(node("CONFIG REWRITE"))
+    up.process.terminate()
+    assert up.finish() == ("not used, as each suits one process: pidfile\n", 0)
+    assert conf.read_text() == content
+
+    conf.write_text("\nmaxmemory lots\n")
+    assert up.refusal(conf).startswith(f"slotwise up: {conf}, line 2: bad value")
+
+
+def test_a_long_wait_is_explained(monkeypatch, capsys):
+    monkeypatch.setattr(up_command, "_PATIENCE_SECONDS", 0.001)
+    cluster = LocalCluster(1, 0, relays=False)
+    try:
+        cluster.start()
+        cluster.freeze(*cluster.nodes)
+        assert not cluster.is_ready()
+        with up_command._saying_why(lambda: cluster.obstacle):
+            said = wait_until(lambda: capsys.readouterr().err)
+        assert said.startswith(f"waiting for {cluster.nodes[0]} to answer (")
+    finally:
+        cluster.kill(*cluster.processes)
+        cluster.stop()

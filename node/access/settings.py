@@ -40,6 +40,13 @@ RENAME_COMMAND = Setting(
 
 DEFAULT_USER = "default"
 _OPEN = ["on", "nopass", "~*", "&*", "+@all"]
+# Redis's commands that do not exist here, and so need no disabling. Any other unknown name is
+# refused, since a misspelt one would leave its command enabled.
+_ABSENT_COMMANDS = """
+    failover psync replconf replicaof sentinel sflush slaveof sync trimslots
+    vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim
+"""
+_MODULE_PREFIXES = ("bf.", "cf.", "cms.", "ft.", "json.", "tdigest.", "topk.", "ts.")
 
 
 def opens_channels(config: Config) -> bool:
@@ -92,6 +99,8 @@ def disabled_commands(config: Config) -> set[str]:
     names: set[str] = set()
     for name, *replacement in config[RENAME_COMMAND]:
         command = table.named(encoded(name))
+        if command is None and _is_absent(name.lower()):
+            continue
         if command is None:
             raise ConfigError(f"rename-command: there is no command {name}")
         if replacement != [""]:
@@ -101,6 +110,10 @@ def disabled_commands(config: Config) -> set[str]:
             )
         names |= {each.name for each in (command, *command.subcommands.values())}
     return names
+
+
+def _is_absent(name: str) -> bool:
+    return name in _ABSENT_COMMANDS.split() or name.startswith(_MODULE_PREFIXES)
 
 
 def _user_lines(config: Config) -> list[tuple[str, list[str]]]:

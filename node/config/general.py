@@ -44,6 +44,20 @@ LOGLEVEL = Setting(
     "notice",
     "How much is logged.",
 )
+SUPERVISED = Setting(
+    "supervised",
+    Choice("upstart", "systemd", "auto", "no"),
+    "no",
+    "Whether systemd is told of readiness. `auto` tells it if it asks; upstart is never told.",
+    mutable=False,
+)
+TCP_KEEPALIVE = Setting(
+    "tcp-keepalive",
+    Integer(0, 2**31 - 1),
+    "300",
+    "Idle seconds after which a new client's connection is probed, or 0. A dead one is closed"
+    " after twice that.",
+)
 MAXCLIENTS = Setting("maxclients", Integer(1), "10000", "How many clients may be connected.")
 BULK_LIMIT = Setting(
     "proto-max-bulk-len", Memory(2**20), "512mb", "The size limit of an argument or a string."

@@ -65,6 +65,6 @@ class Overlay:
 
     def _assign(self, name: str, value: str) -> None:
         try:
-            self._config.assign(name, value)
+            self._config.choose(*self._config.parse(name, value))
         except ConfigError as error:
             log.warning("Cannot use one of the cluster's settings: %s", error)

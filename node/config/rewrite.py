@@ -25,6 +25,12 @@ def rewrite(config: Config, path: Path) -> None:
         lines.pop()
     for setting in dict.fromkeys((UNSUPPORTED | SETTINGS).values()):
         wanted = setting.kind.lines(config[setting])
+        if config.is_derived(setting):
+            # The next start derives it again, unless the file states something else.
+            if not stored.is_given(setting) or wanted == setting.kind.lines(stored[setting]):
+                continue
+            if "include" not in _first_words(lines):
+                wanted = []
         # A stated default is written too, since some defaults depend on other settings.
         is_new = config.is_given(setting) and not stored.is_given(setting)
         is_stored = not is_new and wanted == setting.kind.lines(stored[setting])

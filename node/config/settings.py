@@ -64,6 +64,8 @@ class Config:
         self.notes: list[str] = []
         self._values: dict[str, object] = {}
         self._given: set[str] = set()
+        # What the operator last asked for. Any other value was derived by the process.
+        self._chosen: dict[str, object] = {}
         self._watchers: dict[str, list[Callable[[Any], object]]] = {}
         for name, value in texts.items():
             self.state(name.replace("_", "-"), str(value))
@@ -77,9 +79,18 @@ class Config:
     def __setitem__(self, setting: Setting[T], value: T) -> None:
         self._values[setting.name] = value
         self._given.add(setting.name)
-        self.from_environment.discard(setting.name)
         for watcher in self._watchers.get(setting.name, ()):
             watcher(value)
+
+    def choose(self, setting: Setting[T], value: T) -> None:
+        """Set a value that the operator asked for. CONFIG REWRITE writes only such values."""
+        self._chosen[setting.name] = value
+        self.from_environment.discard(setting.name)
+        self[setting] = value
+
+    def is_derived(self, setting: Setting[Any]) -> bool:
+        is_chosen = setting.name in self._chosen and self._chosen[setting.name] == self[setting]
+        return self.is_given(setting) and not is_chosen
 
     def is_given(self, setting: Setting[Any]) -> bool:
         """Whether the value was stated rather than left at its default."""
@@ -91,14 +102,20 @@ class Config:
         watcher(self[setting])
 
     def state(self, name: str, text: str) -> None:
-        self.stated.add(self.assign(name, text).name)
+        setting, value = self.parse(name, text)
+        self.choose(setting, value)
+        self.stated.add(setting.name)
 
-    def assign(self, name: str, text: str) -> Setting[Any]:
+    def assign(self, name: str, text: str) -> None:
+        setting, value = self.parse(name, text)
+        self[setting] = value
+
+    def parse(self, name: str, text: str) -> tuple[Setting[Any], Any]:
+        """The setting, and the value that `text` would give it. Raises ConfigError."""
         setting = find_setting(name)
         if setting is None:
             raise ConfigError(f"unknown setting '{name}'")
         try:
-            self[setting] = setting.kind.update(self[setting], text)
+            return setting, setting.kind.update(self[setting], text)
         except ValueError as error:
             raise ConfigError(f"bad value for '{name}': {error}") from None
-        return setting

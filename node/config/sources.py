@@ -11,6 +11,8 @@ from slotwise.node.config.settings import Config, ConfigError, find_setting
 from slotwise.node.config.unsupported import UNUSED_NOTE, UnsupportedSetting
 
 ENVIRONMENT_PREFIX = "SLOTWISE_"
+# Stands before a file that several processes read, and that none of them may rewrite.
+SHARED_FILE = "--shared-file"
 
 _INCLUDE_DEPTH = 16
 
@@ -19,7 +21,10 @@ def load_config(arguments: list[str], environment: Mapping[str, str] = os.enviro
     """`arguments` are `[redis.conf] [--name value...]...`."""
     reader = _Reader()
     reader.config.read_again = partial(load_config, arguments, environment)
-    if arguments and not arguments[0].startswith("--"):
+    if len(arguments) > 1 and arguments[0] == SHARED_FILE:
+        reader.read_file(Path(arguments[1]))
+        arguments = arguments[2:]
+    elif arguments and not arguments[0].startswith("--"):
         reader.config.path = Path(arguments[0]).absolute()
         reader.read_file(Path(arguments[0]))
         arguments = arguments[1:]

@@ -43,8 +43,8 @@ replica-ignore-maxmemory/slave-ignore-maxmemory=yes replica-lazy-flush/slave-laz
 replica-priority/slave-priority=100 replica-read-only/slave-read-only=yes sanitize-dump-payload=
 server-cpulist/server_cpulist= set-proc-title=yes shutdown-on-sigint=default
 shutdown-on-sigterm=default shutdown-timeout=10 socket-mark-id=0
-stream-idmp-duration=100 stream-idmp-maxsize=100 supervised=
-syslog-enabled=no syslog-facility=local0 syslog-ident=redis tcp-backlog=511 tcp-keepalive=300
+stream-idmp-duration=100 stream-idmp-maxsize=100
+syslog-enabled=no syslog-facility=local0 syslog-ident=redis tcp-backlog=511
 tls-session-cache-size=20480 tls-session-cache-timeout=300 tls-session-caching=yes
 vset-force-single-threaded-execution=no
 """

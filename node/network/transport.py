@@ -1,12 +1,13 @@
 """Listens and dials, with TLS where the settings ask for it."""
 
+import socket
 import time
 from collections.abc import Callable
 from functools import partial
 
 import trio
 
-from slotwise.node.config.general import BIND
+from slotwise.node.config.general import BIND, TCP_KEEPALIVE
 from slotwise.node.config.settings import Config
 from slotwise.node.network.tls.contexts import TlsContext
 from slotwise.node.network.tls.handshakes import Handshakes
@@ -19,6 +20,9 @@ from slotwise.node.wire.reactor import Reactor
 Welcome = Callable[[Duplex], None]
 
 _LOOK_UP_TURNS = 50
+_KEEPALIVE_PROBES = 3
+# Linux refuses more.
+_LONGEST_KEEPALIVE = 32_767
 
 
 class Transport:
@@ -34,7 +38,10 @@ class Transport:
     def listen_for_clients(self, port: int, is_secure: bool, welcome: Welcome) -> list[Listener]:
         if is_secure:
             welcome = self._secured(Purpose.SERVE_CLIENTS, welcome)
-        return listen(self.reactor, self._config[BIND], port, welcome)
+        listeners = listen(self.reactor, self._config[BIND], port, welcome)
+        for listener in listeners:
+            listener.prepare = self._set_keepalive
+        return listeners
 
     def listen_for_nodes(self, port: int, welcome: Welcome) -> None:
         if self._config[TLS_CLUSTER]:
@@ -55,6 +62,15 @@ class Transport:
         if self._dialling is None:
             return link
         return self._handshakes.connect(self._dialling, link)
+
+    def _set_keepalive(self, sock: socket.socket) -> None:
+        seconds = min(self._config[TCP_KEEPALIVE], _LONGEST_KEEPALIVE)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, seconds > 0)
+        if seconds:
+            interval = max(1, seconds // _KEEPALIVE_PROBES)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, seconds)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, interval)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, _KEEPALIVE_PROBES)
 
     def _secured(self, purpose: Purpose, welcome: Welcome) -> Welcome:
         return partial(self._handshakes.accept, self._context(purpose), welcome)

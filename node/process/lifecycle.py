@@ -1,6 +1,5 @@
 """Runs a node or proxy as a process: logging, resource limits, signals and exit codes."""
 
-import gc
 import logging
 import os
 import resource
@@ -10,20 +9,13 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from slotwise.node.config.general import DIR, LOGFILE, LOGLEVEL
 from slotwise.node.config.settings import Config, ConfigError
 from slotwise.node.config.sources import load_config
 from slotwise.node.config.usage import usage
+from slotwise.node.process.collector import limit_to_young_objects
+from slotwise.node.process.log_file import start_logging
 from slotwise.node.system.errors import OUT_OF_DESCRIPTORS, StartError
 from slotwise.node.wire.listener import ListenError
-
-_LEVELS = {
-    "debug": logging.DEBUG,
-    "verbose": logging.DEBUG,
-    "notice": logging.INFO,
-    "warning": logging.WARNING,
-    "nothing": logging.CRITICAL + 1,
-}
 
 
 def run_process(
@@ -36,9 +28,8 @@ def run_process(
     status = 0
     try:
         config = load_config(arguments)
-        _start_logging(config)
-        _prepare_interpreter()
-        trio.run(serve, config)
+        start_logging(config)
+        trio.run(_prepare_and_serve, serve, config)
     except Exception as error:
         if (reason := _explain(error)) is None:
             raise
@@ -61,29 +52,11 @@ async def watch_signals(
             (on_sigterm if on_sigterm and number == signal.SIGTERM else stop)()
 
 
-def _start_logging(config: Config) -> None:
-    try:
-        path = config[LOGFILE]
-        handler: logging.Handler = logging.StreamHandler(sys.stdout)
-        if path:
-            config[DIR].mkdir(parents=True, exist_ok=True)
-            handler = logging.FileHandler(config[DIR] / path)
-    except OSError as error:
-        raise StartError(f"cannot log to {error.filename}: {error.strerror}") from None
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
-    config.watch(LOGLEVEL, lambda level: logging.getLogger().setLevel(_LEVELS[level]))
-    for note in config.notes:
-        logging.warning(note)
-
-
-def _prepare_interpreter() -> None:
+async def _prepare_and_serve(serve: Callable[[Config], Awaitable[None]], config: Config) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    # A full collection would walk the data set and stall every client. Long-lived objects must
-    # therefore break their own reference cycles.
-    gc.freeze()
-    gc.set_threshold(10_000, 10, 2**30)
-    gc.enable()
+    limit_to_young_objects()
+    await serve(config)
 
 
 def _explain(error: BaseException | None) -> str | None:

@@ -8,7 +8,7 @@ import trio
 
 from slotwise.node.clustering.client_ports import client_ports
 from slotwise.node.clustering.settings import STATE_FILE
-from slotwise.node.config.general import CLUSTER_ENABLED, DIR, UNIXSOCKET
+from slotwise.node.config.general import CLUSTER_ENABLED, DIR, SUPERVISED, UNIXSOCKET
 from slotwise.node.config.settings import Config
 from slotwise.node.engine.interfaces import Clock, Host
 from slotwise.node.metrics.endpoint import open_endpoint
@@ -17,6 +17,7 @@ from slotwise.node.metrics.settings import METRICS_PORT
 from slotwise.node.network.transport import Transport
 from slotwise.node.process.lifecycle import run_process, watch_signals
 from slotwise.node.process.runtime_files import runtime_files
+from slotwise.node.process.service_manager import READY, STOPPING, notify
 from slotwise.node.server.build import build_node
 from slotwise.node.server.membership import real_membership
 from slotwise.node.services.node import NodeServices
@@ -51,6 +52,7 @@ class NodeServer(Host):
             # The script never returns to Trio. What it has written so far is not in the log.
             os._exit(0)
         log.info("Shutting down")
+        notify(self.config[SUPERVISED], STOPPING)
         assert self.node.storage is not None
         self.node.storage.close(self._storage_closed)
 
@@ -65,6 +67,9 @@ class NodeServer(Host):
             files = Files(disk, ThreadWorker(reactor), ThreadWorker(reactor))
             self.node = node = build_node(config, Clock(), self, files, membership)
             engine = node.engine
+            # Not only once it is in the map: that may wait for nodes that start after this one.
+            assert node.storage is not None
+            node.storage.when_started(partial(notify, config[SUPERVISED], READY))
             if config[METRICS_PORT]:
                 pages = [partial(page, engine, node.topology) for page in (metrics, unready_reason)]
                 open_endpoint(reactor, engine, *pages)

@@ -34,6 +34,8 @@ class Listener(Watcher):
         self._socket = sock
         self._on_accept = on_accept
         self._log = ThrottledLog()
+        # Called with each accepted socket, to set its options.
+        self.prepare: Callable[[socket.socket], None] | None = None
         sock.setblocking(False)
         reactor.watch(sock.fileno(), self)
 
@@ -64,6 +66,8 @@ class Listener(Watcher):
             except OSError:
                 sock.close()
                 continue
+            if self.prepare is not None:
+                self.prepare(sock)
             self._on_accept(link)
 
     def _pause(self, error: OSError) -> None:

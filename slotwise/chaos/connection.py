@@ -97,5 +97,7 @@ def _tls_context(cluster: Testbed) -> ssl.SSLContext | None:
         return None
     context = ssl.create_default_context(cafile=given["ssl_ca_certs"], capath=given["ssl_ca_path"])
     context.check_hostname = False
+    for flag in given["ssl_exclude_verify_flags"]:
+        context.verify_flags &= ~flag
     context.load_cert_chain(given["ssl_certfile"], given["ssl_keyfile"], given["ssl_password"])
     return context

@@ -13,6 +13,7 @@ from urllib.parse import quote
 
 from redis import AuthenticationError, Redis
 
+from slotwise.local.config_file import ConfigFile
 from slotwise.local.errors import LaunchError
 from slotwise.local.layout import Layout
 from slotwise.local.network import RelayNetwork
@@ -52,6 +53,7 @@ class LocalCluster(Testbed):
         port: int | None = None,
         node_port: int | None = None,
         relays: bool = True,
+        config_file: ConfigFile | None = None,
         **settings: object,
     ) -> None:
         self._shape = shards, replicas
@@ -59,7 +61,8 @@ class LocalCluster(Testbed):
         self._ports = port, node_port
         self._has_relays = relays
         given = {name.replace("_", "-"): str(value) for name, value in settings.items()}
-        self._settings = _inherited_settings() | given
+        self._file = config_file or ConfigFile()
+        self._settings = self._file.settings | _inherited_settings() | given
         self.uses_tls = uses_tls(self._settings)
         first_bound = (self._settings.get("bind", "").split() or ["127.0.0.1"])[0].lstrip("-")
         super().__init__(
@@ -207,10 +210,14 @@ class LocalCluster(Testbed):
 
     def _new_process(self, role: str, name: str, port: int, own: dict[str, str]) -> Process:
         log = self.layout.logs / f"{name}.log"
-        settings = self._settings | own | tls_ports(self._settings, port)
+        settings = self._settings | own | tls_ports(self._settings, port) | {"supervised": "no"}
+        # By name too, so that the process notices a rotation.
+        settings["logfile"] = settings.get("logfile") or str(log)
         if not (settings.get("cluster-secret") or settings.get("cluster-secret-file")):
             settings["cluster-secret-file"] = str(self.layout.secret_file)
-        return Process(role, self.host, port, log, settings, self._parent)
+        process = Process(role, self.host, port, log, settings, self._parent)
+        process.config_file = self._file.path
+        return process
 
     def _stop_processes(self) -> None:
         # SIGINT, since a primary answers SIGTERM by handing over to a replica.

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from pathlib import Path
 
+from slotwise.node.config.sources import SHARED_FILE
+
 _ROOT = Path(__file__).parents[2]
 
 
@@ -30,6 +32,7 @@ class Process:
         self.name = log.stem
         self.is_frozen = False
         self.settings = settings
+        self.config_file: Path | None = None
         self._parent = parent
         self._popen: subprocess.Popen[bytes] | None = None
 
@@ -91,6 +94,8 @@ class Process:
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         command = [*python_command("slotwise.local.child"), str(os.getpid()), self.role]
+        if self.config_file is not None:
+            command += [SHARED_FILE, str(self.config_file)]
         options = [f"--{name}={value}" for name, value in self.settings.items()]
         return self._run([*command, "--port", str(self.port)], json.dumps(options))
 

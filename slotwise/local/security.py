@@ -1,6 +1,7 @@
 """TLS under the launcher: once it has a certificate, every port speaks TLS and only that."""
 
 from slotwise.local.errors import LaunchError
+from slotwise.primaries import TLS_LIKE_SERVERS
 
 # redis-py's options, and the settings that they come from.
 _OWN_IDENTITY = {
@@ -33,4 +34,4 @@ def client_options(settings: dict[str, str]) -> dict[str, object]:
     prefix = "tls-client-" if settings.get("tls-client-cert-file") else "tls-"
     names = {option: name.replace("tls-", prefix) for option, name in _OWN_IDENTITY.items()}
     files = {option: settings.get(name) or None for option, name in (names | _AUTHORITIES).items()}
-    return {"ssl": True, "ssl_check_hostname": False, **files}
+    return {"ssl": True, "ssl_check_hostname": False, **files, **TLS_LIKE_SERVERS}

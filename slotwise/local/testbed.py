@@ -34,6 +34,8 @@ class Testbed(ABC):
         self.password = password
         self.nodes: list[Process] = []
         self.network: RelayNetwork | None = None
+        # Why `is_ready` last said no.
+        self.obstacle = "the processes to start"
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -61,13 +63,22 @@ class Testbed(ABC):
 
     def is_ready(self) -> bool:
         """Whether every process answers, every slot is served and every replica is in sync."""
-        try:
-            return all(self._reports_healthy(process) for process in self.processes)
-        except RedisError:
-            return False
+        for process in self.processes:
+            try:
+                if not self._reports_healthy(process):
+                    self.obstacle = f"{process} to see every slot served and every replica in sync"
+                    return False
+            except RedisError as error:
+                self.obstacle = f"{process} to answer ({error})"
+                return False
+        return True
 
     def wait_until_ready(self, seconds: float = 120.0) -> None:
-        self._wait_for(self.is_ready_or_failed, "the cluster to be ready", seconds)
+        try:
+            self._wait_for(self.is_ready_or_failed, "the cluster to be ready", seconds)
+        except LaunchError as error:
+            error.add_note(f"It was waiting for {self.obstacle}.")
+            raise
 
     def connect(self, process: Process, **options: Any) -> Redis:
         """A redis-py client of one node, or of the proxy, that does not retry."""

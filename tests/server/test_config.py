@@ -4,6 +4,7 @@ import pytest
 
 from slotwise.node.config.settings import Config, ConfigError, find_setting
 from slotwise.node.config.sources import load_config
+from slotwise.node.storage.settings import let_durability_set_fsync
 from tests.support.local import LocalNode
 from tests.support.replies import error_of
 
@@ -121,3 +122,24 @@ def test_what_is_rewritten_loads_the_same(conf, tmp_path):
     again = connect(load_config([str(conf)], {}))
     assert again("AUTH", b'a "b"\nport 1\xff') == b"OK"
     assert (again("CONFIG GET *"), again("ACL LIST")) == (run("CONFIG GET *"), run("ACL LIST"))
+
+
+@pytest.mark.parametrize(
+    ("before", "changes", "after"),
+    [
+        ("", [], ""),
+        ("", ["durability async"], "durability async\n"),
+        ("appendfsync always\n", ["durability async"], "durability async\n"),
+        ("appendfsync no\n", [], "appendfsync no\n"),
+        ("", ["appendfsync always"], "appendfsync always\n"),
+        ("", ["appendfsync no", "durability sync"], "durability sync\n"),
+    ],
+)
+def test_rewrite_leaves_out_what_was_only_derived(conf, before, changes, after):
+    config = load(conf, before)
+    run = connect(config)
+    let_durability_set_fsync(config)
+    for change in changes:
+        assert run(f"CONFIG SET {change}") == b"OK"
+    assert run("CONFIG REWRITE") == b"OK"
+    assert conf.read_text() == after

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from slotwise.node.access.rules import rules_of
-from slotwise.node.access.settings import DEFAULT_USER, REQUIREPASS, with_password
+from slotwise.node.access.settings import DEFAULT_USER, REQUIREPASS, USER, with_password
 from slotwise.node.access.updates import Update
 from slotwise.node.commands.arguments import syntax_error
 from slotwise.node.commands.table import Command, Family
@@ -99,7 +99,7 @@ def set_values(
     def done() -> None:
         for setting, value in values.items():
             if setting.name not in update.node_settings:
-                engine.config[setting] = value
+                engine.config.choose(setting, value)
         if unused := [
             setting.name for setting in values if isinstance(setting, UnsupportedSetting)
         ]:
@@ -131,6 +131,7 @@ def rewrite_(client: Client, args: list[bytes]) -> None:
         raise CommandError("ERR The server is running without a config file")
     try:
         access.prepare_rewrite()
+        config.choose(USER, config[USER])
         rewrite(config, config.path)
         start = config.read_again()
         access.note_rewritten(start)
