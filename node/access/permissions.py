@@ -15,7 +15,7 @@ _SUBSCRIBING: Final = frozenset(["subscribe", "ssubscribe", "psubscribe"])
 _PUBLISHING: Final = frozenset(["publish", "spublish"])
 _SORTING: Final = frozenset(["sort", "sort_ro"])
 _SORT_OPTION_LENGTHS: Final = {b"limit": 3, b"store": 2, b"by": 2, b"get": 2}
-_SET_CONDITIONS: Final = (b"ifeq", b"ifne")
+_SET_CONDITIONS: Final = (b"ifeq", b"ifne", b"ifdeq", b"ifdne")
 
 # When every selector refuses, the one that got furthest gives the reason.
 REASONS: Final = ["command", "key", "channel", "pattern"]

@@ -15,6 +15,7 @@ from slotwise.node.handlers.data import (
     geo_search,
     hashes,
     hyperloglogs,
+    increx,
     keys,
     list_pops,
     lists,

@@ -1,5 +1,7 @@
 """INCRBYFLOAT's arithmetic: x86-64 long doubles, which have a 64-bit significand."""
 
+from __future__ import annotations
+
 import re
 from typing import Final
 
@@ -27,12 +29,51 @@ _GROUP_DIGITS: Final = 4000
 
 
 class LongDouble:
-    """`significand` times two to the `exponent`, or else infinite."""
+    """`significand` times two to the `exponent`, or else the infinity of that sign."""
 
     def __init__(self, significand: int, exponent: int, finite: bool = True) -> None:
         self.significand = significand
         self.exponent = exponent
         self.finite = finite and significand.bit_length() + exponent <= _TOP_EXPONENT
+
+    def negated(self) -> LongDouble:
+        return LongDouble(-self.significand, self.exponent, self.finite)
+
+    def plus(self, other: LongDouble) -> LongDouble:
+        """The sum of opposite infinities is one of them."""
+        if not (self.finite and other.finite):
+            return other if self.finite else self
+        exponent = min(self.exponent, other.exponent)
+        exact = self.significand << (self.exponent - exponent)
+        exact += other.significand << (other.exponent - exponent)
+        total = _nearest(abs(exact), 1, exponent)
+        return total.negated() if exact < 0 else total
+
+    def exceeds(self, other: LongDouble) -> bool:
+        if not (self.finite or other.finite):
+            return self.significand > 0 > other.significand
+        return self.plus(other.negated()).significand > 0
+
+    def as_text(self) -> bytes:
+        """A finite number with 17 decimals, less trailing zeros."""
+        units = _scaled(abs(self.significand) * _DECIMAL_UNITS, self.exponent)
+        decimals: i64 = units % _DECIMAL_UNITS
+        out = BytesWriter()
+        if self.significand < 0 and units != 0:
+            out.write(b"-")
+        _write_whole(out, units // _DECIMAL_UNITS)
+        if decimals > 0:
+            # A leading 1 keeps the zeros after it, and then gives its place to the point.
+            decimals += _DECIMAL_UNITS
+            while decimals % 10 == 0:
+                decimals //= 10
+            point = len(out)
+            write_int(out, decimals)
+            out[point] = _POINT
+        return out.getvalue()
+
+
+LARGEST: Final = LongDouble(2**_SIGNIFICAND_BITS - 1, _TOP_EXPONENT - _SIGNIFICAND_BITS)
 
 
 def as_long_double(text: bytes, error: str = NOT_A_FLOAT) -> LongDouble:
@@ -43,29 +84,10 @@ def as_long_double(text: bytes, error: str = NOT_A_FLOAT) -> LongDouble:
 
 
 def sum_as_text(first: LongDouble, second: LongDouble) -> bytes:
-    """The sum with 17 decimals, less trailing zeros."""
-    if first.exponent > second.exponent:
-        first, second = second, first
-    exact = first.significand + (second.significand << (second.exponent - first.exponent))
-    total = _nearest(abs(exact), 1, first.exponent)
-    if not (first.finite and second.finite and total.finite):
+    total = first.plus(second)
+    if not total.finite:
         raise CommandError("ERR increment would produce NaN or Infinity")
-    units = _scaled(total.significand * _DECIMAL_UNITS, total.exponent)
-    whole = units // _DECIMAL_UNITS
-    decimals: i64 = units % _DECIMAL_UNITS
-    out = BytesWriter()
-    if exact < 0 and units != 0:
-        out.write(b"-")
-    _write_whole(out, whole)
-    if decimals > 0:
-        # A leading 1 keeps the zeros after it, and then gives its place to the point.
-        decimals += _DECIMAL_UNITS
-        while decimals % 10 == 0:
-            decimals //= 10
-        point = len(out)
-        write_int(out, decimals)
-        out[point] = _POINT
-    return out.getvalue()
+    return total.as_text()
 
 
 def _parse(text: bytes) -> LongDouble | None:
@@ -89,10 +111,11 @@ def _parse(text: bytes) -> LongDouble | None:
             return None if whole else LongDouble(0, 0)
         number = _nearest(whole, 1, power)
     else:
-        return LongDouble(0, 0, False) if _INFINITY.fullmatch(text) else None
+        sign = -1 if text.startswith(b"-") else 1
+        return LongDouble(sign, 0, False) if _INFINITY.fullmatch(text) else None
     if not number.finite or number.significand == 0:
         return None
-    return LongDouble(-number.significand, number.exponent) if text[0] == _MINUS else number
+    return number.negated() if text[0] == _MINUS else number
 
 
 def _nearest(numerator: int, denominator: int, exponent: int) -> LongDouble:

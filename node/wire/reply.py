@@ -113,10 +113,13 @@ class Reply:
         self._out.write(b"_\r\n" if self.resp3 else b"*-1\r\n")
 
     def double(self, number: float) -> None:
+        self.spelled_double(format_double(number))
+
+    def spelled_double(self, digits: bytes) -> None:
         if self.resp3:
-            self._line(0x2C, format_double(number))
+            self._line(0x2C, digits)
         else:
-            self.bulk(format_double(number))
+            self.bulk(digits)
 
     def verbatim(self, data: bytes) -> None:
         """Text meant to be shown as it is, such as INFO's."""

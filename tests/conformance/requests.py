@@ -132,6 +132,8 @@ class Requests:
             return ANY_KEY
         if command.name.startswith("sort"):
             return ["l1", "l2", "l2", "t1", "digits", "z1"]
+        if command.name == "increx":
+            return ["number", "number", "s3"]
         return KEYS.get(command.group, self._usual_keys)
 
 
@@ -150,8 +152,6 @@ def _is_a_known_difference(command, request):
     """docs/compatibility.md lists these."""
     if command.flags & table.BLOCKING:
         return b"1e400" in request or b"1e-400" in request
-    if command.name == "delex":
-        return len(request) == 4 and request[2].upper() not in (b"IFEQ", b"IFNE")
     if command.name in ("lset", "lindex"):
         return request[2:3] == [b"%d" % (-INT64_MAX - 1)]
     return command.name.startswith("restore") and request[2:3] == [b"%d" % INT64_MAX]

@@ -2,6 +2,8 @@
 
 import hashlib
 
+from xxhash import xxh3_64_hexdigest
+
 from slotwise.node.rdb.payload import dump_value
 from slotwise.node.store.hash import Hash
 from slotwise.node.store.set import Set
@@ -118,6 +120,8 @@ def _entry_id_or(*signs):
 # up under its command's name, then under its group's, and then alone.
 WORDS = {
     "value": [*_ITEMS, "Hello", 2.5, -7, INT64_MAX, b"\x00\xff\x80", "long " * 14],
+    "digest": [*map(xxh3_64_hexdigest, [b"a", b"b", b"10"]), xxh3_64_hexdigest(b"Hello").upper()],
+    "bound": [0, 0, 2, 11, 200, -5, 2.5, INT64_MAX, -INT64_MAX - 1, "inf", "-inf", "1e4932"],
     "field": _ITEMS,
     "member": _ITEMS,
     "element": _ITEMS,

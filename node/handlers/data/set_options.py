@@ -9,8 +9,9 @@ from slotwise.node.store.database import KEEP_DEADLINE
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.numbers import INT64_MAX
 
-_TIMED: Final = (b"ex", b"px", b"exat", b"pxat")
-_COMPARED: Final = (b"ifeq", b"ifne")
+EXPIRY_SYNTAX: Final = "EX seconds | PX milliseconds | EXAT unix-seconds | PXAT unix-milliseconds"
+TIMED: Final = (b"ex", b"px", b"exat", b"pxat")
+COMPARISONS: Final = (b"ifeq", b"ifne", b"ifdeq", b"ifdne")
 
 
 class SetOptions:
@@ -18,7 +19,8 @@ class SetOptions:
 
     def __init__(self, args: list[bytes], position: i64, allowed: tuple[bytes, ...]) -> None:
         # Each holds at most one option of its kind, in lower case, though it may be repeated.
-        self.condition = b""
+        self.presence = b""
+        self.comparison = b""
         self.expiry = b""
         self.compared = b""
         self.get = False
@@ -26,16 +28,19 @@ class SetOptions:
         while position < len(args):
             option = args[position].lower()
             position += 1
-            has_value = option in _TIMED or option in _COMPARED
-            if (option not in _TIMED and option not in allowed) or (
+            has_value = option in TIMED or option in COMPARISONS
+            if (option not in TIMED and option not in allowed) or (
                 has_value and position == len(args)
             ):
                 raise syntax_error()
             if option == b"get":
                 self.get = True
-            elif option == b"nx" or option == b"xx" or option in _COMPARED:
-                self.condition = _only(self.condition, option)
-                self.compared = args[position] if has_value else b""
+            elif option == b"nx" or option == b"xx":
+                self.presence = _only(self.presence, option)
+            elif option in COMPARISONS:
+                # Redis takes NX or XX after a comparison, but not before one.
+                self.comparison = _only(self.presence or self.comparison, option)
+                self.compared = args[position]
             else:
                 self.expiry = _only(self.expiry, option)
                 self._amount = args[position] if has_value else b""
@@ -44,7 +49,7 @@ class SetOptions:
 
     def deadline(self, now: i64, command: str) -> i64:
         """In the form that `Database.put` takes."""
-        if self.expiry in _TIMED:
+        if self.expiry in TIMED:
             return as_deadline(self.expiry, self._amount, now, command)
         return KEEP_DEADLINE if self.expiry == b"keepttl" else 0
 

@@ -3,6 +3,7 @@
 from typing import Final
 
 from mypy_extensions import i64
+from xxhash import xxh3_64_hexdigest
 
 from slotwise.node.commands.arguments import as_int_between
 from slotwise.node.commands.keyspec import CountedKeys, Keys
@@ -10,7 +11,12 @@ from slotwise.node.commands.routing import Span
 from slotwise.node.commands.table import Family, wrong_arity
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.data.expiry import expire_at, persist
-from slotwise.node.handlers.data.set_options import SetOptions, as_deadline
+from slotwise.node.handlers.data.set_options import (
+    COMPARISONS,
+    EXPIRY_SYNTAX,
+    SetOptions,
+    as_deadline,
+)
 from slotwise.node.store import events
 from slotwise.node.store.buffer import Buffer
 from slotwise.node.store.database import KEEP_DEADLINE, Database
@@ -19,8 +25,9 @@ from slotwise.node.wire.numbers import format_int
 
 family: Final = Family("string")
 
-_EXPIRY: Final = "EX seconds | PX milliseconds | EXAT unix-seconds | PXAT unix-milliseconds"
-_SET_OPTIONS: Final = (b"nx", b"xx", b"ifeq", b"ifne", b"get", b"keepttl")
+_COMPARISON: Final = "IFEQ value | IFNE value | IFDEQ digest | IFDNE digest"
+_SET_OPTIONS: Final = (b"nx", b"xx", b"ifeq", b"ifne", b"ifdeq", b"ifdne", b"get", b"keepttl")
+_DIGEST_LENGTH: Final = 16
 _EVERY_SHARD: Final = "request_policy:multi_shard response_policy:all_succeeded"
 
 
@@ -30,7 +37,7 @@ def get(client: Client, args: list[bytes]) -> None:
 
 
 @family.command(
-    f"set key value [NX | XX | IFEQ value | IFNE value] [GET] [{_EXPIRY} | KEEPTTL]",
+    f"set key value [NX | XX | {_COMPARISON}] [GET] [{EXPIRY_SYNTAX} | KEEPTTL]",
     -3,
     "write denyoom reads",
     [Keys("RW access update variable_flags")],
@@ -45,7 +52,9 @@ def set_(client: Client, args: list[bytes]) -> None:
     options = SetOptions(args, 3, _SET_OPTIONS)
     deadline = options.deadline(db.space.now, "set")
     old = db.find_string(key) if options.get else None
-    allowed = _condition_holds(db, key, options.condition, options.compared)
+    allowed = _presence_holds(db, key, options.presence)
+    if allowed and options.comparison:
+        allowed = _comparison_holds(db.find_string(key), options.comparison, options.compared)
     if allowed:
         _store_until(client, key, args[2], deadline)
     if allowed and not options.get:
@@ -119,7 +128,7 @@ def getdel(client: Client, args: list[bytes]) -> None:
 
 
 @family.command(
-    f"getex key [{_EXPIRY} | PERSIST]",
+    f"getex key [{EXPIRY_SYNTAX} | PERSIST]",
     -2,
     "write fast reads",
     [Keys("RW access update")],
@@ -139,11 +148,19 @@ def getex(client: Client, args: list[bytes]) -> None:
 
 
 @family.command(
-    "delex key [IFEQ value | IFNE value]",
+    "digest key", 2, "readonly fast", [Keys("RO access")], summary="A string's XXH3 hash."
+)
+def digest(client: Client, args: list[bytes]) -> None:
+    value = client.db.find_string(args[1])
+    client.reply.bulk_or_null(None if value is None else _digest_of(value))
+
+
+@family.command(
+    f"delex key [{_COMPARISON}]",
     -2,
     "write fast",
     [Keys("RW delete variable_flags")],
-    summary="Delete a key if its string does, or does not, equal a value.",
+    summary="Delete a key if its string does, or does not, match a value or a digest.",
 )
 def delex(client: Client, args: list[bytes]) -> None:
     db, key = client.db, args[1]
@@ -154,9 +171,9 @@ def delex(client: Client, args: list[bytes]) -> None:
         if not isinstance(value, (bytes, Buffer)):
             raise CommandError("ERR Key should be of string type if conditions are specified")
         condition = args[2].lower()
-        if condition not in (b"ifeq", b"ifne"):
-            raise CommandError("ERR Invalid condition. Use IFEQ or IFNE")
-        if not _condition_holds(db, key, condition, args[3]):
+        if condition not in COMPARISONS:
+            raise CommandError("ERR Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE")
+        if not _comparison_holds(db.find_string(key), condition, args[3]):
             client.reply.flag(False)
             return
     client.reply.flag(db.delete(key))
@@ -213,7 +230,7 @@ def msetnx(client: Client, args: list[bytes]) -> None:
 
 
 @family.command(
-    f"msetex numkeys <key value> ... [NX | XX] [{_EXPIRY} | KEEPTTL]",
+    f"msetex numkeys <key value> ... [NX | XX] [{EXPIRY_SYNTAX} | KEEPTTL]",
     -4,
     f"write denyoom {_EVERY_SHARD}",
     [CountedKeys("OW update", 1, 2)],
@@ -226,7 +243,7 @@ def msetex(client: Client, args: list[bytes]) -> None:
         raise CommandError("ERR wrong number of key-value pairs")
     options = SetOptions(args, end, (b"nx", b"xx", b"keepttl"))
     deadline = options.deadline(client.db.space.now, "msetex")
-    allowed = _all_hold(client.db, args[2:end:2], options.condition)
+    allowed = _all_hold(client.db, args[2:end:2], options.presence)
     if allowed:
         for position in range(2, end, 2):
             _store_until(client, args[position], args[position + 1], deadline)
@@ -252,6 +269,11 @@ def _store_until(client: Client, key: bytes, value: bytes, deadline: i64) -> Non
     _store(db, key, value, deadline)
     if deadline > 0:
         db.notify(key, events.GENERIC, b"expire")
+    log_set(client, key, value, deadline)
+
+
+def log_set(client: Client, key: bytes, value: bytes, deadline: i64) -> None:
+    if deadline > 0:
         client.log([b"SET", key, value, b"PXAT", format_int(deadline)])
     elif deadline == KEEP_DEADLINE:
         client.log([b"SET", key, value, b"KEEPTTL"])
@@ -259,13 +281,21 @@ def _store_until(client: Client, key: bytes, value: bytes, deadline: i64) -> Non
         client.log([b"SET", key, value])
 
 
-def _condition_holds(db: Database, key: bytes, condition: bytes, compared: bytes) -> bool:
-    if len(condition) == 0:
-        return True
-    if condition == b"nx" or condition == b"xx":
-        return db.contains(key) == (condition == b"xx")
-    return (db.find_string(key) == compared) == (condition == b"ifeq")
+def _presence_holds(db: Database, key: bytes, presence: bytes) -> bool:
+    return len(presence) == 0 or db.contains(key) == (presence == b"xx")
 
 
-def _all_hold(db: Database, keys: list[bytes], condition: bytes) -> bool:
-    return all(_condition_holds(db, key, condition, b"") for key in keys)
+def _all_hold(db: Database, keys: list[bytes], presence: bytes) -> bool:
+    return all(_presence_holds(db, key, presence) for key in keys)
+
+
+def _comparison_holds(value: bytes | None, comparison: bytes, compared: bytes) -> bool:
+    if value is not None and comparison.startswith(b"ifd"):
+        if len(compared) != _DIGEST_LENGTH:
+            raise CommandError(f"ERR must be exactly {_DIGEST_LENGTH} hexadecimal characters")
+        value, compared = _digest_of(value), compared.lower()
+    return (value == compared) == comparison.endswith(b"eq")
+
+
+def _digest_of(value: bytes) -> bytes:
+    return xxh3_64_hexdigest(value).encode()
