@@ -22,10 +22,10 @@ cluster-compatibility-sample-ratio=0 cluster-config-file=nodes.conf
 cluster-link-sendbuf-limit=0 cluster-migration-barrier=1 cluster-preferred-endpoint-type=ip
 cluster-replica-validity-factor/cluster-slave-validity-factor=10 cluster-require-full-coverage=no
 cluster-slot-migration-handoff-max-lag-bytes=1mb cluster-slot-migration-write-pause-timeout=10000
-cluster-slot-stats-enabled=no crash-log-enabled=yes crash-memcheck-enabled=yes daemonize=no
+crash-log-enabled=yes crash-memcheck-enabled=yes daemonize=no
 disable-thp=yes dynamic-hz=yes enable-module-command=no enable-protected-configs=no
 hide-user-data-from-log=no hz=10 ignore-warnings= io-threads=1 io-threads-do-reads=no
-jemalloc-bg-thread=yes key-memory-histograms=no lazyfree-lazy-eviction=no lazyfree-lazy-expire=no
+jemalloc-bg-thread=yes lazyfree-lazy-eviction=no lazyfree-lazy-expire=no
 lazyfree-lazy-server-del=no lazyfree-lazy-user-del=no lazyfree-lazy-user-flush=no
 list-compress-depth=0 list-max-ziplist-entries=512 list-max-ziplist-value=64 loadmodule=
 locale-collate= lookahead=16 lua-replicate-commands=yes masterauth= masteruser=

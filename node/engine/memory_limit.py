@@ -1,5 +1,6 @@
 """The `maxmemory` settings, and the memory section of INFO."""
 
+import os
 import resource
 from pathlib import Path
 
@@ -41,6 +42,11 @@ class MemoryLimit(Service):
         self._evictor = Evictor(engine)
         self._guard = MemoryGuard(self._evictor)
         self._peak = 0
+        self._peak_at = 0
+        # Milliseconds above `maxmemory`: in all, and since it was last passed.
+        self._exceeded = 0
+        self._exceeded_now = 0
+        self._ticked_at = engine.clock.steady()
         config, usage = engine.config, engine.space.usage
         config.watch(MAXMEMORY_POLICY, self._evictor.set_policy)
         config.watch(MAXMEMORY_SAMPLES, lambda count: setattr(self._evictor, "samples", count))
@@ -49,12 +55,21 @@ class MemoryLimit(Service):
         config.watch(MAXMEMORY, self._set_limit)
 
     def peak(self) -> int:
-        self._peak = max(self._peak, used_memory(self.engine.space))
+        used = int(used_memory(self.engine.space))
+        if used > self._peak:
+            self._peak, self._peak_at = used, int(self.engine.clock.wall())
         return self._peak
 
     def tick(self) -> None:
         if self.peak() > self._evictor.limit > 0:
             self._evictor.make_room()
+        now = self.engine.clock.steady()
+        passed, self._ticked_at = round((now - self._ticked_at) * 1000), now
+        if used_memory(self.engine.space) > self._evictor.limit > 0:
+            self._exceeded += passed
+            self._exceeded_now += passed
+        else:
+            self._exceeded_now = 0
 
     def report(self, sections: InfoSections) -> None:
         space, used, resident = self.engine.space, used_memory(self.engine.space), resident_bytes()
@@ -62,16 +77,17 @@ class MemoryLimit(Service):
             "used_memory": used,
             "used_memory_rss": resident,
             "used_memory_peak": self.peak(),
+            "total_system_memory": os.sysconf("SC_PHYS_PAGES") * resource.getpagesize(),
             "maxmemory": self._evictor.limit,
         }
         memory = sections["memory"]
-        for name, size in sizes.items():
-            memory |= {name: size, f"{name}_human": human_size(size)}
+        memory.update(sizes)
         memory |= {
             "maxmemory_policy": self.engine.config[MAXMEMORY_POLICY],
+            "used_memory_peak_time": self._peak_at,
+            "used_memory_overhead": BASE_MEMORY,
             "used_memory_startup": BASE_MEMORY,
             "used_memory_dataset": used - BASE_MEMORY,
-            "mem_fragmentation_ratio": f"{resident / used:.2f}",
             "mem_clients_normal": client_bytes(self.engine),
             "mem_not_counted_for_evict": 0,
             "mem_allocator": "pymalloc",
@@ -79,9 +95,12 @@ class MemoryLimit(Service):
             "lazyfreed_objects": space.lazy_free.freed,
         }
         sections["stats"]["evicted_keys"] = self._evictor.evicted
+        sections["stats"]["total_eviction_exceeded_time"] = self._exceeded
+        sections["stats"]["current_eviction_exceeded_time"] = self._exceeded_now
 
     def reset_stats(self) -> None:
         self._evictor.evicted = 0
+        self._exceeded = 0
 
     def _set_limit(self, limit: int) -> None:
         self._evictor.set_limit(limit)

@@ -7,23 +7,36 @@ from collections import defaultdict, deque
 
 from slotwise.node.clients.inspection import is_blocked
 from slotwise.node.commands.table import ALL_COMMANDS
-from slotwise.node.config.general import CLUSTER_ENABLED, MAXCLIENTS, PORT
+from slotwise.node.config.general import (
+    BIND,
+    CLUSTER_ENABLED,
+    MAXCLIENTS,
+    PORT,
+    SUPERVISED,
+    UNIXSOCKET,
+)
+from slotwise.node.config.settings import Config
 from slotwise.node.engine.engine import TICK_SECONDS, Engine
 from slotwise.node.engine.interfaces import InfoSections, Service
 from slotwise.node.engine.stats import Stats
+from slotwise.node.monitoring.absent_features import ABSENT_FEATURES
+from slotwise.node.monitoring.derived import add_derived_fields
 from slotwise.node.network.tls.settings import TLS_PORT
+from slotwise.node.process.service_manager import is_under_systemd
 from slotwise.node.store.database import Database
 from slotwise.node.wire.errors import encoded, text
 
 REDIS_VERSION = "7.4.0"
 
 _ORDER = (
-    "server clients memory persistence stats replication cpu modules commandstats errorstats"
-    " latencystats cluster keyspace"
+    "server clients memory persistence stats replication cpu hotkeys modules commandstats"
+    " errorstats latencystats cluster keyspace keysizes"
 )
 _ONLY_WHEN_ASKED = {"commandstats", "latencystats"}
 _RATE_SAMPLES = 16
 _TTL_SAMPLE_SLOTS = 16
+_ACTIVE_MILLISECONDS = 512
+_LRU_CLOCK_PERIOD = 2**24
 
 
 class ServerInfo(Service):
@@ -50,6 +63,8 @@ class ServerInfo(Service):
     def report(self, sections: InfoSections) -> None:
         for name, fields in self._basics().items():
             sections[name] = fields | sections[name]
+        for name, fields in ABSENT_FEATURES.items():
+            sections[name] |= fields
 
     def _basics(self) -> InfoSections:
         clustered = self.engine.config[CLUSTER_ENABLED]
@@ -75,17 +90,25 @@ class ServerInfo(Service):
             "redis_mode": "cluster" if clustered else "standalone",
             "os": f"{system.sysname} {system.release} {system.machine}",
             "arch_bits": sys.maxsize.bit_length() + 1,
+            "monotonic_clock": "POSIX clock_gettime",
+            "multiplexing_api": "epoll",
             "python_version": sys.version.split()[0],
             "compiled": not str(sys.modules[Engine.__module__].__file__).endswith(".py"),
             "process_id": os.getpid(),
+            "process_supervised": (
+                "systemd" if is_under_systemd(engine.config[SUPERVISED]) else "no"
+            ),
             "run_id": self.run_id,
             "tcp_port": engine.config[PORT] or engine.config[TLS_PORT],
             "server_time_usec": int(engine.clock.wall() * 1e6),
             "uptime_in_seconds": uptime,
             "uptime_in_days": uptime // 86_400,
             "hz": round(1 / TICK_SECONDS),
+            "configured_hz": round(1 / TICK_SECONDS),
+            "lru_clock": int(engine.clock.wall()) % _LRU_CLOCK_PERIOD,
             "executable": sys.executable,
             "config_file": engine.config.path or "",
+            **_listeners(engine.config),
         }
 
     def _rates(self) -> dict[str, object]:
@@ -106,7 +129,9 @@ class ServerInfo(Service):
             "connected_slaves": 0,
             "master_failover_state": "no-failover",
             "master_replid": self.run_id,
+            "master_replid2": "0" * 40,
             "master_repl_offset": 0,
+            "second_repl_offset": -1,
         }
 
 
@@ -114,6 +139,7 @@ def gather(engine: Engine) -> InfoSections:
     sections: InfoSections = defaultdict(dict, {name: {} for name in _ORDER.split()})
     for service in engine.services:
         service.report(sections)
+    add_derived_fields(sections)
     return sections
 
 
@@ -136,12 +162,29 @@ def _section(name: str, fields: dict[str, object]) -> str:
     return "".join(line.replace("\r", " ").replace("\n", " ") + "\r\n" for line in lines)
 
 
+def _listeners(config: Config) -> dict[str, str]:
+    hosts = ",".join(f"bind={host}" for host in config[BIND])
+    found = [
+        (f"name=tcp,{hosts},port=", config[PORT]),
+        ("name=unix,bind=", config[UNIXSOCKET]),
+        (f"name=tls,{hosts},port=", config[TLS_PORT]),
+    ]
+    return {f"listener{index}": f"{kind}{at}" for index, (kind, at) in enumerate(found) if at}
+
+
 def _clients(engine: Engine) -> dict[str, object]:
     clients = engine.clients.values()
     queues = engine.blocking.queues.values()
+    lately = engine.space.now - _ACTIVE_MILLISECONDS
     return {
         "connected_clients": len(clients),
+        "cluster_connections": 0,
         "maxclients": engine.config[MAXCLIENTS],
+        "client_recent_max_input_buffer": max(
+            (client.parser.buffered() for client in clients), default=0
+        ),
+        "client_recent_max_output_buffer": max((client.unsent() for client in clients), default=0),
+        "active_clients": sum(client.active_at >= lately for client in clients),
         "blocked_clients": sum(map(is_blocked, clients)),
         "tracking_clients": 0,
         "pubsub_clients": 0,
@@ -184,11 +227,14 @@ def _counters(engine: Engine) -> dict[str, object]:
 def _cpu() -> dict[str, object]:
     own = resource.getrusage(resource.RUSAGE_SELF)
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    thread = resource.getrusage(resource.RUSAGE_THREAD)
     return {
         "used_cpu_sys": f"{own.ru_stime:.6f}",
         "used_cpu_user": f"{own.ru_utime:.6f}",
         "used_cpu_sys_children": f"{children.ru_stime:.6f}",
         "used_cpu_user_children": f"{children.ru_utime:.6f}",
+        "used_cpu_sys_main_thread": f"{thread.ru_stime:.6f}",
+        "used_cpu_user_main_thread": f"{thread.ru_utime:.6f}",
     }
 
 

@@ -23,6 +23,7 @@ from slotwise.node.clustering.channel import Network
 from slotwise.node.clustering.environment import NodeEnvironment
 from slotwise.node.clustering.marks import Marks
 from slotwise.node.clustering.pubsub_relay import BusRelay
+from slotwise.node.clustering.slot_stats import SlotStats
 from slotwise.node.clustering.state_file import StateFile
 from slotwise.node.clustering.topology import Topology
 from slotwise.node.config.edits import Edits
@@ -39,8 +40,11 @@ from slotwise.node.migration.migrate_client import MigrateClient
 from slotwise.node.migration.migrator import Migrator
 from slotwise.node.migration.round_log import RoundLog
 from slotwise.node.migration.shard_metadata import ShardMetadata
+from slotwise.node.monitoring.hot_keys import HotKeys
 from slotwise.node.monitoring.info import ServerInfo
+from slotwise.node.monitoring.key_sizes import KeySizes
 from slotwise.node.monitoring.latency import Latency
+from slotwise.node.monitoring.load_meter import LoadMeter
 from slotwise.node.monitoring.monitor import Monitors
 from slotwise.node.monitoring.slowlog import SlowLog
 from slotwise.node.pubsub.broker import Broker
@@ -100,6 +104,8 @@ def build_node(
     scripting = Scripting(engine)
     scripts, libraries = ScriptCache(engine, scripting), Libraries(engine, scripting)
     topology = Topology(engine, broker)
+    meter = LoadMeter(engine)
+    hot_keys, slot_stats = HotKeys(engine, meter), SlotStats(topology, meter)
     marks = Marks(engine, topology)
     # A log may hold these records even on a node that has since left its cluster.
     txn_records, round_log = TxnRecords(engine), RoundLog(engine, tracking)
@@ -160,6 +166,9 @@ def build_node(
         latency=latency,
         slowlog=slowlog,
         monitors=monitors,
+        hot_keys=hot_keys,
+        slot_stats=slot_stats,
+        key_sizes=KeySizes(engine),
         memory=memory,
         block_limits=BlockLimits(engine),
         scripting=scripting,
@@ -186,6 +195,7 @@ def build_node(
     services += [limits, pause, broker, tracking, latency, monitors, slowlog, memory]
     services += [denials, proofs, access, scripting, scripts, libraries, topology, marks]
     services += [txn_records, round_log, tokens, migrate_client, saver]
+    services += [hot_keys, slot_stats]
     services += [storage] if storage else []
     services += [sync_waits, exports]
     if cluster is not None:

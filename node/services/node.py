@@ -10,6 +10,7 @@ from slotwise.node.access.updates import Updates
 from slotwise.node.access.users import Access
 from slotwise.node.clustering.environment import NodeEnvironment
 from slotwise.node.clustering.marks import Marks
+from slotwise.node.clustering.slot_stats import SlotStats
 from slotwise.node.clustering.topology import Topology
 from slotwise.node.engine.block_limits import BlockLimits
 from slotwise.node.engine.memory_limit import MemoryLimit
@@ -17,6 +18,8 @@ from slotwise.node.migration.admin import MigrationAdmin
 from slotwise.node.migration.migrate_client import MigrateClient
 from slotwise.node.migration.migrator import Migrator
 from slotwise.node.migration.round_log import RoundLog
+from slotwise.node.monitoring.hot_keys import HotKeys
+from slotwise.node.monitoring.key_sizes import KeySizes
 from slotwise.node.monitoring.latency import Latency
 from slotwise.node.monitoring.monitor import Monitors
 from slotwise.node.monitoring.slowlog import SlowLog
@@ -58,6 +61,9 @@ class NodeServices(CommonServices):
     latency: Latency
     slowlog: SlowLog
     monitors: Monitors
+    hot_keys: HotKeys
+    slot_stats: SlotStats
+    key_sizes: KeySizes
     memory: MemoryLimit
     block_limits: BlockLimits
     scripting: Scripting

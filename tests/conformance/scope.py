@@ -32,6 +32,7 @@ NOT_GENERATED = {
     "a node is part of a cluster, or acts as one": "asking readonly readwrite",
     "Redis sends no reply when it fails in a pipeline": "auth",
     "they need a file": "acl|load acl|save",
+    "they measure the server, and have tests of their own": "hotkeys",
     "it takes seconds": "pfselftest",
 }
 

@@ -1,9 +1,13 @@
 """INFO and TIME."""
 
+from slotwise.node.clustering.slot_stats import SLOT_STATS_ENABLED
 from slotwise.node.commands.routing import ViaProxy
 from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
+from slotwise.node.handlers.context import node_of
 from slotwise.node.monitoring.info import gather, render
+from slotwise.node.monitoring.key_sizes import KEY_MEMORY_HISTOGRAMS, keysizes_fields
+from slotwise.node.store.census import Census
 
 family = Family("server")
 
@@ -16,7 +20,23 @@ family = Family("server")
     summary="Facts and counters about the server.",
 )
 def info(client: Client, args: list[bytes]) -> None:
-    client.reply.verbatim(render(gather(client.engine), args[1:]))
+    sizes, asked = node_of(client).key_sizes, {arg.lower() for arg in args[1:]}
+
+    def answer(census: Census | None) -> None:
+        sections, config = gather(client.engine), client.engine.config
+        if cluster := node_of(client).cluster:
+            sections["clients"]["cluster_connections"] = len(cluster.environment.describe_links())
+        if census is not None:
+            with_memory = config[KEY_MEMORY_HISTOGRAMS] or "mem" in config[SLOT_STATS_ENABLED]
+            sections["keysizes"] = keysizes_fields(census, with_memory)
+        client.reply.verbatim(render(sections, args[1:]))
+
+    if b"keysizes" in asked and sizes.answer_later(client, answer):
+        return
+    # Not for a plain INFO, which many libraries send on every connection.
+    if wants_all := bool(asked & {b"keysizes", b"all", b"everything"}):
+        sizes.refresh()
+    answer(sizes.recent() if wants_all or not asked or b"default" in asked else None)
 
 
 @family.command(

@@ -1,0 +1,132 @@
+"""Takes a census of the keys when one is asked for, and shows it as INFO's keysizes.
+
+A small keyspace is counted at once. A large one is walked between turns, and whoever needs current
+figures waits for a walk that began after the request. Others get the latest walk's figures.
+"""
+
+from collections.abc import Callable
+from math import inf
+
+from slotwise.node.config.kinds import YesNo
+from slotwise.node.config.settings import Setting
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.interfaces import Wait
+from slotwise.node.store.census import Census
+from slotwise.node.system.scheduler import Steps, Until
+
+KEY_MEMORY_HISTOGRAMS = Setting(
+    "key-memory-histograms", YesNo(), "no", "Whether INFO keysizes also counts by memory."
+)
+
+Answer = Callable[[Census], None]
+
+KEYS_AT_ONCE = 2048
+_STEP_BUDGET = 4096
+# A walk that nobody waits for may take this share of the node's time.
+_BACKGROUND_SHARE = 0.01
+_STALE_SECONDS = 600.0
+_TYPES = {
+    b"string": "strings",
+    b"list": "lists",
+    b"set": "sets",
+    b"zset": "zsets",
+    b"hash": "hashes",
+}
+
+
+class _CensusWait(Wait):
+    def __init__(self, waiting: dict[Client, Answer]) -> None:
+        super().__init__(False)
+        self._waiting = waiting
+
+    def forget(self, client: Client) -> None:
+        self._waiting.pop(client, None)
+
+
+class KeySizes:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._latest: Census | None = None
+        self._ended_at = -inf
+        self._rest_seconds = 0.0
+        self._is_walking = False
+        # For the next walk.
+        self._waiting: dict[Client, Answer] = {}
+
+    def recent(self) -> Census | None:
+        """Without a wait. None if the keyspace is large and has not been walked lately."""
+        if self._is_small():
+            census = Census(self._engine.space)
+            while not census.step(_STEP_BUDGET):
+                pass
+            self._latest = None
+            return census
+        return self._latest if self._age() < _STALE_SECONDS else None
+
+    def refresh(self) -> None:
+        """Begin a walk for later requests, unless the last one was too recent."""
+        if not self._is_small() and self._age() >= self._rest_seconds:
+            self._start()
+
+    def answer_later(self, client: Client, answer: Answer) -> bool:
+        """Park the client until `answer` has written its reply from a new walk. False if that is
+        needless or the client cannot wait: the caller then goes by `recent`."""
+        if self._is_small() or not client.may_block or client.muted:
+            return False
+        self._engine.park(client, _CensusWait(self._waiting))
+        self._waiting[client] = answer
+        self._start()
+        return True
+
+    def _is_small(self) -> bool:
+        return sum(db.table.count for db in self._engine.space.databases) <= KEYS_AT_ONCE
+
+    def _age(self) -> float:
+        return self._engine.clock.steady() - self._ended_at
+
+    def _start(self) -> None:
+        if not self._is_walking:
+            self._is_walking = True
+            self._engine.scheduler.spawn(self._walk())
+
+    def _walk(self) -> Steps[None]:
+        engine, now = self._engine, self._engine.clock.steady
+        waits = {client: client.wait for client in self._waiting}
+        census, worked, began = Census(engine.space), 0.0, now()
+        while not census.step(_STEP_BUDGET):
+            worked += now() - began
+            yield Until.NEXT_TURN
+            began = now()
+        self._latest, self._ended_at, self._is_walking = census, now(), False
+        self._rest_seconds = worked / _BACKGROUND_SHARE
+        for client, wait in waits.items():
+            if client.wait is wait:
+                self._waiting[client](census)
+                if client.last_command is not None:
+                    engine.dispatcher.stats.of(client.last_command).calls += 1
+                engine.resume(client)
+        if self._waiting:
+            self._start()
+
+
+def keysizes_fields(census: Census, with_memory: bool) -> dict[str, object]:
+    fields: dict[str, object] = {}
+    for index, by_type in census.sizes.items():
+        found = {name: by_type[kind] for kind, name in _TYPES.items() if kind in by_type}
+        for name, sizes in found.items():
+            unit = "sizes" if name == "strings" else "items"
+            fields[f"db{index}_distrib_{name}_{unit}"] = _histogram(list(sizes.lengths))
+        for name, sizes in found.items() if with_memory else ():
+            fields.setdefault(f"db{index}_distrib_{name}_sizes", _histogram(list(sizes.memory)))
+    return {name: histogram for name, histogram in fields.items() if histogram}
+
+
+def bin_label(bits: int) -> str:
+    """The least number with that many bits, such as 0, 512 or 4K."""
+    thousands, rest = divmod(bits - 1, 10)
+    return f"{1 << rest}{' KMGTPE'[thousands]}".rstrip() if bits else "0"
+
+
+def _histogram(counts: list[int]) -> str:
+    return ",".join(f"{bin_label(bits)}={count}" for bits, count in enumerate(counts) if count)

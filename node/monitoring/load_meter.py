@@ -1,0 +1,110 @@
+"""Measures the time and bytes of each command that names keys, while anyone listens.
+
+A script counts as one command, for the keys that it declares. The commands of a MULTI, and the
+steps of a transaction across shards, count singly where they run. Replaying the log does not count.
+"""
+
+from typing import Final
+
+from librt.vecs import vec
+from mypy_extensions import i64, mypyc_attr
+
+from slotwise.cluster.slots import SLOT_COUNT, key_slot
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import Client
+from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.interfaces import PAUSE, Guard, Observer
+
+_AFTER_ALL_OTHERS: Final = PAUSE + 1000
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class LoadListener:
+    def add_load(self, keys: list[bytes], seconds: float, received: i64, sent: i64) -> None:
+        """One command. There is at least one key."""
+
+
+class SlotLoads(LoadListener):
+    """Totals by slot. A command's load is shared evenly among its keys."""
+
+    def __init__(self) -> None:
+        self.nanoseconds = vec[i64]([0] * SLOT_COUNT)
+        self.received = vec[i64]([0] * SLOT_COUNT)
+        self.sent = vec[i64]([0] * SLOT_COUNT)
+
+    def add_load(self, keys: list[bytes], seconds: float, received: i64, sent: i64) -> None:
+        shares: i64 = len(keys)
+        nanoseconds = i64(seconds * 1e9) // shares
+        for key in keys:
+            slot = key_slot(key)
+            self.nanoseconds[slot] += nanoseconds
+            # A share that is rounded down leaves its remainder to the later keys.
+            self.received[slot] += received // shares
+            self.sent[slot] += sent // shares
+            received -= received // shares
+            sent -= sent // shares
+            shares -= 1
+
+    def clear(self, slot: i64) -> None:
+        self.nanoseconds[slot] = 0
+        self.received[slot] = 0
+        self.sent[slot] = 0
+
+
+class _ReplyStart(Guard):
+    """Notes where the reply of the command that is about to run will begin."""
+
+    def __init__(self) -> None:
+        self.client_id = 0
+        self.offset: i64 = 0
+
+    def check(self, client: Client, command: Command, args: list[bytes]) -> None:
+        if client.caller is None:
+            self.client_id, self.offset = client.id, client.reply.size()
+
+    def check_nested(self, client: Client, command: Command, args: list[bytes]) -> None:
+        self.check(client, command, args)
+
+
+class LoadMeter(Observer):
+    def __init__(self, engine: Engine) -> None:
+        self._dispatcher = engine.dispatcher
+        self._space = engine.space
+        self._start = _ReplyStart()
+        self._listeners: list[LoadListener] = []
+
+    def listen(self, listener: LoadListener) -> None:
+        if listener not in self._listeners:
+            self._listeners = self._listeners + [listener]
+            self._dispatcher.add_guard(self._start, _AFTER_ALL_OTHERS)
+            self._dispatcher.add_observer(self)
+
+    def stop_listening(self, listener: LoadListener) -> None:
+        self._listeners = [other for other in self._listeners if other is not listener]
+        if len(self._listeners) == 0:
+            self._dispatcher.remove_guard(self._start)
+            self._dispatcher.remove_observer(self)
+
+    def ran(self, client: Client, command: Command, args: list[bytes], seconds: float) -> None:
+        if client.caller is not None or self._space.replaying or len(command.key_specs) == 0:
+            return
+        keys = [args[command.sole_key]] if command.sole_key > 0 else command.keys(args)
+        if len(keys) == 0:
+            return
+        sent = client.reply.size()
+        if self._start.client_id == client.id and self._start.offset <= sent:
+            sent -= self._start.offset
+        received = _header_size(len(args))
+        for arg in args:
+            received += _header_size(len(arg)) + len(arg) + 2
+        for listener in self._listeners:
+            listener.add_load(keys, max(seconds, 0.0), received, sent)
+
+
+def _header_size(number: i64) -> i64:
+    """Of a RESP line that gives a length."""
+    size: i64 = 4
+    while number >= 10:
+        number //= 10
+        size += 1
+    return size
