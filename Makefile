@@ -42,9 +42,9 @@ suite: install $(VENV)/dev.extra
 test-compiled: suite
 	cd $(VENV)/suite && EXPECT_COMPILED=yes ../bin/python -m pytest --quiet --numprocesses auto $(ARGS)
 
-# Real client libraries and job queues, against the installed package. Needs Node.js 20 or later.
-test-clients: $(VENV)/clients.extra tests/clients/node_modules suite
-	cd $(VENV)/suite && ../bin/python -m pytest --quiet tests/clients $(ARGS)
+# Real client libraries and job queues, against the checkout. Needs Node.js 20 or later.
+test-clients: $(VENV)/dev.extra $(VENV)/clients.extra tests/clients/node_modules
+	$(BIN)/python -m pytest --quiet tests/clients $(ARGS)
 
 lint: $(VENV)/dev.extra
 	$(BIN)/ruff check .
