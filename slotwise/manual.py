@@ -20,6 +20,7 @@ _TITLES = {
     "bitmap": "Bitmaps",
     "hyperloglog": "HyperLogLog",
     "list": "Lists",
+    "array": "Arrays",
     "hash": "Hashes",
     "set": "Sets",
     "sorted-set": "Sorted sets",

@@ -282,6 +282,6 @@ def _clip(raw: bytes, limit: int) -> str:
 
 # In Redis's order.
 CATEGORIES = (  # noqa: SIM905
-    "keyspace read write set sortedset list hash string bitmap hyperloglog geo stream pubsub admin"
-    " fast slow blocking dangerous connection transaction scripting"
+    "keyspace read write set sortedset list hash string array bitmap hyperloglog geo stream pubsub"
+    " admin fast slow blocking dangerous connection transaction scripting"
 ).split()

@@ -14,7 +14,7 @@ active-defrag-max-scan-fields=1000 active-defrag-threshold-lower=10
 active-defrag-threshold-upper=100 active-expire-effort=1 activedefrag=no activerehashing=yes
 always-show-logo=no aof-load-corrupt-tail-max-size=0 aof-rewrite-cpulist/aof_rewrite_cpulist=
 aof-rewrite-incremental-fsync=yes aof-timestamp-enabled=no aof-use-rdb-preamble=yes
-array-slice-size=4096 array-sparse-kmax=10 array-sparse-kmin=5
+array-sparse-kmin=5
 bgsave-cpulist/bgsave_cpulist= bio-cpulist/bio_cpulist=
 cluster-allow-pubsubshard-when-down=yes cluster-allow-reads-when-down=no
 cluster-allow-replica-migration=yes cluster-announce-human-nodename=

@@ -6,7 +6,7 @@ from typing import Final
 from mypy_extensions import i64
 
 from slotwise.cluster.slots import SLOT_COUNT
-from slotwise.node.commands.table import DENYOOM, UNQUEUED, Command
+from slotwise.node.commands.table import DENYOOM, Command
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Guard
@@ -191,11 +191,7 @@ class MemoryGuard(Guard):
         if client.engine.busy:
             return
         self._exhausted = not self._evictor.make_room()
-        if not self._exhausted:
-            return
-        # The queue of a transaction takes memory too.
-        is_queued = client.transaction is not None and not command.flags & UNQUEUED
-        if is_queued or command.flags & DENYOOM:
+        if self._exhausted and command.flags & DENYOOM:
             raise CommandError(OUT_OF_MEMORY)
 
     def check_nested(self, client: Client, command: Command, args: list[bytes]) -> None:

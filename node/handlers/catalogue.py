@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 import slotwise.node.metrics.settings
 from slotwise.node.handlers.data import (
+    arrays,
     bitfields,
     bitmaps,
     databases,
@@ -42,6 +43,8 @@ from slotwise.node.handlers.data import (
 )
 from slotwise.node.handlers.server import (
     acl,
+    array_search,
+    array_totals,
     client,
     client_list,
     cluster,

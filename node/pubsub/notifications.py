@@ -23,12 +23,13 @@ _CLASSES: Final = {
     "x": events.EXPIRED,
     "e": events.EVICTED,
     "t": events.STREAM,
+    "a": events.ARRAY,
     "n": events.NEW,
     "m": events.MISS,
 }
 
 # "A" stands for these. "d", for modules' events, is accepted and has nothing to report.
-_USUAL: Final = "g$lshzxetd"
+_USUAL: Final = "g$lshzxetda"
 _OTHERS: Final = "nKEm"
 
 
@@ -36,7 +37,7 @@ class _Letters(Kind[str]):
     def parse(self, text: str) -> str:
         letters = text.replace("A", _USUAL)
         if not set(letters) <= set(_USUAL + _OTHERS):
-            raise ValueError("Invalid event class character. Use 'Ag$lshzxeKEtmdn'.")
+            raise ValueError("Invalid event class character. Use 'Ag$lshzxeKEtmdna'.")
         return "".join(letter for letter in _USUAL + _OTHERS if letter in letters)
 
     def show(self, value: str) -> str:

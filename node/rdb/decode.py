@@ -7,6 +7,7 @@ from typing import Final
 from mypy_extensions import i64
 
 from slotwise.node.rdb import format, listpack
+from slotwise.node.rdb.arrays import read_array
 from slotwise.node.rdb.decode_stream import read_stream
 from slotwise.node.rdb.format import RdbError
 from slotwise.node.rdb.input import Input, Reading
@@ -16,6 +17,7 @@ from slotwise.node.store.hash import PACKED_FIELDS, Hash
 from slotwise.node.store.item_list import ItemList
 from slotwise.node.store.set import Set
 from slotwise.node.store.sorted_set import SortedSet
+from slotwise.node.store.sparse_array import SparseArray
 from slotwise.node.store.stream import Stream
 from slotwise.node.store.value import Value
 from slotwise.node.wire.numbers import INT64_MAX, parse_double, parse_int
@@ -77,6 +79,9 @@ def read_value(source: Input, kind: int) -> tuple[Value, Reading]:
     if kind in _ZSETS:
         ranked = SortedSet()
         return ranked, _read_sorted_set(source, kind, ranked)
+    if kind == format.ARRAY:
+        array = SparseArray()
+        return array, read_array(source, array)
     stream = Stream()
     if kind in _STREAMS:
         return stream, read_stream(source, kind, stream)
@@ -92,9 +97,7 @@ def _refuse(source: Input, kind: int) -> Reading:
     if kind in (format.MODULE, format.MODULE_DRAFT):
         yield from source.wait(b"n")
         raise RdbError(f"the module type {module_name(source.number())} is not supported")
-    if kind == format.ARRAY:
-        raise RdbError("Redis's array type is not supported")
-    raise RdbError(f"value type {kind} is unknown")
+    raise format.unknown_code(kind, source.version)
 
 
 def _unpack(source: Input, kind: int, group: int = 1) -> list[bytes]:

@@ -6,6 +6,7 @@ from typing import Final
 from mypy_extensions import i64
 
 from slotwise.node.rdb import format
+from slotwise.node.rdb.arrays import write_array
 from slotwise.node.rdb.encode_stream import stream_type, write_stream
 from slotwise.node.rdb.output import PIECE_SIZE, Output
 from slotwise.node.store.buffer import Buffer
@@ -16,6 +17,7 @@ from slotwise.node.store.item_list import ItemList
 from slotwise.node.store.ranking import ScoredEntries
 from slotwise.node.store.set import Set
 from slotwise.node.store.sorted_set import SortedSet
+from slotwise.node.store.sparse_array import SparseArray
 from slotwise.node.store.stream import Stream
 from slotwise.node.store.value import Stored
 
@@ -40,11 +42,15 @@ def type_of(value: Stored) -> i64:
         return format.SET
     if isinstance(value, SortedSet):
         return format.ZSET
+    if isinstance(value, SparseArray):
+        return format.ARRAY
     assert isinstance(value, Stream)
     return stream_type(value)
 
 
 def version_for(kind: i64) -> int:
+    if kind == format.ARRAY:
+        return format.NEWEST_VERSION
     if kind == format.HASH_EXPIRING:
         return format.FIELD_EXPIRY_VERSION
     return format.STREAM_VERSION if kind == format.STREAM_3 else format.BASE_VERSION
@@ -59,6 +65,8 @@ def write_value(out: Output, value: Stored) -> Iterator[bool]:
         return _write_string(out, bytes(value.content))
     if isinstance(value, ItemList):
         return _write_list(out, value.copy())
+    if isinstance(value, SparseArray):
+        return write_array(out, value.copy())
     if isinstance(value, Hash):
         names, values = value.names(), value.values()
         if value.deadlines is None:

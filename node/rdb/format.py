@@ -43,6 +43,9 @@ STREAM_4: Final = 26
 STREAM_5: Final = 27
 ARRAY: Final = 28
 
+# Redis 8.10's hashes that share a template of field names: four value types and an opcode.
+_HASH_TEMPLATES: Final = (29, 30, 31, 32, 242)
+
 # Valkey gives this number to a slot import in progress.
 KEY_METADATA: Final = 243
 SLOT_INFO: Final = 244
@@ -57,6 +60,8 @@ DEADLINE_MS: Final = 252
 DEADLINE_SECONDS: Final = 253
 SELECT: Final = 254
 END: Final = 255
+# New opcodes count down, and new value types up.
+LOWEST_OPCODE: Final = 128
 
 # The first byte of a length, or of a string that is not stored as it is.
 LENGTH_32: Final = 0x80
@@ -88,8 +93,18 @@ def checksum(data: bytes | memoryview, so_far: int = 0) -> int:
     return crc
 
 
-def is_known(version: int) -> bool:
-    return version <= NEWEST_VERSION or version == VALKEY_VERSION
+def is_readable(version: int) -> bool:
+    """Redis gives each new form a new number, so a later version reads as far as those are known.
+    Beyond Valkey's first version, there is no telling whose numbers they are."""
+    return version <= VALKEY_VERSION
+
+
+def unknown_code(code: int, version: int) -> RdbError:
+    """For a value type or opcode."""
+    if version <= NEWEST_VERSION or version == VALKEY_VERSION:
+        return RdbError(f"value type {code} is unknown")
+    name = " (a hash template)" if code in _HASH_TEMPLATES else ""
+    return RdbError(f"type or opcode {code}{name} of RDB version {version} is not supported")
 
 
 def quoted(raw: bytes) -> str:

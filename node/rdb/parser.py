@@ -127,7 +127,7 @@ class _Records:
                 sink.key(database, source.string(), source.string(), deadline)
                 self.keys += 1
                 deadline = 0
-            elif code < format.KEY_METADATA:
+            elif code < format.LOWEST_OPCODE:
                 while not source.ready(b"s"):
                     yield
                 key = self.key = source.string()
@@ -171,6 +171,8 @@ class _Records:
             yield from _skip_module_data(source)
         elif code == format.FUNCTION_DRAFT:
             raise RdbError("functions of Redis 7.0's release candidates are not supported")
+        elif code != format.KEY_METADATA:
+            raise format.unknown_code(code, source.version)
         elif source.version == format.VALKEY_VERSION:
             raise RdbError("Valkey saved this file in the middle of a slot import")
         else:
@@ -190,7 +192,7 @@ def version_of(header: bytes) -> int:
     if match is None:
         raise RdbError("this is not an RDB file")
     by_redis, by_valkey = match.groups()
-    if by_redis and not 0 < int(by_redis) <= format.NEWEST_VERSION:
+    if by_redis and not 0 < int(by_redis) < format.VALKEY_VERSION:
         raise RdbError(f"Redis's RDB version {int(by_redis)} is not supported")
     if by_valkey and int(by_valkey) != format.VALKEY_VERSION:
         raise RdbError(f"Valkey's RDB version {int(by_valkey)} is not supported")

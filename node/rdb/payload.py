@@ -42,7 +42,9 @@ def restore_value(payload: bytes, room: int) -> Stored:
     except RdbError as error:
         if source.room < 0:
             raise CommandError("ERR the value exceeds proto-max-bulk-len uncompressed") from None
-        is_foreign = kind in (format.MODULE, format.MODULE_DRAFT, format.ARRAY)
+        is_foreign = kind in (format.MODULE, format.MODULE_DRAFT) or (
+            kind > format.ARRAY and source.version > format.NEWEST_VERSION
+        )
         raise CommandError(f"{_BAD_FORMAT}: {error}" if is_foreign else _BAD_FORMAT) from None
     if source.unread() < _FOOTER_SIZE or (
         not isinstance(value, bytes) and value.should_delete_key()
@@ -88,7 +90,7 @@ def with_footer(out: Output, version: int) -> bytes:
 
 def _without_footer(payload: bytes) -> Input:
     version = int.from_bytes(payload[-_FOOTER_SIZE:-8], "little")
-    if len(payload) < _FOOTER_SIZE or not format.is_known(version):
+    if len(payload) < _FOOTER_SIZE or not format.is_readable(version):
         raise CommandError(_BAD_FOOTER)
     if format.checksum(memoryview(payload)[:-8]) != int.from_bytes(payload[-8:], "little"):
         raise CommandError(_BAD_FOOTER)

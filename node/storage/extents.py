@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from slotwise.node.rdb import format
+from slotwise.node.rdb.arrays import skip_array
 from slotwise.node.rdb.decode import MEMBER_EXPIRY
 from slotwise.node.rdb.format import RdbError
 from slotwise.node.rdb.input import Input
@@ -81,14 +82,17 @@ class Outline:
             if code == format.SELECT:
                 self._require(b"n")
                 database = source.length()
-            elif code not in self._layouts:
+            elif code not in self._layouts and code != format.ARRAY:
                 raise RdbError(f"record type {code} cannot be skipped")
             elif code in _OTHERS:
                 self._skip(self._layouts[code])
             else:
                 self._require(b"s")
                 key, value_start = source.string(), source.offset()
-                self._skip(self._layouts[code])
+                if code == format.ARRAY:
+                    source.run_to_end(skip_array(source))
+                else:
+                    self._skip(self._layouts[code])
                 while source.starts_with(MEMBER_EXPIRY):
                     self._skip(b"1ss")
                 yield KeyExtent(database, key, code, start, value_start, source.offset())

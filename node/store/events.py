@@ -22,6 +22,7 @@ EXPIRED: Final = 1 << 7
 EVICTED: Final = 1 << 8
 MISS: Final = 1 << 9
 NEW: Final = 1 << 10
+ARRAY: Final = 1 << 11
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

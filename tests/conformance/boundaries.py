@@ -32,7 +32,7 @@ def _entry_id(random, step):
 
 _EXTREMES = {
     "value field member element consumer group": _string,
-    "integer count index start end offset": _INTEGERS,
+    "integer count index start end offset size": _INTEGERS,
     "float score": _FLOATS,
     "seconds milliseconds unix-seconds unix-milliseconds": _TIMES,
     "id start-id end-id group-id": _entry_id,

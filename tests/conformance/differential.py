@@ -22,6 +22,7 @@ _READERS = {
     b"none": [],
     b"string": ["GET"],
     b"list": ["LRANGE", 0, -1],
+    b"array": ["ARSCAN", 0, 2**64 - 2],
     b"set": ["SMEMBERS"],
     b"hash": ["HGETALL"],
     b"zset": ["ZRANGE", 0, -1, "WITHSCORES"],
@@ -108,6 +109,8 @@ class Pair:
         for key, kind in zip(keys, self.same(*([b"TYPE", key] for key in keys)), strict=True):
             if reader := _READERS[kind]:
                 readings += [words(*reader[0].split(), key, *reader[1:]), [b"PEXPIRETIME", key]]
+            if kind == b"array":
+                readings.append([b"ARNEXT", key])
             if kind == b"hash":
                 fields = [field for _, field in parse(self.redis.raw("HKEYS", key))[1]]
                 readings.append(words("HPEXPIRETIME", key, "FIELDS", len(fields), *fields))

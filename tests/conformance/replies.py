@@ -118,6 +118,11 @@ def _as_pending_entries(ours, theirs):
     return not is_summary and without_idle_times(ours) == without_idle_times(theirs)
 
 
+def _as_array_facts(ours, theirs):
+    """All but the counts and the cursor depend on what Redis has allocated in the past."""
+    return ours[1][:8] == theirs[1][:8] and _in_shape(ours, theirs)
+
+
 def _as_an_encoding(ours, theirs):
     """SORT leaves a small sorted set of Redis's in the large form."""
     return (ours[1], theirs[1]) == (b"listpack", b"skiplist")
@@ -125,6 +130,7 @@ def _as_an_encoding(ours, theirs):
 
 _RULES = {
     _as_an_encoding: "object|encoding",
+    _as_array_facts: "arinfo",
     _in_any_order(1): "keys smembers sinter sunion sdiff hkeys hvals function|list",
     _in_any_order(2): "hgetall config|get",
     _as_a_scan: "scan hscan sscan zscan",

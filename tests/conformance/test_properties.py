@@ -172,7 +172,9 @@ def test_the_memory_account_does_not_drift(group, seed):
 
 
 @every_seed
-@pytest.mark.parametrize("group", ["string", "list", "hash", "set", "sorted-set", "stream"])
+@pytest.mark.parametrize(
+    "group", ["string", "list", "array", "hash", "set", "sorted-set", "stream"]
+)
 def test_a_copy_is_equal_and_independent(group, seed):
     writer = Writer(group, seed)
     writer.prepare()

@@ -11,12 +11,14 @@ from slotwise.node.storage.frames import decode_effects, encode_effects
 from slotwise.node.store.buffer import Buffer
 from slotwise.node.store.collection import Collection
 from slotwise.node.store.item_list import ItemList
+from slotwise.node.store.sparse_array import SparseArray
 from slotwise.node.store.stream import Stream
 from tests.conformance.boundaries import BOUNDARIES, with_an_extreme
 from tests.conformance.differential import keys_of
 from tests.conformance.requests import Requests
 from tests.conformance.scope import MEMBER_EXPIRY, is_named, seeds, writing_commands
 from tests.conformance.vocabulary import INT64_MAX, LATER, SETUP
+from tests.rdb.samples import entries_of
 from tests.support.local import LocalNode
 from tests.support.replay import Follower
 
@@ -39,6 +41,8 @@ def content_of(value):
         return bytes(value.content)
     if isinstance(value, ItemList):
         return value.between(0, value.length())
+    if isinstance(value, SparseArray):
+        return entries_of(value), value.cursor
     if isinstance(value, Collection):
         has_payloads = value.type_name() != b"set"
         members = {
@@ -129,7 +133,7 @@ def test_writes_with_boundary_arguments(group, seed):
 
 
 @pytest.mark.parametrize("seed", seeds())
-@pytest.mark.parametrize("key", [b"s1", b"l1", b"t1", b"h1", b"z1", b"x1"])
+@pytest.mark.parametrize("key", [b"s1", b"l1", b"a1", b"t1", b"h1", b"z1", b"x1"])
 def test_payloads_with_boundary_numbers(key, seed):
     copies, random = Copies(), Random(seed)
     payload, accepted = copies.run("DUMP", key), 0

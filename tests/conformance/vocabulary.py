@@ -17,6 +17,7 @@ KEYS = {
     "bitmap": ["s1", "s2", "s3"],
     "hyperloglog": ["p1", "p2", "p3"],
     "list": ["l1", "l1", "l2", "l3"],
+    "array": ["a1", "a1", "a1", "a2", "a3"],
     "set": ["t1", "t2", "t3", "digits"],
     "hash": ["h1", "h1", "h1", "h2", "h3"],
     "sorted-set": ["z1", "z1", "z2", "z2", "z3", "z4"],
@@ -33,7 +34,8 @@ SCRIPTS = [
     "return redis.call('append', KEYS[1], ARGV[1])",
     "redis.call('del', KEYS[1]); return redis.call('rpush', KEYS[#KEYS], 'a', 1.5)",
     "redis.call('incr', 'number'); return redis.error_reply('NO luck')",
-    "#!lua flags=no-writes\nreturn redis.pcall('del', KEYS[1])",
+    # Nested, as the proxy takes a plain ERR for a refusal, and does not learn the script's digest.
+    "#!lua flags=no-writes\nreturn {redis.pcall('del', KEYS[1])}",
     "redis.setresp(3); return {redis.call('zscore', 'z1', 'a'), true, false, 3.7}",
     "return (",
 ]
@@ -53,6 +55,8 @@ SETUP = f"""
     PFADD p1 a b c
     RPUSH l1 a b c a 1 2
     RPUSH l2 10 2 1
+    ARMSET a1 0 a 1 2.5 2 10 3 Hello 7 -7 4096 b {2**63} 0.1
+    ARRING a2 3 a b c 1
     SADD t1 a b c 1
     SADD t2 b c d
     SADD t3 a {" ".join(_MANY)}
@@ -86,6 +90,7 @@ ODD_WORDS = [
 
 _ITEMS = ["a", "a", "b", "b", "c", "d", "e", "", 1, 2, 10]
 _INDEXES = [0, 0, 0, 1, 2, 3, 7, 40, -1, -1, -1, -2, -4, -40]
+_ARRAY_INDEXES = [0, 0, 0, 1, 1, 2, 3, 4, 7, 9, 40, 4095, 4096, 2**63, 2**64 - 2, 2**64 - 1]
 _FLOATS = [0, 1, 1, 2, 2.5, -3, 0.1, -0.0, 1e20, 1.5e-7, 123456.789, "inf", "-inf"]
 _SCORE_BOUNDS = [0, 1, "(1", 2, "(2", 2.5, "(2.5", "(inf", "(-inf", "inf", "-inf"]
 _NAME_BOUNDS = ["-", "+", "[a", "(a", "[c", "(c", "[e", "(f", "[", "("]
@@ -133,6 +138,15 @@ WORDS = {
     "index": _INDEXES,
     "start": _INDEXES,
     "end": _INDEXES,
+    "array index": _ARRAY_INDEXES,
+    "array start": _ARRAY_INDEXES,
+    "array end": _ARRAY_INDEXES,
+    # Half a million nulls would only take time.
+    "argetrange start": range(12),
+    "argetrange end": [*range(12), 300, 10**7],
+    "array value": [*_ITEMS, "Hello", "hello", 2.5, 0.1, 0.3, -7, "-0", 1e20, "0x10", INT64_MAX],
+    "size": [1, 2, 3, 3, 5, 8, 200, 0],
+    "expression": ["a|b", "^h.l+O$", "[[:digit:]]{2}", r"\d\.", "^$", "[^a-c]", "(", r"(a)\1"],
     "offset": [0, 0, 1, 2, 7, 8, 21, 100],
     "bitfield offset": [0, 1, 7, 8, 21, 100, "#0", "#1", "#3"],
     "encoding": ["u1", "u4", "u8", "u63", "u64", "i1", "i5", "i8", "i32", "i64"],
@@ -145,7 +159,7 @@ WORDS = {
     "sort_ro pattern": ["w:*", "w:*", "o:*->f", "#", "nosort"],
     "config|get pattern": ["hash-max-*", "?set-max-listpack-*", "MAXMEMORY", "nosuch"],
     "cursor": [0],
-    "type": ["string", "LIST", "set", "zset", "hash", "stream", "nosuch"],
+    "type": ["string", "LIST", "set", "zset", "hash", "stream", "array", "nosuch"],
     "database": [0, 0, 0, 0, 1, 16],
     "payload": [*_PAYLOADS, _PAYLOADS[0][:-1] + b"?"],
     "timeout": [0.001],

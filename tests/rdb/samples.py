@@ -12,6 +12,7 @@ from slotwise.node.rdb.loader import Loader
 from slotwise.node.rdb.writer import Snapshot
 from slotwise.node.store.buffer import Buffer
 from slotwise.node.store.item_list import ItemList
+from slotwise.node.store.sparse_array import MAX_INDEX, SparseArray
 from slotwise.node.store.stream import Stream
 from slotwise.node.wire.errors import CommandError
 from tests.support.local import LocalNode
@@ -68,6 +69,13 @@ FIELD_EXPIRY = [
     ("HPEXPIREAT", "hash:wide-expiring", FAR, "FIELDS", 1, 2),
     ("HPEXPIREAT", "hash:wide-expiring", FAR + 9, "FIELDS", 1, 0),
 ]
+ARRAYS = [
+    ("ARSET", "array", 60, *NUMBERS, *TEXTS, *WIDE, 2.5, "-3.0", 0.1, "1.50"),
+    ("ARMSET", "array", 2**32, "far", 2**63, "farther", 2**64 - 2, "last"),
+    ("ARRING", "array:long", 300, *range(450)),
+    ("ARSET", "array:full", 0, "a"),
+    ("ARSEEK", "array:full", 2**64 - 1),
+]
 MEMBER_EXPIRY = [
     ("PEXPIREMEMBERAT", "set:small", "a", FAR),
     ("PEXPIREMEMBERAT", "zset:wide", "low", FAR + 5),
@@ -93,12 +101,18 @@ def content(value, exact=True):
         return value if isinstance(value, bytes) else bytes(value.content)
     if isinstance(value, ItemList):
         return value.items()
+    if isinstance(value, SparseArray):
+        return entries_of(value), value.cursor
     if isinstance(value, Stream):
         entries = [(each.id(), each.fields) for block in value.blocks for each in block.entries()]
         groups = {name: _group(group, exact) for name, group in value.groups.items()}
         return entries, value.last_id, groups, exact and (value.entries_added, value.max_deleted_id)
     is_set = value.type_name() == b"set"
     return {name: (is_set or value.payload(name), value.deadline(name)) for name in value.names()}
+
+
+def entries_of(array):
+    return [entry for block in array.scan(0, MAX_INDEX) for entry in zip(*block, strict=True)]
 
 
 def _group(group, exact):

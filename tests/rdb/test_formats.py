@@ -1,4 +1,5 @@
 import struct
+from random import Random
 
 import pytest
 
@@ -8,6 +9,7 @@ from slotwise.node.rdb.parser import Parser, Sink
 from slotwise.node.rdb.payload import dump_functions, restore_functions, restore_value
 from slotwise.node.wire.errors import CommandError
 from tests.rdb.samples import (
+    ARRAYS,
     COMMON,
     FIELD_EXPIRY,
     FILES,
@@ -40,7 +42,7 @@ def test_files_of_other_servers_load(path):
 
 @pytest.mark.parametrize("compression", ["yes", "no"])
 def test_our_files_carry_everything(compression):
-    node = filled(COMMON, FIELD_EXPIRY, MEMBER_EXPIRY, rdbcompression=compression)
+    node = filled(COMMON, ARRAYS, FIELD_EXPIRY, MEMBER_EXPIRY, rdbcompression=compression)
     data = saved(node)
     assert contents(loaded(data, chunk_size=7)) == contents(node)
     assert (b"w" * 300 in data) == (compression == "no")
@@ -57,10 +59,40 @@ def test_the_version_is_one_that_valkey_reads_unless_fields_expire():
     assert saved(filled(FIELD_EXPIRY)).startswith(b"REDIS0012")
 
 
+def test_a_newer_version_loads_if_all_that_it_holds_is_known():
+    data = saved(node := filled(COMMON, ARRAYS))
+    assert contents(loaded(b"REDIS0015" + data[9:-8] + bytes(8))) == contents(node)
+    assert restore_value(sealed(b"\x00\x01v", version=15), 99) == b"v"
+    with pytest.raises(CommandError, match="hash template"):
+        restore_value(sealed(b"\x1d\x01v", version=15), 99)
+
+
+def test_only_a_file_that_holds_arrays_has_their_version():
+    node = filled(COMMON, ARRAYS)
+    assert saved(node).startswith(b"REDIS0014")
+    node.connect()("DEL array array:long array:full")
+    assert saved(node).startswith(b"REDIS0011")
+
+
+def test_doubles_in_an_array_of_redis_keep_their_text(real_redis, run):
+    random = Random(1)
+    numbers = [random.random() * 10 ** random.randrange(-4, 24) for _ in range(4000)]
+    # Redis prints the first two with other digits than Python does.
+    numbers += [0.593271845571195, 191307331027784.62, 2.0**-9, 2.0**70, -1.5]
+    with real_redis.connect() as redis:
+        redis("ZADD", "z", *[part for number in numbers for part in (number, number)])
+        texts = redis("ZMSCORE", "z", *numbers)
+        texts += [text + b".0" for text in texts if text.isdigit()] + [b"-0.0", b"0.0"]
+        redis("ARSET", "a", 0, *texts)
+        assert run("RESTORE", "a", 0, redis("DUMP a")) == b"OK"
+        redis("FLUSHALL")
+    assert run("ARGETRANGE", "a", 0, len(texts) - 1) == texts
+
+
 def test_redis_loads_our_file(tmp_path):
     dump = tmp_path / "dump.rdb"
-    dump.write_bytes(saved(filled(COMMON, FIELD_EXPIRY, MEMBER_EXPIRY)))
-    expected = filled(COMMON, FIELD_EXPIRY)
+    dump.write_bytes(saved(filled(COMMON, ARRAYS, FIELD_EXPIRY, MEMBER_EXPIRY)))
+    expected = filled(COMMON, ARRAYS, FIELD_EXPIRY)
     with start_redis(tmp_path, sanitize_dump_payload="yes") as redis, redis.connect() as run:
         for command in "XREVRANGE stream + -", "XRANGE stream - +":
             assert run(command) == expected.connect()(command)
@@ -69,8 +101,8 @@ def test_redis_loads_our_file(tmp_path):
 
 
 def test_payloads_pass_both_ways(real_redis):
-    node = filled(COMMON, FIELD_EXPIRY, MEMBER_EXPIRY)
-    ours, expected = node.connect(), contents(filled(COMMON, FIELD_EXPIRY))
+    node = filled(COMMON, ARRAYS, FIELD_EXPIRY, MEMBER_EXPIRY)
+    ours, expected = node.connect(), contents(filled(COMMON, ARRAYS, FIELD_EXPIRY))
     with real_redis.connect() as redis:
         for key in ours("KEYS *"):
             payload = ours("DUMP", key)
@@ -136,9 +168,11 @@ def test_a_modules_settings_are_skipped_by_name():
     ("data", "problem"),
     [
         (file_of(b"\x07\x03doc" + MODULE_ID), "module type ReJSON-RL .* in key 'doc'"),
-        (file_of(b"\x1c\x01a"), "array type"),
+        (file_of(b"\x1d\x01a", b"REDIS0015"), r"29 \(a hash template\) .* 15 .* in key 'a'"),
+        (file_of(b"\xf2\xff", b"REDIS0015"), r"242 \(a hash template\) of RDB version 15"),
+        (file_of(b"\xf0\xff", b"REDIS0016"), "opcode 240 of RDB version 16"),
         (file_of(b"\x63\x01a"), "value type 99 is unknown"),
-        (file_of(b"", b"REDIS0015"), "Redis's RDB version 15"),
+        (file_of(b"", b"REDIS0080"), "Redis's RDB version 80"),
         (file_of(b"", b"VALKEY081"), "Valkey's RDB version 81"),
         (file_of(b"\xf3", b"VALKEY080"), "slot import"),
         (b"*1\r\n$4\r\nPING\r\n", "not an RDB file"),

@@ -14,7 +14,7 @@ def test_options_and_errors_match_redis(twin):
         ("soon", PAYLOAD, "REPLACE"),
         (0, b"short", "REPLACE"),
         (0, PAYLOAD[:-1] + b"?", "REPLACE"),
-        (0, sealed(b"\x00\x01v", 15), "REPLACE"),
+        (0, sealed(b"\x00\x01v", 81), "REPLACE"),
         (0, sealed(b"\x01\x00"), "REPLACE"),
         (0, PAYLOAD, "IDLETIME"),
         (0, PAYLOAD, "IDLETIME", -1),

@@ -37,6 +37,15 @@ def test_without_eviction_only_growth_is_refused(run):
     assert run("SET c 1") == b"OK"
 
 
+def test_a_transaction_that_only_reads_or_deletes_runs_at_the_limit(run):
+    run("SET a 1")
+    run("CONFIG SET maxmemory 1")
+    assert [run(line) for line in ("MULTI", "GET a", "DEL a", "EXEC")][-1] == [b"1", 1]
+    run("MULTI")
+    assert error_of(run("SET a 1")).startswith("OOM")
+    assert error_of(run("EXEC")).startswith("EXECABORT")
+
+
 @pytest.mark.parametrize("order", ["lru", "lfu", "random", "ttl"])
 def test_volatile_policies_spare_lasting_keys(order):
     run = LocalNode(maxmemory_policy=f"volatile-{order}").connect()

@@ -15,6 +15,7 @@ from slotwise.node.storage.extents import Outline
 from slotwise.node.storage.segments import Sizes
 from slotwise.node.system.errors import StartError
 from slotwise.node.wire.responses import ResponseSplitter, decode
+from tests.rdb.samples import ARRAYS, filled, saved
 from tests.support.disk import MemoryDisk, PowerCut
 from tests.support.old_cluster import FOLDER, PASSWORD, old_cluster
 from tests.support.processes import Connection, wait_until
@@ -158,6 +159,11 @@ def test_the_outline_finds_every_key_that_the_parser_does(path):
     parser.feed(path.read_bytes())
     parser.finish()
     assert len(list(Outline(path.read_bytes()).extents())) == parser.keys
+
+
+def test_the_outline_passes_over_arrays():
+    extents = Outline(saved(filled(ARRAYS))).extents()
+    assert sorted(each.key for each in extents) == [b"array", b"array:full", b"array:long"]
 
 
 def test_a_shard_whose_copies_are_all_unreadable_goes_on_from_the_last(tmp_path, capsys):

@@ -20,7 +20,7 @@ _TYPES = {
     "key": "key",
     "pattern": "pattern",
     "integer": "integer count index start end offset cursor seconds milliseconds database numkeys"
-    " numfields nummembers numids client-id slot",
+    " numfields nummembers numids client-id slot size",
     "double": "score float timeout longitude latitude",
     "unix-time": "unix-seconds unix-milliseconds",
 }

@@ -17,6 +17,7 @@ from slotwise.node.handlers.server.help import subcommand_error
 from slotwise.node.handlers.server.object import encoding_of
 from slotwise.node.rdb.payload import dump_value
 from slotwise.node.store.database import Database
+from slotwise.node.store.sparse_array import MAX_INDEX, SparseArray
 from slotwise.node.store.value import size_of, type_name_of
 from slotwise.node.wire.errors import CommandError, text
 from slotwise.node.wire.responses import decode
@@ -42,6 +43,7 @@ _LONGEST_SLEEP = 86_400.0
 _READERS = {
     b"string": [b"GET"],
     b"list": [b"LRANGE", b"0", b"-1"],
+    b"array": [b"ARSCAN", b"0", b"%d" % MAX_INDEX],
     b"set": [b"SMEMBERS"],
     b"hash": [b"HGETALL"],
     b"zset": [b"ZRANGE", b"0", b"-1", b"WITHSCORES"],
@@ -129,6 +131,8 @@ def _content(client: Client, db: Database, key: bytes) -> object:
     assert handler is not None
     handler(reader, [name, key, *rest])
     content = decode(reader.reply.take())
+    if isinstance(value, SparseArray):
+        return kind, content, value.cursor
     if isinstance(content, dict):
         return kind, sorted(content.items())
     return kind, sorted(content) if kind == b"set" and isinstance(content, list) else content
