@@ -59,9 +59,17 @@ class Runtime:
         try:
             outcome = self._bridge.run(self._latest_handle, reply.resp3, key_count, request)
         except LuaError:
-            # Outside the protected call there is only an allocation to fail.
-            outcome = (False, bridge.NO_ROOM)
-        self._bridge.session = bridge.IDLE
+            # Outside the protected call only the hook can stop it, or an allocation fail.
+            outcome = (False, bridge.STOP if session.should_stop() else bridge.NO_ROOM)
+        try:
+            return self._write(program, outcome, reply)
+        finally:
+            self._bridge.session = bridge.IDLE
+
+    def is_reply_ignored(self) -> bool:
+        return self.sandbox.is_reply_ignored(self._latest_handle)
+
+    def _write(self, program: Program, outcome: object, reply: Reply) -> bool:
         if isinstance(outcome, int):
             reply.integer(outcome)
         elif isinstance(outcome, bytes):
@@ -69,7 +77,12 @@ class Runtime:
         else:
             assert isinstance(outcome, tuple)
             form: int = outcome[1]
-            if form == bridge.ENCODED:
+            if form == bridge.FINAL_CALL:
+                failure = self._bridge.finish(outcome, reply)
+                if isinstance(failure, tuple):
+                    place = f"@user_script:{outcome[0]}".encode()
+                    return self._write(program, (failure[0], failure[1], place), reply)
+            elif form == bridge.ENCODED:
                 reply.raw(outcome[0])
             elif form == bridge.LIST:
                 _write_list(outcome, reply)
@@ -77,9 +90,6 @@ class Runtime:
                 reply.error(self._counted_error(program, outcome))
                 return False
         return True
-
-    def is_reply_ignored(self) -> bool:
-        return self.sandbox.is_reply_ignored(self._latest_handle)
 
     def _handle_of(self, program: Program, session: ScriptSession) -> int:
         handles = self._handles.get(program.source)

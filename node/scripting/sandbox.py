@@ -9,10 +9,12 @@ from typing import Any
 from lupa.lua51 import LuaError, LuaRuntime
 
 from slotwise.node.scripting import bridge, bytecode
+from slotwise.node.scripting import values as item_codes
 from slotwise.node.scripting.program import FLAG_NAMES, Program
 from slotwise.node.scripting.session import ScriptSession
 from slotwise.node.scripting.shebang import BAD_NAME, code_of
 from slotwise.node.scripting.values import command_of
+from slotwise.node.system import heap
 from slotwise.node.wire.errors import (
     CommandError,
     encoded,
@@ -25,10 +27,16 @@ log = logging.getLogger(__name__)
 
 # The files in lua/, in load order. Each can use those before it.
 _MODULES = (
-    *("errors", "host", "frozen", "binary", "bit", "struct", "cmsgpack", "json_scanner"),
-    *("json_decoder", "json_encoder", "cjson", "random", "control", "sandbox", "replies", "api"),
-    *("libraries", "entries"),
+    *("errors", "host", "frozen", "items", "output", "binary", "bit", "struct", "cmsgpack"),
+    *("json_encoder", "cjson", "random", "control", "sandbox", "replies", "api", "libraries"),
+    "entries",
 )
+# The constants that those files share with Python.
+_SHARED = {
+    bridge: "STATUS ENCODED ERROR COUNTED_ERROR STOP NO_ROOM LIST ITEMS FINAL_CALL OK MOST_AT_ONCE",
+    bytecode: "SELECT FINAL_CALLS",
+    item_codes: "FALSE NIL JSON_NULL MAP",
+}
 _LOG_LEVELS = (logging.DEBUG, logging.DEBUG, logging.INFO, logging.WARNING)
 _FRAME_VALUES = 32
 _IDLE_GARBAGE_BYTES = 16 * 2**20
@@ -61,32 +69,42 @@ class Sandbox:
         self._entries = self._load_modules()
         self.bridge.attach(self._lua, self._entries)
         self._kept_bytes = self.memory_used()
+        # Whether Lua has freed much that the allocator may still hold.
+        self._needs_trim = False
         self.limit_memory(memory_limit)
 
     def close(self) -> None:
         """Break the reference cycle between the Lua state and its Python callbacks."""
         self.limit_memory(0)
+        was_large = self._needs_trim or self.memory_used() > _IDLE_GARBAGE_BYTES
         self.bridge.detach()
         del self._lua, self._entries
+        if was_large:
+            heap.trim()
 
     def memory_used(self) -> int:
-        return int(self._lua.get_memory_used())
+        return self.bridge.memory_used()
 
     def limit_memory(self, limit: int) -> None:
         self.bridge.memory_limit = limit
         self._lua.set_max_memory(limit)
 
     def collect(self) -> None:
+        self._needs_trim |= self._has_grown()
         # Collecting allocates, as it shrinks tables.
         self._lua.set_max_memory(0)
         self._entries[b"collect"]()
         self._lua.set_max_memory(self.bridge.memory_limit)
-        self._kept_bytes = self.memory_used()
+        self._kept_bytes = self.bridge.peak_bytes = self.memory_used()
 
     def collect_if_grown(self) -> None:
-        """Lua collects only while it allocates, so a large script's garbage would stay."""
-        if self.memory_used() > 2 * self._kept_bytes + _IDLE_GARBAGE_BYTES:
+        """Lua collects only while it allocates, so a large script's garbage would stay. The
+        operating system gets the memory back once scripts have stopped taking it again."""
+        if self._has_grown():
             self.collect()
+        elif self._needs_trim:
+            self._needs_trim = False
+            heap.trim()
 
     def release(self, handle: int) -> None:
         self._entries[b"release"](handle)
@@ -131,6 +149,10 @@ class Sandbox:
         reason = "ERR FUNCTION LOAD timeout" if failure[1] == bridge.STOP else text(failure[0])
         raise CommandError(f"ERR Error registering functions: {reason}")
 
+    def _has_grown(self) -> bool:
+        peak = max(self.memory_used(), self.bridge.peak_bytes)
+        return peak > 2 * self._kept_bytes + _IDLE_GARBAGE_BYTES
+
     def _enter(self, entry: bytes, size: int, argument: object) -> Any:
         if not self.bridge.has_room(size, 1):
             self.collect()
@@ -142,12 +164,17 @@ class Sandbox:
         raise CommandError(NO_MEMORY)
 
     def _load_modules(self) -> dict[bytes, Callable[..., Any]]:
-        forms = ("STATUS", "ENCODED", "ERROR", "COUNTED_ERROR", "STOP", "NO_ROOM", "LIST")
-        exports = {name.encode(): getattr(bridge, name) for name in forms} | {
+        exports = {
+            name.encode(): getattr(module, name)
+            for module, names in _SHARED.items()
+            for name in names.split()
+        } | {
             b"BAD_NAME": BAD_NAME.encode(),
             b"flags": FLAG_NAMES,
             b"for_functions": self._for_functions,
             b"execute": self.bridge.execute,
+            b"decode_json": self.bridge.decode_json,
+            b"decode_msgpack": self.bridge.decode_msgpack,
             b"should_stop": self.bridge.should_stop,
             b"service": self._serve,
         }
@@ -168,8 +195,9 @@ class Sandbox:
         return (True, *answer) if self.bridge.has_room(size, len(answer)) else (False,)
 
     def _serve_revise(self, dump: bytes) -> tuple[object, ...]:
+        is_script = self._is_compiling and not self._for_functions
         try:
-            code, only_reads_arguments, self._latest_lines = bytecode.revise(dump)
+            code, only_reads_arguments, self._latest_lines = bytecode.revise(dump, is_script)
         except bytecode.UnsafeCodeError as error:
             return False, str(error).encode()
         self._has_loaded_code |= not self._is_compiling

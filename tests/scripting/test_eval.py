@@ -62,6 +62,8 @@ local f = coroutine.wrap(function(a) return coroutine.yield(a, redis.call('ping'
 local function count(n) if n == 0 then return 'done' end return count(n - 1) end return count(1e5)
 return {('a,b'):gsub(',', '-'), ('abc'):find('b'), ('k=v'):match('(.)=(.)')}
 return {unpack({1, 2, 3}, 2)}
+return select('#', unpack({}, -2^31, -2^31 + 2))
+return {#{1, 2, nil, 4, nil}, '\q', tostring(0/0), (function(...) return arg.n end)(1, 2)}
 """
 
 ERRORS = r"""
@@ -95,6 +97,11 @@ return redis.call()
 return redis.call('nosuch')
 return redis.call('get')
 return redis.call('get', {})
+return redis.call('get', true)
+redis.call('get', cjson.null)
+redis.call('mget', type, coroutine.create(function() end), coroutine.wrap(function() end))
+return redis.call(unpack({}))
+local t = {} for i = 1, 99 do t[i] = i end t[90] = {} return redis.call('mget', unpack(t))
 return redis.call('mset', 'a', 1, 'b', 2, 'c', nil)
 return redis.call('multi')
 return redis.call('eval', 'return 1', 0)
@@ -151,6 +158,59 @@ redis.setresp(3) return type(redis.call('get', 'none'))
 redis.call('select', 1) return redis.call('exists', KEYS[1])
 return redis.call('exists', KEYS[1])
 """
+
+
+# A script's last command runs after Lua has returned.
+FINAL_CALLS = r"""
+return redis.call('set', 'k', '9223372036854775807')
+return redis.call('incrby', 'k', 0)
+return redis.call('incrby', 'n', '-9007199254740993')
+return redis.call('bitfield', 'k', 'get', 'i64', 0, 'overflow', 'fail', 'incrby', 'u2', 0, 9)
+return redis.call('set', 'k', '*-1\r\n$-1\r\n')
+return redis.call('mget', 'none', 'k', 'none')
+return redis.call('lpop', 'none', 2)
+return redis.call('geopos', 'none', 'a', 'b')
+return redis.call('type', 'k')
+local a = 1
+ if a == 2 then return redis.call('ping') end
+ return redis.call('hget',
+ 'k', 'f')
+return redis.call('echo', redis.call('get', 'k'))
+return redis.call('echo', (function() return redis.call('get', 'k') .. '!' end)())
+return (redis.call('ping')).ok, 2
+return redis.call, 1, 'ping'
+local t = {call = function() return 'mine' end} return (t or redis).call('ping')
+local t = {call = function() return 'mine' end} return (redis.call and t.call)('ping')
+local seen do local call = redis.call seen = call('ping').ok end local z return (nil)(seen)
+local call = redis.call local reply = call('ping') return call('echo', reply.ok)
+return type(loadstring("return redis.call('ping')")())
+"""
+
+# Each follows a function `f` with four or more named parameters and `...`.
+VARARGS = r"""
+f = function(a, b, c, d, ...) return {a, b, c, d, arg.n, unpack(arg)} end
+f = function(a, b, c, d, ...) return {a or 0, d or 0, type(arg), select('#', ...), ...} end
+f = function(a, b, c, d, e, ...) local x, y, z = ... a = ... return {a, b, x, y, z, (...)} end
+f = function(a, b, c, d, ...) return ... end
+f = function(a, b, c, d, ...) local n = 0
+ for i = 1, 3 do for _, v in ipairs({...}) do n = n + (i > 1 and ... or v) end end
+ while n < 50 do n = n + (... or 7) end return (function() return {n, a, d} end)() end
+local t = {} function t:m(a, b, c, ...) return {self == t, c, ...} end
+ f = function(...) return t:m(...) end
+f = function(a, b, c, d, ...) local x = ...
+ return d.field + x end
+"""
+
+
+def test_final_calls(same_scripts):
+    same_scripts(FINAL_CALLS)
+
+
+def test_named_parameters_before_varargs(twin):
+    for definition in VARARGS.strip().replace("\n ", "\0").splitlines():
+        for count in (0, 2, 4, 5, 8):
+            script = f"local f {definition} return {{f(unpack(ARGV))}}".replace("\0", "\n")
+            twin.same("EVAL", script, 0, *range(count))
 
 
 def test_results(same_scripts):

@@ -36,6 +36,10 @@ return cjson.encode_keep_buffer('maybe')
 return cjson.decode_max_depth(1, 2)
 return cjson.decode({})
 return cjson.decode(12)
+local t = {} for i = 1, 3000 do t[i] = {a = i, b = false} end
+ return cjson.encode(cjson.decode(cjson.encode(t)))
+local j = cjson.new() j.encode(123) j.encode_number_precision(1) return j.encode({123, true})
+return cjson.encode(setmetatable({1, nil, 3}, {__index = function() return 2 end}))
 return cjson.decode(string.rep('[', 2000))
 return select(2, pcall(cjson.decode, '{'))
 """
@@ -59,6 +63,15 @@ JSON_TEXTS = r"""
 {"a": 1,}
 {1: 2}
 [1.2.3]
+[0x1.8p1, 0x1p9999, -0x.8, 0x, 1]
+[nan(1), -nan, 00, 0, 999999999999999, 9999999999999999]
+[1}
+{"a": 1]
+{"a": 1, ]
+[1, }
+1, 2
+"\ud83d\u0041"
+fals
 [1e]
 -
 tru
@@ -92,6 +105,14 @@ return {cmsgpack.unpack_one('\1\2\3', 1)}
 return {cmsgpack.unpack_one('\1', 0)}
 return {cmsgpack.unpack_limit('\1\2\3', 2)}
 return {cmsgpack.unpack_limit('\1\2\3', 0, 1)}
+return cmsgpack.unpack('\129\192\146\1')
+return cmsgpack.unpack('\130\203\127\248\0\0\0\0\0\0\1')
+return {select('#', cmsgpack.unpack('\192\194\195\192')), #cmsgpack.unpack('\148\1\192\3\192')}
+local data, at, out = cmsgpack.pack(('x'):rep(255), ('y'):rep(5000), {1}, 2):rep(3), 0, {}
+ repeat at, out[#out + 1] = cmsgpack.unpack_one(data, at) until at == -1 return out
+return {cmsgpack.unpack_limit(('\1'):rep(2000), 300, 5)}
+local t = {} for i = 1, 3000 do t[i] = {i, false} end return cmsgpack.unpack(cmsgpack.pack(t))
+local t = {} for i = 1, 1200 do t[i] = cmsgpack.pack({['k' .. i % 600] = i}) end return t
 return cmsgpack.unpack_one('\1', 2)
 return cmsgpack.unpack_limit('\1', -1)
 """

@@ -1,12 +1,12 @@
 """No script can stop the node, or reach beyond it."""
 
 import gc
+import resource
 import weakref
 
 import pytest
 
 from slotwise.node.engine.interfaces import Clock
-from slotwise.node.scripting.bytecode import MOST_NAMED_WITH_VARARGS
 from slotwise.node.scripting.runtime import Runtime
 from tests.support.local import LocalNode
 from tests.support.processes import start_node, wait_until
@@ -114,7 +114,11 @@ FILL = """local t = {} for size = 20, 0, -1 do
         "local t = {} while true do t[#t + 1] = {} end",
         "local t = {} while true do t[#t + 1] = {redis.call('mget', 'big')[1] .. #t} end",
         "local t = {} t[1], t[2] = t, t return t",
-        FILL + "return redis.call('get', 'big')",
+        FILL + "return #redis.call('get', 'big')",
+        FILL + "return cjson.decode('[1]')",
+        FILL + "return cmsgpack.unpack('\\145\\1')",
+        "return cjson.decode('[' .. ('[],'):rep(2e5) .. '1]')",
+        "return cmsgpack.unpack('\\221\\0\\4\\0\\0' .. ('\\144'):rep(2^18))",
         FILL + "return redis.sha1hex('a')",
     ],
 )
@@ -138,7 +142,7 @@ def test_arguments_and_source_count_against_the_cap():
         ("local function f() return (('a'):gsub('a', f)) end f()", b"C stack overflow"),
         ("return ('a'):rep(3e5):find(('a?'):rep(3e5))", b"pattern too complex"),
         ("return cmsgpack.unpack(('\\145'):rep(1e6))", b"nested too deeply"),
-        ("cjson.decode_max_depth(1e9) return cjson.decode(('['):rep(1e6))", b"stack overflow"),
+        ("cjson.decode_max_depth(1e9) return cjson.decode(('['):rep(1e6))", b"too many nested"),
         ("local t = {} t[1] = t return t", b"reached lua stack limit"),
         ("return select(2, loadstring(string.dump(function() end)))", b"unexpected symbol"),
         (b"\x1bLuaQ\0", b"unexpected symbol"),
@@ -149,13 +153,32 @@ def test_what_would_crash_lua_is_an_error(run, script, complaint):
     assert complaint in run.raw("EVAL", script, 0)
 
 
-def test_a_vararg_function_has_few_named_parameters(run):
-    def script(count):
-        names = ", ".join(f"p{index}" for index in range(count))
-        return f"return (function({names}, ...) return 1 end)()"
+@pytest.mark.parametrize("rest", ["arg.n", "select('#', ...)"])
+def test_many_missing_parameters_do_not_overrun_the_stack(impatient, rest):
+    names = ", ".join(f"p{index}" for index in range(190))
+    script = f"""
+        local function wide({names}, ...) return (p189 or 1) + {rest} end
+        local function nested(depth) return depth == 0 and wide() or nested(depth - 1) + 0 end
+        local sum = 0
+        for depth = 0, 300 do sum = sum + coroutine.wrap(nested)(depth) end
+        collectgarbage()
+        return sum"""
+    with impatient.connect() as client:
+        assert client("EVAL", script, 0) == 301
 
-    assert run("EVAL", script(MOST_NAMED_WITH_VARARGS), 0) == 1
-    assert "parameters before '...'" in run("EVAL", script(MOST_NAMED_WITH_VARARGS + 1), 0).message
+
+@pytest.mark.parametrize("ending", ["", "if #t == 4e5 then error('enough') end"])
+def test_the_memory_of_a_failed_script_goes_back_to_the_system(tmp_path, ending):
+    def resident_mb():
+        with open(f"/proc/{server.process.pid}/statm") as sizes:
+            return int(sizes.read().split()[1]) * resource.getpagesize() / 2**20
+
+    script = f"local t = {{}} while true do t[#t + 1] = {{#t .. ''}} {ending} end"
+    with start_node(tmp_path, lua_memory_limit="80mb") as server, server.connect() as client:
+        assert client("EVAL", "return 1", 0) == 1
+        before = resident_mb()
+        assert client.raw("EVAL", script, 0).startswith(b"-ERR")
+        wait_until(lambda: resident_mb() < before + 10, "the memory to be returned")
 
 
 def test_all_that_a_script_can_reach_is_read_only_lua(run):

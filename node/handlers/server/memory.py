@@ -1,6 +1,5 @@
 """MEMORY."""
 
-import ctypes
 import sys
 
 from slotwise.node.commands.arguments import as_int, syntax_error
@@ -18,6 +17,7 @@ from slotwise.node.handlers.server.help import declare_help
 from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.table import KEY_OVERHEAD
 from slotwise.node.store.value import size_of
+from slotwise.node.system import heap
 from slotwise.node.wire.errors import encoded
 
 family = Family("server")
@@ -96,7 +96,5 @@ def malloc_stats(client: Client, args: list[bytes]) -> None:
     summary="Return free memory to the operating system.",
 )
 def purge(client: Client, args: list[bytes]) -> None:
-    # Only the GNU C library has it.
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+    heap.trim()
     client.reply.ok()

@@ -2,13 +2,13 @@
 
 local modules, host = ...
 local control, replies = modules.control, modules.replies
-local ask, execute = host.ask, host.execute
-local LIST, STATUS, COUNTED_ERROR, STOP = host.LIST, host.STATUS, host.COUNTED_ERROR, host.STOP
+local ask, execute, coded = host.ask, host.execute, modules.items.coded
+local LIST, ITEMS, OK, STATUS = host.LIST, host.ITEMS, host.OK, host.STATUS
+local ERROR, COUNTED_ERROR, STOP = host.ERROR, host.COUNTED_ERROR, host.STOP
+local MOST_AT_ONCE, FINAL_CALL = host.MOST_AT_ONCE, replies.FINAL_CALL
 local error, select, type = error, select, type
 
 local IS_TEXT = { string = true, number = true }
--- A call into Python takes about 8,000 arguments less a few, and a command may have more.
-local MOST_AT_ONCE = 4000
 
 local function problem(text)
   return { err = "ERR " .. text }
@@ -41,7 +41,10 @@ local function caller(on_error)
   local function result(value, form, ...)
     if not form then return value end
     if form == LIST then return { ... } end
+    if form == OK then return { ok = "OK" } end
+    if form == ITEMS then return (coded(value or { ... }, 2)) end
     if form == STATUS then return { ok = value } end
+    if form == ERROR then return on_error({ err = value }) end
     if form == COUNTED_ERROR then
       return on_error({ err = value, ignore_error_stats_update = true })
     end
@@ -50,17 +53,11 @@ local function caller(on_error)
   end
 
   return function(...)
-    local count, a, b, c, d, e, f = select("#", ...), ...
-    -- Most commands are short enough to be checked without making a table.
-    if IS_TEXT[type(a)] and (count == 1 or IS_TEXT[type(b)] and (count == 2 or IS_TEXT[type(c)]
-      and (count == 3 or IS_TEXT[type(d)] and (count == 4 or IS_TEXT[type(e)]
-      and (count == 5 or IS_TEXT[type(f)] and count == 6))))) then
-      return result(execute(...))
-    end
+    local count = select("#", ...)
+    if count > 0 and count <= MOST_AT_ONCE then return result(execute(...)) end
     local words = { ... }
     local refusal = check_command(words, count)
     if refusal then return on_error(refusal) end
-    if count <= MOST_AT_ONCE then return result(execute(...)) end
     return result(execute_long(words, count))
   end
 end
@@ -95,6 +92,22 @@ for name, value in pairs(basics) do redis[name] = value end
 
 redis.call = caller(error)
 redis.pcall = caller(function(failure) return failure end)
+
+-- By line: what a script calls where it has `return redis.call(...)`. See bytecode.py.
+local final_calls = setmetatable({}, {
+  __mode = "v",
+  __index = function(made, line)
+    line = line + 0
+    local function final_call(...)
+      local count = select("#", ...)
+      if count == 0 or count > MOST_AT_ONCE or replies.script_resp3 then return redis.call(...) end
+      return FINAL_CALL, line, ...
+    end
+    made[line] = final_call
+    return final_call
+  end,
+})
+modules.frozen.unlisted[host.FINAL_CALLS] = modules.frozen.new(final_calls)
 
 function redis.error_reply(...)
   local text = sole_string(...)

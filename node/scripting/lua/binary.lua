@@ -1,12 +1,9 @@
--- Numbers as big-endian bytes, and the tables in which output is gathered.
+-- Numbers as big-endian bytes.
 
 local byte, char, rep = string.byte, string.char, string.rep
 local floor, frexp, ldexp, huge, min = math.floor, math.frexp, math.ldexp, math.huge, math.min
 
 local binary = {}
-
--- A table for pieces of output. It starts with room, as each doubling costs as much as ten pieces.
-binary.new_buffer = loadstring("return {" .. rep("nil,", 32) .. "}", "=slotwise")
 
 local function word(number)
   local low = number % 65536

@@ -1,10 +1,12 @@
 -- The `cjson` library: an encoder and a decoder with their settings.
 
-local modules = ...
-local errors, encode, decoder = modules.errors, modules.json_encoder, modules.json_decoder
-local null, select, type = modules.json_scanner.null, select, type
+local modules, host = ...
+local errors, encode, decode = modules.errors, modules.json_encoder, host.decode_json
+local coded, decoded, null = modules.items.coded, modules.items.decoded, modules.items.null
+local select, type = select, type
 
 local LARGEST = 2 ^ 31 - 1
+local ARRAY_MARK = modules.frozen.new({ __is_cjson_array = true })
 
 -- The readers take an argument's index, the function's name and its arguments.
 local function between(lowest, highest)
@@ -78,7 +80,11 @@ local function new()
 
   function cjson.decode(...)
     if select("#", ...) ~= 1 then errors.bad_argument(1, "decode", "expected 1 argument") end
-    return decoder.decode(type(...) == "string" and ... or errors.string(1, "decode", ...), options)
+    local text = type(...) == "string" and ... or errors.string(1, "decode", ...)
+    local items, problem =
+      decoded(decode(text, options.decode_max_depth, options.decode_invalid_numbers))
+    if not items then errors.fail("%s", problem) end
+    return items[1] or (coded(items, 2, options.decode_array_with_array_mt and ARRAY_MARK))
   end
 
   return cjson

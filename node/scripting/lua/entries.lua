@@ -4,7 +4,6 @@ local modules, host = ...
 local errors, control, replies = modules.errors, modules.control, modules.replies
 local sandbox, libraries = modules.sandbox, modules.libraries
 local globals, convert, for_functions = sandbox.globals, replies.convert, host.for_functions
-local LIST = host.LIST
 local select, type, unpack, xpcall = select, type, unpack, xpcall
 
 local entries = {}
@@ -43,25 +42,21 @@ end
 
 local function run_program()
   control.running = true
-  local result
-  if for_functions then result = program(keys, arguments) else result = program() end
-  local value, form, length = convert(result)
+  if for_functions then return convert((program(keys, arguments))) end
+  return convert(program())
+end
+
+local function outcome(succeeded, ...)
   control.running = false
-  return value, form, length
+  if succeeded then return ... end
+  return failure((...))
 end
 
 local function run(handle, resp3, key_list, argument_list)
   program, keys, arguments = programs[handle], key_list, argument_list
   if not for_functions then globals.KEYS, globals.ARGV = key_list, argument_list end
   replies.caller_resp3, replies.script_resp3, control.stopped = resp3, false, false
-  local succeeded, value, form, length = xpcall(run_program, describe)
-  if not succeeded then
-    control.running = false
-    return failure(value)
-  end
-  if not form then return value end
-  if form == LIST then return false, LIST, unpack(value, 1, length) end
-  return value, form
+  return outcome(xpcall(run_program, describe))
 end
 
 entries.run_with_tables = run
@@ -124,11 +119,14 @@ end
 function entries.collect()
   control.running = false
   libraries.close()
-  modules.json_decoder.forget()
   program, keys, arguments = nil, nil, nil
   shared_keys[1], shared_arguments = nil, { nil, nil, nil, nil }
   if not for_functions then globals.KEYS, globals.ARGV = false, false end
-  collectgarbage()
+  -- Each cycle only halves Lua's stack, its buffer and its table of strings.
+  repeat
+    local kilobytes = collectgarbage("count")
+    collectgarbage()
+  until collectgarbage("count") > kilobytes - 64
 end
 
 -- lupa would otherwise look up and install a traceback handler at every call.

@@ -24,7 +24,8 @@ end
 -- From inside a call to the node: the line that made it, or -1 if a builtin or a tail call did.
 -- This runs on the main thread, which shows nothing of a coroutine's stack.
 function errors.calling_line()
-  if getinfo(2, "f").func == resume then return -1 end
+  local innermost = getinfo(2, "f")
+  if not innermost or innermost.func == resume then return -1 end
   for level = 3, DEEPEST_LEVEL do
     local frame = getinfo(level, "Sl")
     if not frame or frame.source ~= OURS then return frame and frame.currentline end

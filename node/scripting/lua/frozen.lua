@@ -1,6 +1,6 @@
 -- Read-only tables. Stock Lua has none, so each is an empty stand-in for hidden contents.
 
-local modules = ...
+local modules, host = ...
 local fail = modules.errors.fail
 local error, setmetatable = error, setmetatable
 
@@ -31,10 +31,13 @@ local function refuse_missing(_, name)
   fail("Script attempted to access nonexistent global variable '%s'", tostring(name))
 end
 
+-- The globals of rewritten code, which `pairs` does not show.
+frozen.unlisted = setmetatable({ [host.SELECT] = select }, { __index = refuse_missing })
+
 -- As `new`, and reading a missing name is an error.
 function frozen.strict(contents)
-  local metatable = { __index = refuse_missing }
-  return frozen.new(setmetatable(contents, metatable), frozen.new(metatable))
+  setmetatable(contents, { __index = frozen.unlisted })
+  return frozen.new(contents, frozen.new({ __index = refuse_missing }))
 end
 
 return frozen

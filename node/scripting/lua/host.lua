@@ -1,4 +1,4 @@
--- The node, as the other modules see it. Only strings, numbers and booleans are ever passed to it.
+-- The node, as the other modules see it. `ask` takes only strings, numbers and booleans.
 
 local modules, host = ...
 local service = host.service

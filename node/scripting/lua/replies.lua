@@ -2,13 +2,18 @@
 
 local _, host = ...
 local format, gsub, match, concat = string.format, string.gsub, string.match, table.concat
-local getmetatable, next, rawget, type = getmetatable, next, rawget, type
+local getmetatable, next, rawget, type, unpack = getmetatable, next, rawget, type, unpack
 
 local ENCODED, ERROR, COUNTED_ERROR, LIST = host.ENCODED, host.ERROR, host.COUNTED_ERROR, host.LIST
+local FINAL_CALL = host.FINAL_CALL
 local DEEPEST, LONGEST_LIST = 2000, 2000
 
 -- Which of the caller and the script speak RESP3.
 local replies = { caller_resp3 = false, script_resp3 = false }
+
+-- A script that returns this, a line and a command leaves it to the node to run that command.
+local function final_call_mark() end
+replies.FINAL_CALL = final_call_mark
 
 -- Formatting a number costs more than all the rest, so the short lines are kept.
 local function lines(mark)
@@ -153,9 +158,10 @@ local function flat_length(list)
   end
 end
 
--- A string or a whole number as it is; a flat list of them with its form and its length; and
+-- A string or a whole number as it is; a flat list of them, or a final call, after its form; and
 -- anything else as text, with the form of that text.
-function replies.convert(value)
+function replies.convert(value, line, ...)
+  if value == final_call_mark then return line, FINAL_CALL, ... end
   local kind = type(value)
   if kind == "string" then return value end
   if kind == "number" then
@@ -168,7 +174,7 @@ function replies.convert(value)
     if problem and type(problem) == "string" then return problem, replies.error_form(value) end
   else
     local length = flat_length(value)
-    if length then return value, LIST, length end
+    if length then return false, LIST, unpack(value, 1, length) end
   end
   local out = { "", nil, nil, nil }
   return concat(out, "", 1, write_table(value, out, 1, 1)), ENCODED

@@ -116,7 +116,7 @@ function globals.unpack(...)
   local _, first, last = ...
   if first or last then
     first, last = tonumber(first or 1) or 1, tonumber(last or 0) or 0
-    if not (first > -2 ^ 31 and first < 2 ^ 31 and last > -2 ^ 31 and last < 2 ^ 31)
+    if not (first >= -2 ^ 31 and first < 2 ^ 31 and last >= -2 ^ 31 and last < 2 ^ 31)
       or last - first > MOST_RESULTS then
       errors.fail("too many results to unpack")
     end
