@@ -1,6 +1,7 @@
 """Builds a proxy and joins its parts. It does no I/O of its own: the server gives it a real clock
 and real sockets, and the simulator simulated ones."""
 
+from random import Random
 from typing import cast
 
 import slotwise.node.handlers.catalogue
@@ -35,13 +36,15 @@ from slotwise.proxy.settings import HOLD_TIMEOUT, NODE_LISTENER, PIPELINE_ORDER
 from slotwise.proxy.watcher import MapWatcher
 
 
-def build_proxy(config: Config, clock: Clock, host: Host, connect: Connect) -> ProxyServices:
+def build_proxy(
+    config: Config, clock: Clock, host: Host, connect: Connect, random: Random
+) -> ProxyServices:
     """After each batch of input, call the engine's `finish_turn` and then the pool's. Raises
     ConfigError."""
     config[CLUSTER_ENABLED] = False
     listener = secure_name(config[NODE_LISTENER]) if config[TLS_CLUSTER] else config[NODE_LISTENER]
     prover = Prover(configured_secret(config), connect)
-    pool = Pool(clock, prover.dial, listener)
+    pool = Pool(clock, prover.dial, listener, b"%016x" % random.getrandbits(64))
     config.watch(PIPELINE_ORDER, lambda order: setattr(pool, "keeps_order", order == "strict"))
     config.watch(HOLD_TIMEOUT, lambda timeout: setattr(pool, "hold_seconds", timeout / 1000))
     engine = ProxyEngine(config, clock, host, pool, CommandPolicy(config))

@@ -10,7 +10,6 @@ from mypy_extensions import i64, mypyc_attr
 from slotwise.cluster.slots import key_slot
 from slotwise.node.access.guard import NOT_AUTHENTICATED
 from slotwise.node.commands import table
-from slotwise.node.commands.routing import Span
 from slotwise.node.commands.table import Command
 from slotwise.node.config.settings import Config
 from slotwise.node.engine.client import Client, Transaction
@@ -19,9 +18,8 @@ from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Clock, Host, Postpone
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.interfaces import Outlet
-from slotwise.proxy.groups import EXEC, MULTI
 from slotwise.proxy.pool import Pool
-from slotwise.proxy.request import HOME_SLOT, Request
+from slotwise.proxy.request import COMPOUND, HOME_SLOT, ONE_KEY, UNGROUPED, Operation, Request
 from slotwise.proxy.session import UNTIL_REPLIED, Session
 
 # What the proxy does with a command. The first three go to the primary of their first key.
@@ -39,7 +37,9 @@ REFUSE: Final = 6
 Steps = Generator[list[Request], list[bytes], bytes]
 
 _WRITES: Final = table.WRITE | table.MAY_REPLICATE
-_SCATTERS: Final = "request_policy:multi_shard"
+_USES_DATA: Final = table.WRITE | table.READONLY
+_MULTI: Final = [b"MULTI"]
+_EXEC: Final = [b"EXEC"]
 _PATTERN_WORDS: Final = (b"by", b"get")
 
 
@@ -114,72 +114,69 @@ class ProxyDispatcher(Dispatcher):
         else:
             cast(Session, client).answer(error.take())
 
-    def transaction_request(self, session: Session, transaction: Transaction) -> Request:
-        request = session.request(EXEC, -1)
-        request.preamble = [MULTI]
+    def transaction_request(self, transaction: Transaction) -> Request:
+        request = Request(_EXEC, -1, COMPOUND if len(transaction.requests) > 0 else UNGROUPED)
+        request.preamble, request.operations = [_MULTI], []
         for command, args in transaction.requests:
             request.preamble.append(args)
-            self.aim(request, command, args)
+            self._add_operation(request, command, args)
         request.slot = max(request.slot, HOME_SLOT)
         return request
 
-    def aim(self, request: Request, command: Command, args: list[bytes]) -> None:
-        """Update the request's routing for a command in it. Its slot is -1 until one has a key."""
-        pool = request.sender.pool
-        owners = pool.owners
-        for position in command.key_positions(args):
-            slot = key_slot(args[position])
-            if request.slot < 0:
-                request.slot = slot
-            elif owners[slot] is not owners[request.slot]:
-                request.is_private = True
-            elif slot != request.slot:
-                request.colocated_in = pool.generation
+    def request_for(self, command: Command, args: list[bytes]) -> Request:
+        position = command.sole_key
+        if self.kinds[command.index] == FORWARD and 0 < position < len(args):
+            form: i64 = ONE_KEY if command.flags & _USES_DATA else UNGROUPED
+            request = Request(args, key_slot(args[position]), form)
+            request.writes = command.flags & _WRITES != 0
+            return request
+        request = Request(args, -1, COMPOUND)
+        request.operations = []
+        self._add_operation(request, command, args)
+        request.slot = max(request.slot, HOME_SLOT)
+        return request
+
+    def _add_operation(self, request: Request, command: Command, args: list[bytes]) -> None:
+        """The request's slot is -1 until one of its commands has a key."""
+        slots = [int(key_slot(args[position])) for position in command.key_positions(args)]
+        request.operations.append(Operation(command, args, slots))
+        if request.slot < 0 and len(slots) > 0:
+            request.slot = slots[0]
         kind: i64 = self.kinds[command.index]
-        request.writes = request.writes or command.flags & _WRITES != 0
-        request.has_script = request.has_script or kind == FORWARD_SCRIPT
-        if kind in (FORWARD_SCRIPT, MULTISTEP):
-            request.is_private = True
-        elif kind == FORWARD_IF_PLAIN and not command.flags & table.BLOCKING:
-            request.is_private = request.is_private or _is_unusual(command, args)
+        if kind == FORWARD_SCRIPT:
+            # Even one that only reads may use keys that it has not declared, which marks miss.
+            request.writes = request.has_script = True
+        else:
+            request.writes = request.writes or command.flags & _WRITES != 0
+            is_plain = kind == FORWARD or (
+                kind == FORWARD_IF_PLAIN and not _is_unusual(command, args)
+            )
+            if not (is_plain and command.flags & _USES_DATA):
+                request.form = UNGROUPED
+        if len(slots) == 0:
+            request.form = UNGROUPED
 
     def _run_at_once(
         self, session: Session, kind: i64, command: Command, args: list[bytes]
     ) -> None:
         transaction = session.transaction
         if kind <= FORWARD_IF_PLAIN:
-            self._forward(session, kind, command, args)
+            self._forward(session, command, args)
         elif kind == COMMIT and transaction is not None:
             session.transaction = None
             self.stats.commands += 1 + len(transaction.requests)
-            session.submit(self.transaction_request(session, transaction), transaction.size)
+            session.submit(self.transaction_request(transaction), transaction.size)
         elif not session.pipeline().is_idle():
             session.answer(self.run_here(session, command, args))
         elif command.name != "ping" or not _ping_where_a_script_runs(session, args):
             super().run(session, command, args)
 
-    def _forward(self, session: Session, kind: i64, command: Command, args: list[bytes]) -> None:
-        position = command.sole_key
-        if position == 0 and len(args) == 2 and len(command.key_positions(args)) == 1:
-            position = 1
-        if kind == FORWARD and 0 < position < len(args):
-            request = session.request(args, key_slot(args[position]))
-            request.writes = command.flags & _WRITES != 0
-            request.is_plain_read = not request.writes
-        else:
-            request = session.request(args, -1)
-            self.aim(request, command, args)
-            request.slot = max(request.slot, HOME_SLOT)
-            request.is_scattered = request.is_private and _SCATTERS in command.tips
-            request.is_splittable = command.span is Span.GET_EACH
-        request.is_groupable = (
-            kind == FORWARD and command.flags & (table.WRITE | table.READONLY) != 0
-        )
+    def _forward(self, session: Session, command: Command, args: list[bytes]) -> None:
         size: i64 = 0
         for arg in args:
             size += len(arg)
         self.stats.commands += 1
-        session.submit(request, size)
+        session.submit(self.request_for(command, args), size)
 
     def _may_start(self, session: Session, kind: i64, command: Command, args: list[bytes]) -> bool:
         return session.pipeline().is_idle() or not self._is_multistep(session, kind, command, args)
@@ -216,12 +213,10 @@ class ProxyEngine(Engine):
 
 def _ping_where_a_script_runs(session: Session, args: list[bytes]) -> bool:
     """Clients learn of a runaway script from PING, and only its node can answer BUSY."""
-    slot = session.pool.slot_of_a_long_script()
+    slot = session.pool.scripts.slot_of_a_long_script(session.pool.now)
     if slot < 0 or session.subscriptions or session.is_cluster_aware:
         return False
-    request = session.request(args, slot)
-    request.is_private = True
-    session.submit(request, len(args[-1]))
+    session.submit(Request(args, slot, UNGROUPED), len(args[-1]))
     return True
 
 

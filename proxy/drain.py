@@ -3,8 +3,8 @@
 Each client goes through these states:
 
     FINISHING   New input is ignored. What was received runs, but for a second at most.
-    RELEASED    Its blocked command is sent again with no time left, under the same token. The
-                client gets the item if one was popped, and otherwise no reply.
+    RELEASED    Its blocked command is withdrawn. The client gets the item if one was popped, and
+                otherwise no reply.
     CLOSED      Once every reply has left.
 """
 
@@ -15,7 +15,6 @@ from typing import Final, cast
 from slotwise.node.clients.inspection import is_blocked
 from slotwise.node.wire.requests import RequestParser
 from slotwise.proxy.multistep import MultistepCommand, current_command
-from slotwise.proxy.request import Request
 from slotwise.proxy.services import ProxyServices
 from slotwise.proxy.session import Session
 
@@ -33,7 +32,6 @@ class Drain:
         self._engine = proxy.engine
         self._done = done
         self._began = self._engine.scheduler.now()
-        self._released: set[Request] = set()
         proxy.pool.is_draining = True
         for client in self._engine.clients.values():
             client.ignore_input()
@@ -56,13 +54,8 @@ class Drain:
             session.parser, session.postponed = RequestParser(), None
         has_more = session.in_run_queue or session.stalled or not session.pipeline().is_idle()
         if is_blocked(session):
-            self._release(session)
+            for request in current_command(session).asked or ():
+                if request.renew is not None:
+                    session.pipeline().withdraw(request)
         elif not (has_more or isinstance(session.wait, MultistepCommand)):
             session.close_after_reply()
-
-    def _release(self, session: Session) -> None:
-        for request in current_command(session).asked or ():
-            is_waiting = request.is_in_flight and request.renew is not None
-            if is_waiting and request.via is not None and request not in self._released:
-                self._released.add(request)
-                request.via.abort()

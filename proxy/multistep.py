@@ -11,11 +11,12 @@ from typing import Any, TypeVar, cast
 from slotwise.cluster.map import ClusterMap, Shard
 from slotwise.cluster.moves import is_vacant
 from slotwise.node.commands import table
+from slotwise.node.engine.client import WHOLE
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.responses import decode
 from slotwise.proxy.dispatch import ProxyEngine
 from slotwise.proxy.pool import shard_place
-from slotwise.proxy.request import ANY_SHARD, NAMED_PLACE, Request
+from slotwise.proxy.request import ANY_SHARD, NAMED_PLACE, UNORDERED, Request
 from slotwise.proxy.session import Session, UntilReplied
 
 log = logging.getLogger(__name__)
@@ -70,19 +71,16 @@ class MultistepCommand(UntilReplied):
             session.kill()
         else:
             for request in self.asked:
-                request.is_shown = False
-                request.is_unordered = True
-                request.sender.add(request, 0)
+                request.is_shown, request.form = False, max(request.form, UNORDERED)
+                session.pipeline().add(request, 0)
 
     def forget(self, client: object) -> None:
         """If the client has left, no node may go on waiting, or pop an item, for it."""
         if not self._is_running:
             self._steps.close()
         for request in self.asked or ():
-            if request.is_in_flight and request.via is not None:
-                request.via.abort()
-            if not request.is_in_flight and request.reply is None:
-                request.reply = b""
+            if request.reply is None:
+                cast(Session, client).pipeline().withdraw(request)
 
     def _step(self) -> list[Request]:
         self._is_running = True
@@ -148,12 +146,20 @@ def checked(reply: bytes) -> bytes:
 
 
 def here(session: Session, args: list[bytes]) -> bytes:
+    session.version += 1
     return engine_of(session).proxy_dispatcher.run_here(session, table.lookup(args), args)
 
 
 def ask(request: Request) -> Steps[bytes]:
     (reply,) = yield [request]
     return reply
+
+
+def cluster_request(session: Session, args: list[bytes], writes: bool = True) -> Request:
+    """A request that any shard carries out for the whole cluster."""
+    request = session.request(args, ANY_SHARD)
+    request.reach, request.writes = WHOLE, writes
+    return request
 
 
 def request_to(session: Session, place: str, args: list[bytes]) -> Request:
@@ -174,7 +180,9 @@ def shards_in_use(cluster: ClusterMap) -> list[Shard]:
 
 def check_permission(session: Session, args: list[bytes]) -> Steps[None]:
     """For a command that no node will see."""
-    checked((yield from ask(session.request([b"PROXY", b"CHECK", *args], ANY_SHARD))))
+    request = session.request([b"PROXY", b"CHECK", *args], ANY_SHARD)
+    request.needs_leader = False
+    checked((yield from ask(request)))
 
 
 def permitted_here(session: Session, args: list[bytes]) -> Steps[bytes]:

@@ -1,31 +1,19 @@
-"""One client's open requests: sends each when ordering allows, retries it, and replies in order.
+"""One client's open requests: sends them a step at a time, retries them, and replies in order.
 
-A request is queued (no `reply`), in flight (`is_in_flight`), answered (it has a `reply`), or
-replied (it is before `_replied`):
+A step starts at the oldest unanswered request, and takes as many as it can:
 
-    state      event                                        next
-    queued     it has a primary, and can overtake nothing   in flight
-    queued     it has no primary                            queued: the pipeline pauses
-    queued     the hold timeout passes                      answered: CLUSTERDOWN
-    in flight  the node's reply                             answered
-    in flight  the node turns it away, or one ahead of it   queued, or answered if that is final
-    in flight  the link ends, and it is unsent or a read    queued
-    in flight  the link ends after a write was sent         answered: UNKNOWN, as are reads ahead
-    answered   every earlier request is replied             replied
-
-The pipeline as a whole is sending, paused (until a new map or the next retry), rewound (a request
-came back, so it waits for all that is in flight), or validating a `groups.ReadGroup`.
+    step         for                                            how
+    run          requests that start on one shard               in order, at that shard
+    read         a stretch that only reads, on several shards   a run on each, checked by marks
+    transaction  any other stretch that can be split            shared with other pipelines
+    runs         `per-shard` order, and multistep commands      a run on each shard, unchecked
 
 Invariants:
-- Replies reach the client in the order of its requests.
-- A write that may have run is never sent again. A blocking pop carries a token that makes a retry
-  safe, so it does not count as a write here.
-- Under `strict`, all that is in flight is on one connection. Under `per-shard` it may be on several
-  shared ones, chosen by the same map. The exceptions are a ReadGroup, and the unordered or pinned
-  requests of a multistep command.
-- A node runs nothing behind a request that it turns away, and a rewound pipeline starts again at
-  its oldest unanswered request, so a retry is never overtaken.
-- While a ReadGroup is being validated, nothing else is sent and no reply reaches the client.
+- A step begins only when the last has ended, and answers a prefix of what it took on each shard.
+  So no request overtakes another, or a retry.
+- A request is sent again only when it is known to have had no effect. Where that cannot be known it
+  gets UNKNOWN, and nothing follows it on the connection.
+- A request that has had to wait is dropped if its client has left, who will send it again.
 """
 
 from __future__ import annotations
@@ -34,303 +22,354 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64
 
-from slotwise.proxy.groups import (
-    ReadGroup,
-    are_costly_singly,
-    are_plain_reads,
-    as_transaction,
-    distribute_replies,
-    hopping_stretch,
+from slotwise.node.engine.client import WHOLE
+from slotwise.node.proxied.messages import CHANGED, CLOSED, DONE, FAILED, FATAL, LATER, Run
+from slotwise.proxy.planning import spanning_stretch, stays_on_its_shard, would_be_split
+from slotwise.proxy.request import (
+    LOGIN,
+    UNKNOWN_OUTCOME,
+    UNORDERED,
+    UNREACHABLE,
+    Request,
+    Subrequest,
 )
-from slotwise.proxy.request import NodeRun, Request
-from slotwise.proxy.upstream import UNREACHABLE, Upstream
+from slotwise.proxy.split import Split
+from slotwise.proxy.stream import LOST, UNKNOWN, Upstream
 
 if TYPE_CHECKING:
     from slotwise.proxy.pool import Pool
     from slotwise.proxy.session import Session
 
-# A client may have this many requests open. Large replies shrink the window, since nodes send
-# them whether or not the client reads.
-_WIDEST_WINDOW: Final = 1024
-_FIRST_WINDOW: Final = 128
-_NARROWEST_WINDOW: Final = 4
+_DEADLY: Final = (
+    b"-CLUSTERDOWN Three primaries were lost while they had this request; it did not run\r\n"
+)
+_MOST_LOSSES: Final = 3
+
+# A client may have this many requests open, and this much in requests or in unread replies.
+_WINDOW: Final = 1024
 _WINDOW_BYTES: Final = 4 * 1024**2
-_MANY_HOPPING_CLIENTS: Final = 5
+# A read's first try may only fail for its old marks. After the second, it takes locks.
+_READ_TRIES: Final = 2
 # A blocked command's failures count as separate outages if they are further apart than this.
 _OUTAGE_GAP_SECONDS: Final = 3.0
-_FINAL_REFUSALS: Final = (b"-NOPERM", b"-ERR", b"-BUSY", b"-NOAUTH")
-_LOGIN_FAILURES: Final = (b"-WRONGPASS", b"-NOAUTH")
+# After a shorter hold a request still runs, as its client may have closed only its sending side.
+_LATE_SECONDS: Final = 0.1
 
 
 class Pipeline:
     def __init__(self, pool: Pool, session: Session) -> None:
         self.pool = pool
-        self._session = session
+        self.session = session
+        # How many of its transactions in a row were aborted as overdue.
+        self.timeouts: i64 = 0
         self._pending: list[Request] = []
-        # Those before `_replied` are replied; those before `_next` are answered or in flight.
         self._replied: i64 = 0
-        self._next: i64 = 0
-        self._in_flight: i64 = 0
-        self._window: i64 = _FIRST_WINDOW
         self._request_bytes: i64 = 0
-        self._reply_bytes: i64 = 0
-        # The connection last used, and the map by which the requests in flight were routed.
-        self._last_upstream: Upstream | None = None
-        self._generation: i64 = 0
-        self._reads: ReadGroup | None = None
-        self._reads_were_disturbed = False
-        self._is_hopping = False
-        self._is_scheduled = False
-        self._is_paused = False
-        self._outage_began = 0.0
-        self._last_failure = 0.0
+        # How many runs or transactions the current step still waits for.
+        self._in_flight: i64 = 0
+        self._read: Split | None = None
+        self._failed_reads: i64 = 0
+        # When a shard refuses its part of a transaction, all the members must start again. So it
+        # then takes some steps by runs, twice as many each time, and makes its stretches shorter.
+        self._runs_left: i64 = 0
+        self._penalty: i64 = 0
+        self._longest_stretch: i64 = _WINDOW
+        self._is_scheduled = self._is_paused = self._is_late = False
+        self._outage_began = self._last_failure = 0.0
 
     def is_idle(self) -> bool:
         return len(self._pending) == 0
 
     def is_full(self) -> bool:
-        return len(self._pending) >= self._window or self._request_bytes > _WINDOW_BYTES
-
-    def has_lost_client(self) -> bool:
-        return self._session.outlet.peer_has_left()
+        return len(self._pending) >= _WINDOW or self._request_bytes > _WINDOW_BYTES
 
     def add(self, request: Request, size: i64) -> None:
         self._pending.append(request)
         self._request_bytes += size
-        self._schedule()
+        self.schedule()
 
     def pause(self) -> None:
-        """Send nothing for a moment, or until there is a new map."""
+        """Send nothing for a moment, or until a stream opens or there is a new map."""
         if not self._is_paused:
             self._is_paused = True
             self.pool.retry_later(self)
 
     def unpause(self) -> None:
         self._is_paused = False
-        self._schedule()
+        self.schedule()
+
+    def schedule(self) -> None:
+        if not self._is_scheduled and self._in_flight == 0:
+            self._is_scheduled = True
+            self.pool.scheduled.append(self)
+
+    def withdraw(self, request: Request) -> None:
+        """No node may go on waiting, or pop an item, for it."""
+        request.is_withdrawn = True
+        if request.reply is None and request.via is not None:
+            request.via.close()
+        self.schedule()
 
     def advance(self) -> None:
         self._is_scheduled = False
-        pending = self._pending
-        if self._reads is not None and self._in_flight == 0:
-            self._check_reads(self._reads)
-        while self._next < len(pending) and not self._is_paused and self._reads is None:
-            request = pending[self._next]
-            if request.reply is None and not request.is_in_flight and not self._send(request):
-                break
-            self._next += 1
+        if self._in_flight > 0:
+            return
         self._reply()
+        session = self.session
+        if self._is_paused or self.is_idle() or self._is_scheduled:
+            return
+        if session.gone or (self._is_late and session.outlet.peer_has_left()):
+            self._cut(b"")
+        elif session.unsent() <= _WINDOW_BYTES:
+            self._begin_step()
 
-    def answered(self, request: Request, reply: bytes) -> None:
+    def run_ended(self, sent: Subrequest, standing: i64, error: bytes) -> None:
         self._in_flight -= 1
-        request.is_in_flight = False
-        if len(request.members) > 0:
-            if not distribute_replies(request, reply):
-                self._rewind()
-        else:
-            request.reply = reply
+        read = self._read
+        if read is None:
+            self._take_replies(sent, standing, error)
+        elif standing not in (DONE, CHANGED):
+            # A run of its own meets the same obstacle, and knows what to do about it.
+            self._runs_left = 1
+            self._is_late = self._is_late or standing == LOST
+        if self._in_flight == 0:
+            if read is not None:
+                self._read = None
+                is_whole = read.answer(True) == len(read.requests)
+                is_cut = standing == DONE and read.requests[0].reply is not None
+                self._failed_reads = 0 if is_whole else self._failed_reads + (0 if is_cut else 1)
+            self._end_step()
+
+    def committed(self, member: Split) -> None:
+        member.answer(False)
+        for request in member.requests:
             if request.has_script:
-                self.pool.scripts.learn(request, reply)
-        self._reply()
-        if self._in_flight == 0 and len(self._pending) > 0:
-            self._schedule()
+                self.pool.scripts.learn(request)
+        self._in_flight = self._failed_reads = self.timeouts = 0
+        self._penalty //= 2
+        self._longest_stretch = min(_WINDOW, self._longest_stretch * 65 // 64 + 1)
+        self._end_step()
 
-    def refused(self, request: Request, reply: bytes) -> None:
-        """The node rejected the connection's handshake."""
-        self.answered(request, reply)
-        if reply.startswith(_LOGIN_FAILURES):
-            # The client logs in afresh when it reconnects.
-            self._session.close_after_reply()
+    def aborted(self, member: Split, was_refused: bool, has_lost_a_stream: bool) -> None:
+        if was_refused:
+            self._runs_left = self._penalty = min(_WINDOW, max(1, 2 * self._penalty))
+            if len(member.requests) > 1:
+                self._longest_stretch = max(2, len(member.requests) // 2)
+        if has_lost_a_stream:
+            for request in member.requests:
+                request.losses += 1
+        self._is_late = self._is_late or has_lost_a_stream or self.timeouts > 0
+        self._in_flight = 0
+        self._end_step()
 
-    def returned(self, request: Request, reason: bytes, is_cause: bool) -> None:
-        """The request had no effect. Unless `is_cause`, `reason` is not about this request."""
-        is_final = reason.startswith(_FINAL_REFUSALS)
-        # On a private connection, a request meant for one shard would run on the whole cluster.
-        may_go_private = not (request.is_private or request.is_unordered)
-        is_locked_out = may_go_private and reason.startswith((b"-TRYAGAIN", b"-SPANS"))
-        if request.pinned is not None or self._reads is not None:
-            self._reads_were_disturbed = True
-            self.answered(request, b"")
-            return
-        if is_final and is_cause and len(request.members) == 0:
-            self._give_up(request, reason)
-            return
-        if not (is_final or is_locked_out):
-            if self._hold_has_expired():
-                self._give_up(request, UNREACHABLE if reason.startswith(b"-MOVED") else reason)
-                return
-            self.pause()
-        self._in_flight -= 1
-        request.is_in_flight = False
-        request.is_private = request.is_private or (is_locked_out and is_cause)
-        for member in request.members:
-            member.is_in_flight = member.is_groupable = False
-        self._rewind()
+    def outcome_unknown(self, member: Split) -> None:
+        self._in_flight = 0
+        if any(request.writes for request in member.requests):
+            member.requests[0].reply = UNKNOWN_OUTCOME
+        self._end_step()
 
-    def _give_up(self, request: Request, reason: bytes) -> None:
-        if reason is not UNREACHABLE:
-            self._session.count_error(reason)
-        self.answered(request, reason)
-
-    def _rewind(self) -> None:
-        # Nothing more is sent until nothing is in flight, so no retry is overtaken.
-        self._generation = -1
-        self._next = self._replied
-        self._schedule()
-
-    def _send(self, request: Request) -> bool:
-        """Returns whether to go on to the next request."""
-        pool = self.pool
-        if self._session.gone:
-            request.reply = b""
-            return True
-        if self._last_failure != 0.0 and self.has_lost_client():
-            # A library that has given up sends the request again, so it must not run late.
-            self._session.discard_input()
-            request.reply = UNREACHABLE
-            return True
-        if request.pinned is not None:
-            return self._send_pinned(request, request.pinned)
-        peer = pool.peer_for(request)
-        if peer is None or peer.is_settling:
-            return self._hold(request)
-        if not pool.keeps_order and 0 < request.colocated_in < pool.generation:
-            # It may span shards by now, and must then not run beside requests for its other keys.
-            request.is_private = True
-        if self._in_flight == 0:
-            self._generation = pool.generation
-            if pool.keeps_order and self._next + 2 < len(self._pending):
-                members = hopping_stretch(self._pending, self._next, pool.owners)
-                if len(members) > 0 and are_plain_reads(members) and self._start_reads(members):
-                    return False
-                if len(members) > 0 and not self._prefers_hopping(members):
-                    request = as_transaction(members)
-            if request.is_splittable and request.is_scattered and self._start_reads([request]):
-                return False
-        elif not request.is_unordered:
-            return self._send_behind(request, peer)
-        self._dispatch(request, pool.connection(request.route, peer, request.is_private))
-        return True
-
-    def _prefers_hopping(self, members: list[Request]) -> bool:
-        """Whether to send these one shard at a time, not as a transaction. Many clients that do
-        so share each round trip, which then costs less than their transactions would."""
-        if are_costly_singly(members):
-            return False
-        if not self._is_hopping:
-            self._is_hopping = True
-            self.pool.hopping += 1
-        if self.pool.hopping < _MANY_HOPPING_CLIENTS:
-            return False
-        for member in members:
-            member.is_groupable = False
-        return True
-
-    def _start_reads(self, members: list[Request]) -> bool:
-        reads = ReadGroup(members, self.pool.owners)
-        if not reads.is_possible():
-            reads.give_up()
-            return False
-        self._reads, self._reads_were_disturbed = reads, False
-        self._send_round(reads.first_round)
-        return True
-
-    def _check_reads(self, reads: ReadGroup) -> None:
-        if self._reads_were_disturbed or self._generation != self.pool.generation:
-            reads.give_up()
-        else:
-            self._send_round(reads.next_round())
-        if self._in_flight == 0:
-            self._reads = None
-
-    def _send_round(self, requests: list[Request]) -> None:
-        for request in requests:
-            peer = self.pool.owners[request.slot]
-            assert peer is not None
-            self._dispatch(request, self.pool.connection(request.route, peer, False))
-
-    def _send_behind(self, request: Request, peer: NodeRun) -> bool:
-        """Send the request while earlier ones are in flight, if that keeps the order."""
-        upstream, pool = self._last_upstream, self.pool
-        if upstream is None or upstream.is_closed or self._generation != pool.generation:
-            return False
-        if upstream.peer is peer and upstream.is_private == request.is_private:
-            self._dispatch(request, upstream)
-        elif pool.keeps_order or upstream.is_private or request.is_private:
-            return False
-        else:
-            self._dispatch(request, pool.connection(request.route, peer, False))
-        return True
-
-    def _send_pinned(self, request: Request, upstream: Upstream) -> bool:
-        if upstream.is_closed:
-            request.reply = b""
-        else:
-            self._dispatch(request, upstream)
-        return True
-
-    def _dispatch(self, request: Request, upstream: Upstream) -> None:
-        if request.has_script:
-            self.pool.scripts.complete(request, upstream)
-        if upstream.is_private:
-            if request.via is not None and request.renew is not None:
-                request.args = request.renew()
-            request.via = upstream
-        # A refused group is retried member by member, so nothing may be sent behind it.
-        self._last_upstream = upstream if len(request.members) == 0 else None
-        self._in_flight += 1
-        request.is_in_flight = True
-        upstream.send(request)
-
-    def _hold(self, request: Request) -> bool:
-        if not self.pool.may_come_up(request) or self._hold_has_expired():
-            request.reply = UNREACHABLE
-            return True
-        self.pause()
-        return False
-
-    def _hold_has_expired(self) -> bool:
-        now, wait = self.pool.now, self._session.wait
+    def hold_has_expired(self) -> bool:
+        """Call it for as long as a request waits for a shard."""
+        now, wait = self.pool.now, self.session.wait
         is_blocked = wait is not None and wait.counts_as_blocked
         is_new_outage = is_blocked and now - self._last_failure > _OUTAGE_GAP_SECONDS
         if self._last_failure == 0.0 or is_new_outage:
             self._outage_began = now
         self._last_failure = now
+        self._is_late = self._is_late or now - self._outage_began > _LATE_SECONDS
         return now - self._outage_began >= self.pool.hold_seconds
 
-    def _schedule(self) -> None:
-        if not self._is_scheduled:
-            self._is_scheduled = True
-            self.pool.scheduled.append(self)
+    def _begin_step(self) -> None:
+        pool, head = self.pool, self._pending[self._replied]
+        if head.form >= UNORDERED or (not pool.keeps_order and stays_on_its_shard(head, pool)):
+            self._send_runs()
+            return
+        if self._runs_left > 0:
+            self._runs_left -= 1
+        else:
+            stretch = spanning_stretch(self._pending, self._replied, self._longest_stretch, pool)
+            if len(stretch) > 0:
+                self._send_stretch(stretch)
+                return
+        self._send_run(head)
+
+    def _send_run(self, head: Request) -> None:
+        stream = self._stream_or_hold(head)
+        if stream is None:
+            return
+        pool, sent = self.pool, self._new_run(stream)
+        for index in range(self._replied, len(self._pending)):
+            request = self._pending[index]
+            if request.reply is not None:
+                continue
+            if request is not head and (
+                pool.owners[request.slot] is not stream or would_be_split(request, pool)
+            ):
+                break
+            self._add_to_run(sent, request)
+        self._start(sent)
+
+    def _send_runs(self) -> None:
+        runs: dict[Upstream, Subrequest] = {}
+        for index in range(self._replied, len(self._pending)):
+            request = self._pending[index]
+            if request.reply is not None:
+                continue
+            if request.form < UNORDERED and not stays_on_its_shard(request, self.pool):
+                break
+            stream = self._stream_or_hold(request)
+            if stream is not None:
+                if stream not in runs:
+                    runs[stream] = self._new_run(stream)
+                self._add_to_run(runs[stream], request)
+        for sent in runs.values():
+            self._start(sent)
+
+    def _send_stretch(self, stretch: list[Request]) -> None:
+        pool = self.pool
+        if self._failed_reads < _READ_TRIES and not any(each.writes for each in stretch):
+            read = self._read = Split(self, stretch, pool.owners)
+            now = pool.time_at(list(read.parts))
+            for stream, part in read.parts.items():
+                key = stream.open_client(self.session, False).key
+                number, has_pieces = pool.next_number(), read.has_pieces
+                stream.start(
+                    part, Run(number, key, part.commands, WHOLE, stream.mark, now, has_pieces)
+                )
+            self._in_flight = len(read.parts)
+        elif pool.one_shots.has_room():
+            self._in_flight = 1
+            pool.one_shots.join(Split(self, stretch, pool.owners), self._request_bytes)
+        else:
+            self._is_paused = True
+            pool.one_shots.wait_for_room(self)
+
+    def _stream_or_hold(self, request: Request) -> Upstream | None:
+        """Without one, the request has its reply, or the pipeline is paused."""
+        pinned = request.pinned
+        if request.is_withdrawn or (pinned is not None and not pinned.is_alive()):
+            request.reply = b""
+            self.schedule()
+            return None
+        stream = self.pool.stream_for(request) if pinned is None else pinned.stream
+        if stream is not None and stream.is_ready():
+            return stream
+        if not self.pool.may_come_up(request) or self.hold_has_expired():
+            request.reply = UNREACHABLE
+            self.schedule()
+        else:
+            self.pause()
+        return None
+
+    def _new_run(self, stream: Upstream) -> Subrequest:
+        sent = Subrequest(self, stream)
+        sent.requests = []
+        return sent
+
+    def _add_to_run(self, sent: Subrequest, request: Request) -> None:
+        if request.renew is not None and self._last_failure != 0.0:
+            request.args = request.renew()
+        if request.has_script:
+            self.pool.scripts.add_loads(request, sent)
+        if len(request.preamble) > 0:
+            sent.commands += request.preamble
+        sent.commands.append(request.args)
+        sent.requests.append(request)
+        sent.writes = sent.writes or request.writes
+
+    def _start(self, sent: Subrequest) -> None:
+        stream, first = sent.stream, sent.requests[0]
+        client = stream.open_client(self.session, first.form == LOGIN)
+        if first.form >= UNORDERED:
+            first.via = client
+        self._in_flight += 1
+        stream.start(sent, Run(self.pool.next_number(), client.key, sent.commands, first.reach))
+        if self._request_bytes > _WINDOW_BYTES:
+            stream.flush()
+
+    def _take_replies(self, sent: Subrequest, standing: i64, error: bytes) -> None:
+        replies = sent.replies
+        end: i64 = 0
+        self.pool.scripts.run_ended(sent)
+        for index, request in enumerate(sent.requests):
+            start = end
+            end += len(request.script_loads) + len(request.preamble) + 1
+            if end > len(replies):
+                self._take_rest(sent, sent.requests[index:], standing, error)
+                break
+            request.reply = replies[end - 1]
+            if request.has_script:
+                self.pool.scripts.note_loads(request, sent.stream, replies[start:end])
+        if standing == FATAL:
+            self._cut(error)
+
+    def _take_rest(
+        self, sent: Subrequest, rest: list[Request], standing: i64, error: bytes
+    ) -> None:
+        """These requests of the run have no replies."""
+        first = rest[0]
+        if standing == UNKNOWN and any(request.writes for request in rest):
+            first.reply = UNKNOWN_OUTCOME
+        elif standing == FAILED:
+            self.session.count_error(error)
+            first.reply = error
+        elif standing in (LOST, UNKNOWN):
+            self._note_loss(sent, rest)
+        elif standing in (LATER, CLOSED):
+            self._is_late = self._is_late or self.pool.now - sent.sent_at > _LATE_SECONDS
+            if first.pinned is not None:
+                first.pinned.close()
+            elif not self.hold_has_expired():
+                self.pause()
+            elif standing == CLOSED or error.startswith(b"-MOVED"):
+                first.reply = UNREACHABLE
+            else:
+                self.session.count_error(error)
+                first.reply = error
+
+    def _note_loss(self, sent: Subrequest, requests: list[Request]) -> None:
+        """A request may itself be what ends primaries, unless it was only waiting there."""
+        self._is_late, has_expired = True, self.hold_has_expired()
+        is_blocked = requests[0].renew is not None and self.pool.now - sent.sent_at > 1.0
+        for request in requests:
+            request.losses += sent.stream.node is not sent.lost_with and not is_blocked
+            if has_expired or request.losses >= _MOST_LOSSES:
+                request.reply = UNREACHABLE if has_expired else _DEADLY
+
+    def _end_step(self) -> None:
+        self._reply()
+        if len(self._pending) > 0:
+            self.schedule()
+
+    def _cut(self, error: bytes) -> None:
+        """Close the connection after the replies so far, and this error in place of the next."""
+        self.session.discard_input()
+        is_cut = False
+        for request in self._pending[self._replied :]:
+            if request.reply is None and not is_cut:
+                request.reply, request.is_shown, is_cut = error, True, True
+            elif is_cut:
+                request.reply, request.is_shown = b"", False
+        self.schedule()
 
     def _reply(self) -> None:
-        pending, session = self._pending, self._session
-        if self._reads is not None:
-            return
+        pending, session, first = self._pending, self.session, self._replied
         while self._replied < len(pending):
             request = pending[self._replied]
             reply = request.reply
             if reply is None:
-                if not session.is_lingering and session.reply.size() > 0:
-                    self.pool.flush_soon(session)
-                return
+                break
             self._replied += 1
-            if request.is_shown:
-                self._reply_bytes += len(reply)
+            # A multistep command goes no further then, so it cannot show the error itself.
+            if request.is_shown or (reply is UNKNOWN_OUTCOME and request.form >= UNORDERED):
                 session.show(reply)
-        if len(pending) > 0:
-            self._reset()
+            if reply is UNKNOWN_OUTCOME:
+                session.discard_input()
+                self._replied = len(pending)
+        if self._replied > first:
+            session.flush()
+        if self._replied == len(pending) and len(pending) > 0:
+            self._pending = []
+            self._replied = self._request_bytes = self._failed_reads = 0
+            self._last_failure, self._is_late = 0.0, False
             session.all_replied()
-
-    def _reset(self) -> None:
-        if self._reply_bytes > _WINDOW_BYTES:
-            fitting = self._replied * _WINDOW_BYTES // self._reply_bytes
-            self._window = max(_NARROWEST_WINDOW, fitting)
-        elif self._replied >= self._window:
-            self._window = min(_WIDEST_WINDOW, self._window * 2)
-        if self._is_hopping:
-            self._is_hopping = False
-            self.pool.hopping -= 1
-        self._pending = []
-        self._replied = self._next = self._request_bytes = self._reply_bytes = 0
-        self._last_failure = 0.0

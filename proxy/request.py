@@ -7,11 +7,17 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from slotwise.node.wire.reply import Reply
+from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import WHOLE
 
 if TYPE_CHECKING:
     from slotwise.proxy.pipeline import Pipeline
-    from slotwise.proxy.upstream import Route, Upstream
+    from slotwise.proxy.stream import OpenClient, Upstream
+
+UNREACHABLE: Final = b"-CLUSTERDOWN The shard cannot be reached; the command did not run\r\n"
+UNKNOWN_OUTCOME: Final = (
+    b"-UNKNOWN The node was lost before it answered; the command may or may not have run\r\n"
+)
 
 # In place of a slot: any shard that is up will do; `Request.place` names the shard or node.
 ANY_SHARD: Final = -1
@@ -19,8 +25,20 @@ NAMED_PLACE: Final = -2
 # Requests without keys, and all of pub/sub's channels, go to this slot's primary.
 HOME_SLOT: Final = 0
 
-NOTHING: Final[list[list[bytes]]] = []
-_NO_MEMBERS: Final[list[Request]] = []
+# A request's form. The first two may share a transaction or a read with their neighbours.
+ONE_KEY: Final = 0
+# A command with several keys, a script or a MULTI. Its `operations` say where the keys are.
+COMPOUND: Final = 1
+UNGROUPED: Final = 2
+# One of the requests that a multistep command makes together.
+UNORDERED: Final = 3
+# Likewise, but it runs as a new client that has not logged in.
+LOGIN: Final = 4
+
+NO_COMMANDS: Final[list[list[bytes]]] = []
+_NO_OPERATIONS: Final[list[Operation]] = []
+_NO_REQUESTS: Final[list[Request]] = []
+_NO_REPLIES: Final[list[bytes]] = []
 
 
 @mypyc_attr(acyclic=True)
@@ -34,62 +52,66 @@ class NodeRun:
         self.port = port
         # Set while its requests are held, until subscriptions have moved to it.
         self.is_settling = False
-        # When it was found to be out of the map; 0 while it is a member.
-        self.left_at = 0.0
+
+
+@mypyc_attr(acyclic=True)
+class Operation:
+    """One command of a request, with the slot of each key."""
+
+    def __init__(self, command: Command, args: list[bytes], slots: list[int]) -> None:
+        self.command = command
+        self.args = args
+        self.slots = slots
 
 
 @mypyc_attr(acyclic=True)
 class Request:
-    def __init__(self, sender: Pipeline, route: Route, args: list[bytes], slot: i64) -> None:
-        self.sender = sender
-        self.route = route
+    def __init__(self, args: list[bytes], slot: i64, form: i64) -> None:
         self.args = args
+        # That of its first key.
         self.slot = slot
+        self.form = form
         self.place = ""
-        # Commands that go first, such as MULTI and what it queues. Their replies are dropped.
-        self.preamble = NOTHING
-        # Sent before the preamble: the scripts that its connection has not carried yet.
-        self.script_loads = NOTHING
-        self.unread: i64 = 0
+        self.operations = _NO_OPERATIONS
+        # For EXEC: MULTI, and what was queued. Their replies are dropped.
+        self.preamble = NO_COMMANDS
+        # The commands before those, as last sent: the scripts that its shard may lack.
+        self.script_loads = NO_COMMANDS
+        self.reach: i64 = WHOLE
         # Whether running it twice could differ from running it once.
         self.writes = False
-        # Whether it may keep a node's connection waiting, and so needs one to itself.
-        self.is_private = False
-        # If it has several slots on one shard, the `Pool.generation` that said so; otherwise 0.
-        self.colocated_in: i64 = 0
         self.has_script = False
-        # Whether it may run in one transaction with its neighbours in a pipeline.
-        self.is_groupable = False
-        # Whether it only reads, and only in its slot.
-        self.is_plain_read = False
-        # Whether its keys are on several shards, and each shard can do its part alone.
-        self.is_scattered = False
-        # Whether it is an MGET that has yet to be tried in parts.
-        self.is_splittable = False
-        # Set for the requests of a multistep command, which may be sent together.
-        self.is_unordered = False
-        # The private connection that it was last sent on.
-        self.via: Upstream | None = None
-        # Recomputes its arguments for each retry on a private connection.
+        # False if a primary can answer it before it leads its shard.
+        self.needs_leader = True
+        # For a blocking command: its arguments for a retry.
         self.renew: Callable[[], list[bytes]] | None = None
-        # Whether its private connection stays with the client afterwards.
-        self.pins = False
-        # The only connection that it may use. If that is lost, the reply is empty.
-        self.pinned: Upstream | None = None
-        # The requests that this one runs as a group.
-        self.members = _NO_MEMBERS
+        # The client as the node had it when this was last sent.
+        self.via: OpenClient | None = None
+        # It must run as that very client, which watches keys. If that is gone, the reply is empty.
+        self.pinned: OpenClient | None = None
+        # Once set, it is not sent again: if it has not run, the reply is empty.
+        self.is_withdrawn = False
+        # How many primaries were lost while they had it.
+        self.losses: i64 = 0
         self.is_shown = True
-        self.is_in_flight = False
-        # Whether it has been sent by a connection that ended without its answer.
-        self.was_lost = False
         self.reply: bytes | None = None
 
-    def write_to(self, buffer: Reply) -> None:
-        self.unread = len(self.preamble)
-        if self.has_script:
-            self.unread += len(self.script_loads)
-            for args in self.script_loads:
-                buffer.bulks(args)
-        for args in self.preamble:
-            buffer.bulks(args)
-        buffer.bulks(self.args)
+
+@mypyc_attr(acyclic=True)
+class Subrequest:
+    """One client's commands for one shard: a run, or a part of a slice."""
+
+    def __init__(self, pipeline: Pipeline, stream: Upstream) -> None:
+        self.pipeline = pipeline
+        self.stream = stream
+        self.commands: list[list[bytes]] = []
+        # Those that the commands stand for; none if a `Split` has them.
+        self.requests = _NO_REQUESTS
+        self.replies = _NO_REPLIES
+        self.writes = False
+        self.sent_at = 0.0
+        # The primary that had it when the stream broke.
+        self.lost_with: NodeRun | None = None
+        # For a `Split`: how many replies it has used, and its place in the last of those.
+        self.taken: i64 = 0
+        self.position: i64 = 0

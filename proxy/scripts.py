@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING, Final
 
 from mypy_extensions import i64
 
-from slotwise.proxy.request import Request
+from slotwise.proxy.request import NO_COMMANDS, Operation, Request, Subrequest
 
 if TYPE_CHECKING:
-    from slotwise.proxy.upstream import Upstream
+    from slotwise.proxy.stream import Upstream
 
 _MOST_SCRIPTS: Final = 500
 _MOST_BYTES: Final = 32 * 1024**2
-_WITH_SOURCE: Final = (b"eval", b"eval_ro")
+_WITH_SOURCE: Final = ("eval", "eval_ro")
+_BY_DIGEST: Final = ("evalsha", "evalsha_ro")
 _REFUSALS: Final = (b"-ERR", b"-NOPERM", b"-EXECABORT", b"-BUSY", b"-CLUSTERDOWN", b"*-1")
 _NOT_COMPILED: Final = b"-ERR Error compiling script"
-_BY_DIGEST: Final = (b"evalsha", b"evalsha_ro")
+_LONG_SECONDS: Final = 0.05
 
 
 class KnownScripts:
@@ -27,35 +28,58 @@ class KnownScripts:
         self.sources: dict[bytes, bytes] = {}
         self._digests: dict[bytes, bytes] = {}
         self._size: i64 = 0
-        # Appended to the digests in `Upstream.scripts`, so that a flush invalidates them.
-        self._flush_count = b""
+        # The runs in flight that have a script, oldest first, each with its slot.
+        self._running: dict[Subrequest, int] = {}
 
-    def clear(self) -> None:
+    def clear(self, streams: list[Upstream]) -> None:
         self.sources, self._digests, self._size = {}, {}, 0
-        self._flush_count = b"%d" % (int(self._flush_count or b"0") + 1)
+        for stream in streams:
+            stream.scripts.clear()
 
-    def learn(self, request: Request, reply: bytes) -> None:
+    def slot_of_a_long_script(self, now: float) -> int:
+        """Negative if no script has been in flight for long."""
+        for sent, slot in self._running.items():
+            return slot if now - sent.sent_at > _LONG_SECONDS else -1
+        return -1
+
+    def must_load(self, operation: Operation, stream: Upstream | None) -> bool:
+        if stream is None or len(self.sources) == 0 or operation.command.name not in _BY_DIGEST:
+            return False
+        digest = operation.args[1]
+        return digest not in stream.scripts and _is_missing(digest.lower(), self.sources, stream)
+
+    def add_loads(self, request: Request, sent: Subrequest) -> None:
+        """Have the run carry the source of any script that its node may lack."""
+        self._running[sent] = int(request.slot)
+        request.script_loads = NO_COMMANDS
+        for operation in request.operations:
+            if self.must_load(operation, sent.stream):
+                load = [b"PROXY", b"SCRIPT", self.sources[operation.args[1].lower()]]
+                if load not in sent.commands:
+                    request.script_loads = [*request.script_loads, load]
+                    sent.commands.append(load)
+
+    def run_ended(self, sent: Subrequest) -> None:
+        if len(self._running) > 0:
+            self._running.pop(sent, None)
+
+    def note_loads(self, request: Request, stream: Upstream, replies: list[bytes]) -> None:
+        """After a run has answered the request. `replies` start with those of its loads."""
+        if len(stream.scripts) > _MOST_SCRIPTS or replies[-1].startswith(b"-NOSCRIPT"):
+            stream.scripts.clear()
+        for index, load in enumerate(request.script_loads):
+            if replies[index] == b"+OK\r\n" and load[2] in self._digests:
+                stream.scripts.add(self._digests[load[2]])
+        self.learn(request)
+
+    def learn(self, request: Request) -> None:
         """Keep the sources in an answered request, unless the node may have refused them."""
-        has_run = not reply.startswith(_REFUSALS) or b" script: " in reply
-        if not has_run or (len(request.preamble) > 0 and _NOT_COMPILED in reply):
-            return
-        for args in request.preamble + [request.args]:
-            if args[0].lower() in _WITH_SOURCE and args[1] not in self._digests:
-                self._keep(args[1])
-
-    def complete(self, request: Request, upstream: Upstream) -> None:
-        """Have the request carry the source of any script that is new to this connection."""
-        if len(upstream.scripts) > _MOST_SCRIPTS:
-            upstream.scripts.clear()
-        script_loads: list[list[bytes]] = []
-        for args in request.preamble + [request.args]:
-            if args[0].lower() in _BY_DIGEST:
-                digest = args[1].lower()
-                source = self.sources.get(digest)
-                if source is not None and digest + self._flush_count not in upstream.scripts:
-                    upstream.scripts.add(digest + self._flush_count)
-                    script_loads.append([b"PROXY", b"SCRIPT", source])
-        request.script_loads = script_loads
+        for operation in request.operations:
+            is_new = (
+                operation.command.name in _WITH_SOURCE and operation.args[1] not in self._digests
+            )
+            if is_new and _has_run(request):
+                self._keep(operation.args[1])
 
     def _keep(self, source: bytes) -> None:
         digest = self._digests[source] = hashlib.sha1(source).hexdigest().encode()
@@ -65,3 +89,14 @@ class KnownScripts:
             oldest = self.sources.pop(next(iter(self.sources)))
             del self._digests[oldest]
             self._size -= len(oldest)
+
+
+def _is_missing(digest: bytes, sources: dict[bytes, bytes], stream: Upstream) -> bool:
+    return digest in sources and digest not in stream.scripts
+
+
+def _has_run(request: Request) -> bool:
+    reply = request.reply or b""
+    if len(request.preamble) > 0 and _NOT_COMPILED in reply:
+        return False
+    return not reply.startswith(_REFUSALS) or b" script: " in reply

@@ -4,6 +4,7 @@ import logging
 import socket
 from collections.abc import Callable
 from functools import partial
+from random import SystemRandom
 
 import trio
 
@@ -38,7 +39,7 @@ class Proxy(Host):
         self._reactor = Reactor()
         self._listeners: list[Listener] = []
         self._transport = Transport(config, self._reactor)
-        self._proxy = proxy = build_proxy(config, Clock(), self, self._connect)
+        self._proxy = proxy = build_proxy(config, Clock(), self, self._connect, SystemRandom())
         self._reactor.before_sleep += [proxy.engine.finish_turn, proxy.pool.finish_turn]
 
     def wake(self) -> None:

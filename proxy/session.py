@@ -7,7 +7,7 @@ from typing import Final
 from mypy_extensions import i64, mypyc_attr
 
 from slotwise.cluster.map import DEFAULT_LISTENER
-from slotwise.node.engine.client import Client
+from slotwise.node.engine.client import LOCAL, Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Wait
 from slotwise.node.wire.errors import text
@@ -16,8 +16,18 @@ from slotwise.node.wire.reply import DEFAULT_REPLY_LIMIT
 from slotwise.node.wire.requests import RequestParser
 from slotwise.proxy.pipeline import Pipeline
 from slotwise.proxy.pool import Pool
-from slotwise.proxy.request import HOME_SLOT, Request
-from slotwise.proxy.upstream import UNKNOWN_OUTCOME, UNREACHABLE, Route, Upstream
+from slotwise.proxy.request import (
+    HOME_SLOT,
+    UNGROUPED,
+    UNKNOWN_OUTCOME,
+    UNORDERED,
+    UNREACHABLE,
+    Request,
+)
+from slotwise.proxy.stream import OpenClient
+
+# The default user while it has no password.
+OPEN_LOGIN: Final = [b"default", b""]
 
 _NO_ARGS: Final[list[bytes]] = []
 
@@ -41,15 +51,15 @@ class Session(Client):
     def __init__(self, engine: Engine, number: int, outlet: Outlet, pool: Pool) -> None:
         super().__init__(engine, number, outlet)
         self.pool = pool
-        self.route: Route = pool.login_route
-        self.route.clients += 1
+        # A user's name, and the hash of the password that was given.
+        self.login = OPEN_LOGIN
+        # It rises when anything may have changed that the nodes are told about the client.
+        self.version: i64 = 0
         self.is_cluster_aware = False
         # The nodes' listener whose addresses it is given.
         self.listener = DEFAULT_LISTENER
-        # Whether it has replies whose write is delayed, to be batched with the pipeline's next.
-        self.is_lingering = False
-        # The connection on which its keys are watched.
-        self.watching: Upstream | None = None
+        # Where its keys are watched.
+        self.watching: OpenClient | None = None
         # It refers back to the session, so it is dropped when the client has gone.
         self._pipeline: Pipeline | None = None
         self._closes_when_replied = False
@@ -62,19 +72,16 @@ class Session(Client):
                 self._pipeline = pipeline
         return pipeline
 
-    def reroute(self, login: list[bytes]) -> None:
-        """After a change of login, protocol or database, while no request is open."""
-        self.route.clients -= 1
-        self.route = self.pool.route(login, self.reply.resp3, self.db.index)
-        self.route.clients += 1
-
     def request(self, args: list[bytes], slot: i64) -> Request:
-        return Request(self.pipeline(), self.route, args, slot)
+        """For a multistep command. It concerns only the shard that it is sent to."""
+        request = Request(args, slot, UNORDERED)
+        request.reach = LOCAL
+        return request
 
     def submit(self, request: Request, size: i64) -> None:
         """Queue the request. The client is not read while its pipeline is full."""
         request.is_shown = self.muted == 0
-        pipeline = request.sender
+        pipeline = self.pipeline()
         pipeline.add(request, size)
         if pipeline.is_full():
             self.engine.park(self, UNTIL_REPLIED)
@@ -84,7 +91,7 @@ class Session(Client):
         if self.pipeline().is_idle():
             self.reply.raw(reply)
         else:
-            request = self.request(_NO_ARGS, HOME_SLOT)
+            request = Request(_NO_ARGS, HOME_SLOT, UNGROUPED)
             request.reply = reply
             self.submit(request, len(reply))
 
@@ -101,7 +108,6 @@ class Session(Client):
         self.engine.dispatcher.stats.count_error(text(reply[1:-2]))
 
     def flush(self) -> None:
-        self.is_lingering = False
         self.engine.outbox.add(self)
 
     def all_replied(self) -> None:
@@ -125,8 +131,22 @@ class Session(Client):
             if self.wait is None:
                 self.engine.park(self, UNTIL_REPLIED)
 
+    def drained(self) -> None:
+        super().drained()
+        if self._pipeline is not None and not self._pipeline.is_idle():
+            self._pipeline.schedule()
+
+    def input_ended(self) -> bool:
+        self.input_closed = True
+        if not self.pipeline().is_idle():
+            # So that a node drops a request which has waited there for long.
+            self.version += 1
+            self.pool.introduce_again(self)
+        return super().input_ended()
+
     def closed(self) -> None:
         if not self.gone:
             super().closed()
-            self.route.clients -= 1
+            self.pool.close_client(self)
+            self.pipeline().schedule()
             self._pipeline = None

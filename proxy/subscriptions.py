@@ -16,7 +16,6 @@ from slotwise.node.wire.reply import encode_request
 from slotwise.node.wire.responses import ResponseSplitter, decode
 from slotwise.proxy.request import HOME_SLOT, NodeRun
 from slotwise.proxy.session import Session
-from slotwise.proxy.upstream import Route
 
 _MARKER = encode_request([b"PROXY", b"EPOCH"])
 _MESSAGES = (b">3\r\n$7\r\nmessage\r\n", b">4\r\n$8\r\npmessage\r\n")
@@ -60,7 +59,7 @@ class Subscriber:
 
     def add(self, topics: list[Topic]) -> None:
         self._topics.update(topics)
-        if any(link.login != self.session.route.login for link in self.links.values()):
+        if any(link.login != self.session.login for link in self.links.values()):
             self.close()
             topics = list(self._topics)
         for peer, wanted in self._by_peer(topics).items():
@@ -105,8 +104,9 @@ class Subscriber:
         plan: dict[NodeRun, set[Topic]] = {}
         for topic in topics:
             owner = pool.owners[key_slot(topic.name) if topic.verb == b"ssubscribe" else HOME_SLOT]
-            for peer in pool.primaries if topic.is_on_every_shard() else [owner] if owner else []:
-                plan.setdefault(peer, set()).add(topic)
+            for stream in pool.shards if topic.is_on_every_shard() else [owner] if owner else []:
+                if stream.node is not None:
+                    plan.setdefault(stream.node, set()).add(topic)
         return plan
 
     def _link_to(self, peer: NodeRun) -> "SubscriptionLink":
@@ -120,7 +120,7 @@ class SubscriptionLink(Receiver):
     """Speaks RESP3, in which messages cannot be mistaken for replies."""
 
     def __init__(self, subscriber: Subscriber, peer: NodeRun) -> None:
-        self.login = subscriber.session.route.login
+        self.login = subscriber.session.login
         self.topics: set[Topic] = set()
         # How many changes the node has not confirmed.
         self.unconfirmed = 0
@@ -128,7 +128,8 @@ class SubscriptionLink(Receiver):
         self._peer = peer
         self._splitter = ResponseSplitter()
         self._outlet: Outlet | None = None
-        self._unsent = b"".join(map(encode_request, Route(self.login, True, 0).handshake(False)))
+        self._unsent = encode_request([b"PROXY", b"READY"])
+        self._unsent += encode_request([b"PROXY", b"ATTACH", b"SHARED", b"0", *self.login, b"3"])
         self._is_attached = False
         self._may_be_event = True
 
@@ -173,7 +174,8 @@ class SubscriptionLink(Receiver):
 
     def _pass_on_once(self, message: bytes) -> None:
         # Every node gets what is published, so only the home's copy counts.
-        is_home = self._subscriber.session.pool.owners[HOME_SLOT] is self._peer
+        home = self._subscriber.session.pool.owners[HOME_SLOT]
+        is_home = home is not None and home.node is self._peer
         may_be_event, self._may_be_event = self._may_be_event, True
         if is_home or (may_be_event and _channel_of(message).startswith(EVENT_CHANNELS)):
             self._subscriber.pass_on(message)

@@ -28,6 +28,7 @@ from slotwise.node.access.settings import (
 )
 from slotwise.node.clients.inspection import disconnect, is_local
 from slotwise.node.clients.limits import ClientLimits
+from slotwise.node.commands import table
 from slotwise.node.config.edits import Edit, Edits, digest_of
 from slotwise.node.config.settings import Config
 from slotwise.node.engine.client import Client
@@ -121,6 +122,15 @@ class Access(Service):
             raise CommandError(WRONG_PASSWORD)
         client.user = user.name
         _set_authenticated(client, True)
+
+    def may_split(self, client: Client) -> bool:
+        """Whether the right to each piece of a MULTI or a command implies that to the whole."""
+        user = self.users.get(client.user)
+        if user is None or user.is_unrestricted:
+            return user is not None
+        wrappers = ([b"multi"], [b"exec"])
+        refusals = (user.refusal(table.lookup(args), args) for args in wrappers)
+        return len(user.selectors) == 1 and not any(refusals)
 
     def log_in(self, client: Client, name: bytes, password: bytes) -> None:
         user, digest = self.users.get(text(name)), password_hash(password)

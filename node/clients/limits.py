@@ -135,6 +135,9 @@ class ClientLimits(Service):
         self._evicted = 0
 
     def _limit_of(self, client: Client) -> Limit:
+        # A proxy's stream bounds its own output, and the proxy limits each of its clients.
+        if client.stream is not None:
+            return Limit(0, 0, 0)
         return self._limits["pubsub" if self.is_subscriber_or_monitor(client) else "normal"]
 
     def _is_idle(self, client: Client) -> bool:

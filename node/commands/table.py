@@ -157,10 +157,6 @@ class Command:
     def is_script(self) -> bool:
         return self.span is Span.SCRIPT
 
-    def spends_token(self) -> bool:
-        """Whether it is the request that a CLIENT ONCE before it names."""
-        return self.flags & WRITE != 0 or self.is_script() or self.name in ("exec", "discard")
-
     def takes(self, count: i64) -> bool:
         return count == self.arity or (self.arity < 0 and count >= -self.arity)
 

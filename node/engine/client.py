@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Final
 from mypy_extensions import i64
 
 from slotwise.node.commands.table import Command
-from slotwise.node.engine.interfaces import Wait
+from slotwise.node.engine.interfaces import Carrier, Wait
 from slotwise.node.store.database import Database
+from slotwise.node.wire.errors import CommandError, ProtocolError
 from slotwise.node.wire.interfaces import Outlet, Receiver
 from slotwise.node.wire.reply import Reply
 from slotwise.node.wire.requests import RequestParser
@@ -61,12 +62,15 @@ class Client(Receiver):
         self.active_at: i64 = engine.space.now
         self.last_command: Command | None = None
         self.reach: i64 = ONE_SLOT
-        # The idempotency token of the next request: a retry with it does not run twice.
-        self.token = b""
+        # Unix milliseconds for its requests to run at, or 0 for the node's own time.
+        self.now: i64 = 0
         self.reads_from_replica = False
         self.touches_keys = True
-        # Whether the peer is a proxy; see `refuse_and_stop`.
+        # Whether it is a proxy's connection or a proxy's client; see `refuse_and_stop`.
         self.proxied = False
+        # For a proxy's client, what carries it. For a proxy's connection, what it carries.
+        self.carrier: Carrier | None = None
+        self.stream: Carrier | None = None
         self._is_stopped = False
         # How many coming replies to drop (CLIENT REPLY); negative drops them all.
         self.muted: i64 = 0
@@ -90,6 +94,8 @@ class Client(Receiver):
         self.running = False
         # Whether the running command has called `log`, so that it is not logged verbatim.
         self.logged = False
+        # Set when one of its requests has had an effect. Whoever wants to know clears it.
+        self.has_logged = False
 
         # Whether the unsent output may reveal data, and so is held until that is committed.
         self.saw_data = False
@@ -115,6 +121,21 @@ class Client(Receiver):
         if self.transaction is not None and command.name == "exec":
             return self.transaction.requests
         return [(command, args)]
+
+    def next_request(self) -> list[bytes] | None:
+        if self.parser.can_look_ahead():
+            requests = self.parser.look_ahead()
+            if len(requests) > 1:
+                self.engine.space.prefetcher.requests(self.db.table, requests)
+        args = None
+        try:
+            args = self.parser.next()
+        except ProtocolError as error:
+            self.engine.dispatcher.reply_error(self, f"ERR Protocol error: {error}")
+            self.close_after_reply()
+        if args is None and self.input_closed:
+            self.close_after_reply()
+        return args
 
     def new_message(self) -> Reply:
         """An empty buffer in the client's protocol, to prepare something for `push`."""
@@ -148,12 +169,12 @@ class Client(Receiver):
         self.closing = True
         self.engine.outbox.add(self)
 
-    def refuse_and_stop(self, message: str) -> None:
+    def refuse_and_stop(self, error: CommandError) -> None:
         """Refuse a proxy's request and drop all later ones, so that the proxy can retry them in
         order. The error starts with "!" instead of "-", so that no script can forge it."""
-        error = self.new_message()
-        error.error(message)
-        self.reply.raw(b"!" + error.take()[1:])
+        message = self.new_message()
+        message.error(error.message)
+        self.reply.raw(b"!" + message.take()[1:])
         self.parser = RequestParser()
         self._is_stopped = True
 
@@ -167,7 +188,9 @@ class Client(Receiver):
 
     def received(self, data: bytes) -> None:
         self.engine.bytes_received += len(data)
-        if not (self.closing or self._is_stopped):
+        if self.stream is not None:
+            self.stream.received(data)
+        elif not (self.closing or self._is_stopped):
             self.parser.feed(data)
             self.engine.serve(self)
             self.engine.flush_if_full()
@@ -176,11 +199,15 @@ class Client(Receiver):
         return self.in_run_queue and self.parser.buffered() > _ENOUGH_INPUT
 
     def drained(self) -> None:
-        if self.stalled:
+        if self.stream is not None:
+            self.stream.drained()
+        elif self.stalled:
             self.stalled = False
             self.engine.schedule(self)
 
     def input_ended(self) -> bool:
+        if self.stream is not None:
+            return False
         self.input_closed = True
         self.engine.serve(self)
         return True
@@ -189,6 +216,9 @@ class Client(Receiver):
         if not self.gone:
             self.gone = self.closing = True
             self.engine.drop(self)
+            stream, self.stream = self.stream, None
+            if stream is not None:
+                stream.closed()
 
 
 def buffered_bytes(client: Client) -> int:

@@ -112,11 +112,14 @@ class Dispatcher:
         self.current = client
         client.running = True
         if outer is None:
-            self._space.now = int(self._clock_read_at * 1000.0)
+            self._space.now = client.now or int(self._clock_read_at * 1000.0)
+        added = self._space.effect_buffer.added
         if client.reach or self._space.has_locks:
             self.supervisor.run(client, command, args)
         else:
             self.call(client, command, args)
+        if self._space.effect_buffer.added != added:
+            client.has_logged = True
         client.running = False
         self.current = outer
         if not client.muted:
@@ -195,14 +198,12 @@ class Dispatcher:
         """Refuse a request. An open MULTI is marked as failed, or discarded if this is EXEC."""
         message = error.message
         if client.proxied and _stops_pipeline(command, error):
-            client.refuse_and_stop(message)
+            client.refuse_and_stop(error)
             return
         if client.transaction is not None:
             client.transaction.failed = True
         if command is not None:
             self.stats.of(command).rejected += 1
-            if command.spends_token():
-                client.token = b""
             if command.name == "exec":
                 client.end_transaction()
                 if not is_about_routing(error):

@@ -31,11 +31,7 @@ from slotwise.node.engine.watches import Watches
 from slotwise.node.store.effects import Effect
 from slotwise.node.store.keyspace import Keyspace
 from slotwise.node.system.scheduler import Action, Scheduler
-from slotwise.node.wire.errors import (
-    CommandError,
-    ProtocolError,
-    text,
-)
+from slotwise.node.wire.errors import CommandError, text
 from slotwise.node.wire.interfaces import Outlet
 
 log: Final = logging.getLogger(__name__)
@@ -66,6 +62,8 @@ class Engine:
         random = Random() if seed is None else Random(seed)
         self.space = Keyspace(config[DATABASES], random, config[CLUSTER_ENABLED])
         self.clients: dict[int, Client] = {}
+        # How many of those are proxies' clients, which have no connection here.
+        self.carried = 0
         self.outbox = Outbox(self.space.effect_buffer, host)
         self.context: object = None
         self.bulk_limit: i64 = 0
@@ -98,12 +96,19 @@ class Engine:
     def new_client(self, number: int, outlet: Outlet) -> Client:
         return Client(self, number, outlet)
 
+    def new_client_id(self) -> int:
+        self._last_client_id += 1
+        return self._last_client_id
+
+    def add_carried(self, client: Client) -> None:
+        self.clients[client.id] = client
+        self.carried += 1
+
     def connect(self, outlet: Outlet) -> Client:
         """A new connection. The caller passes its input on to the result."""
-        self._last_client_id += 1
-        client = self.new_client(self._last_client_id, outlet)
+        client = self.new_client(self.new_client_id(), outlet)
         client.parser.bulk_limit = self.bulk_limit
-        if len(self.clients) >= self.config[MAXCLIENTS]:
+        if len(self.clients) - self.carried >= self.config[MAXCLIENTS]:
             self.dispatcher.stats.rejected_connections += 1
             client.reply.error("ERR max number of clients reached")
             client.close_after_reply()
@@ -121,8 +126,9 @@ class Engine:
 
     def drop(self, client: Client) -> None:
         """Forget a client whose connection has ended."""
-        self._unpark(client)
+        self.unpark(client)
         if self.clients.pop(client.id, None) is not None:
+            self.carried -= client.carrier is not None
             self.reset(client)
 
     def reset(self, client: Client) -> None:
@@ -140,7 +146,7 @@ class Engine:
             self.dispatcher.stats.query_overflows += 1
             client.kill()
         elif client.input_closed and client.wait is not None and client.wait.counts_as_blocked:
-            self._unpark(client)
+            self.unpark(client)
             client.close_after_reply()
 
     def flush_if_full(self) -> None:
@@ -168,12 +174,20 @@ class Engine:
 
     def park(self, client: Client, wait: Wait, deadline: i64 = 0) -> None:
         """Run none of the client's requests until `resume`, or the deadline in Unix ms."""
-        self._unpark(client)
+        self.unpark(client)
         client.wait, client.parked_at = wait, self.space.now
         if deadline:
             timer = self._timeouts[client] = partial(self.time_out, client)
             # Half a millisecond extra, because `space.now` is rounded down.
             self.scheduler.after((float(deadline - self.space.now) + 0.5) / 1000.0, timer)
+
+    def unpark(self, client: Client) -> None:
+        wait = client.wait
+        if wait is not None:
+            client.wait = None
+            if client in self._timeouts:
+                self.scheduler.cancel(self._timeouts.pop(client))
+            wait.forget(client)
 
     def is_late(self, client: Client) -> bool:
         """Whether a parked client has waited so long that it may have given up."""
@@ -294,18 +308,7 @@ class Engine:
         if args is not None:
             client.postponed = None
             return args
-        if client.parser.can_look_ahead():
-            requests = client.parser.look_ahead()
-            if len(requests) > 1:
-                self.space.prefetcher.requests(client.db.table, requests)
-        try:
-            args = client.parser.next()
-        except ProtocolError as error:
-            self.dispatcher.reply_error(client, f"ERR Protocol error: {error}")
-            client.close_after_reply()
-        if args is None and client.input_closed:
-            client.close_after_reply()
-        return args
+        return client.next_request()
 
     def _handle_muted(self, client: Client, args: list[bytes]) -> None:
         size = client.reply.size()
@@ -322,17 +325,9 @@ class Engine:
         wait = client.wait
         is_held = wait is not None and wait.drops_on_hangup and client.postponed is not None
         is_late = is_held and self.is_late(client)
-        self._unpark(client)
+        self.unpark(client)
         if is_late and client.outlet.peer_has_left():
             client.close_after_reply()
-
-    def _unpark(self, client: Client) -> None:
-        wait = client.wait
-        if wait is not None:
-            client.wait = None
-            if client in self._timeouts:
-                self.scheduler.cancel(self._timeouts.pop(client))
-            wait.forget(client)
 
     def _set_bulk_limit(self, limit: int) -> None:
         self.bulk_limit = limit

@@ -58,6 +58,29 @@ class CommitGate:
         return False
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Carrier:
+    """Carries the requests and replies of several clients over one connection."""
+
+    def received(self, data: bytes) -> None:
+        """The connection's input. `drained` and `closed` are the connection's events too."""
+
+    def drained(self) -> None:
+        pass
+
+    def closed(self) -> None:
+        pass
+
+    def add(self, client: Client) -> None:
+        """One of its clients has output, or is to be closed."""
+
+    def pack(self) -> None:
+        """Move its clients' output to the connection. It may add to the turn's effects."""
+
+    def pack_dataless(self) -> None:
+        """In the middle of a script, send only the replies that show no data."""
+
+
 @mypyc_attr(native_class=False)
 class Postpone(Exception):
     """Raised by a guard that has parked the client: the request is tried again on resuming."""

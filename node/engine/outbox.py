@@ -6,7 +6,7 @@ from collections.abc import Callable
 from mypy_extensions import i64
 
 from slotwise.node.engine.client import Client
-from slotwise.node.engine.interfaces import CommitGate, Host
+from slotwise.node.engine.interfaces import Carrier, CommitGate, Host
 from slotwise.node.store.effects import EffectBuffer
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.responses import ResponseSplitter
@@ -34,6 +34,7 @@ class Outbox:
         # How many of the buffered effects need no batch of their own; see `defer_effects`.
         self._deferrable: i64 = 0
         self._clients: list[Client] = []
+        self._carriers: list[Carrier] = []
         self._actions: list[Callable[[], None]] = []
         self._held: deque[_HeldReplies] = deque()
 
@@ -41,9 +42,21 @@ class Outbox:
         """Note that the client has output, or is to be closed."""
         if not client.in_outbox:
             client.in_outbox = True
+            if client.carrier is not None:
+                client.carrier.add(client)
+                return
             self._clients.append(client)
             if len(self._clients) == 1:
                 self._host.wake()
+
+    def add_carrier(self, carrier: Carrier) -> None:
+        """Have it packed before the turn's effects are taken."""
+        self._carriers.append(carrier)
+        self._host.wake()
+
+    def pack(self) -> None:
+        while len(self._carriers) > 0:
+            self._carriers.pop().pack()
 
     def after_commit(self, action: Callable[[], None]) -> None:
         """Call `action` once all effects so far are committed. `abandon` cancels it."""
@@ -52,19 +65,24 @@ class Outbox:
 
     def defer_effects(self, effects: i64) -> None:
         """Let the latest `effects` effects wait in the buffer until something else starts a
-        batch."""
+        batch. They must be durable by other records, as replies that show them do not wait."""
         self._deferrable += effects
+
+    def end_deferral(self) -> None:
+        self._deferrable = 0
 
     def flush(self, include_deferrable: bool = True) -> None:
         """End a turn: hand its effects to the gate, and send or hold its replies."""
+        self.pack()
         clients, self._clients = self._clients, []
-        has_effects = len(self._effect_buffer.effects) > (
-            0 if include_deferrable else self._deferrable
-        )
-        if has_effects or len(self._actions) > 0 or _any_saw_data(clients):
+        if include_deferrable or len(self._actions) > 0:
             self._deferrable = 0
+        has_effects = len(self._effect_buffer.effects) > self._deferrable
+        if has_effects or len(self._actions) > 0 or _any_saw_data(clients):
+            if has_effects:
+                self._deferrable = 0
             try:
-                self._ticket = self.gate.submit(self._effect_buffer.take())
+                self._ticket = self.gate.submit(self._effect_buffer.take() if has_effects else [])
             except CommandError as error:
                 self._actions = []
                 for client in clients:
@@ -84,6 +102,8 @@ class Outbox:
 
     def flush_dataless(self) -> None:
         """In the middle of a script, send only the replies that show no data."""
+        for carrier in self._carriers.copy():
+            carrier.pack_dataless()
         for client in self._clients.copy():
             if not (client.saw_data or client.running or client.held_bytes):
                 self._send(client, client.reply.take())
@@ -103,6 +123,7 @@ class Outbox:
     def abandon(self) -> None:
         """Give up on uncommitted writes. Their outcome is unknown, so the clients that wait for
         them are disconnected. Effects that were not yet submitted are dropped."""
+        self.pack()
         self._effect_buffer.take()
         self._deferrable = 0
         self._actions = []
@@ -123,7 +144,7 @@ class Outbox:
         for client, replies in withheld.items():
             client.held_bytes = client.ticket = 0
             if client.proxied or client.running:
-                # A proxy then tries its reads elsewhere, and reports its writes as in doubt.
+                # A proxy then resumes its stream, and so learns what has run.
                 # A running script's reply is yet to come, and would follow the error.
                 client.kill()
                 continue
@@ -165,6 +186,9 @@ class Outbox:
 def _replace_output(client: Client, withheld: bytes, message: str) -> None:
     """Replace the output with one error. Unless that replaces exactly one reply, the client could
     no longer match replies to requests, so its connection is closed."""
+    if client.proxied:
+        client.kill()
+        return
     output = withheld + client.reply.take()
     splitter = ResponseSplitter()
     splitter.feed(output)

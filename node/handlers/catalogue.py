@@ -20,7 +20,6 @@ from slotwise.node.handlers.data import (
     keys,
     list_pops,
     lists,
-    marks,
     member_expiry,
     pings,
     publish,
@@ -40,6 +39,7 @@ from slotwise.node.handlers.data import (
     string_edits,
     strings,
     transactions,
+    txn_log,
 )
 from slotwise.node.handlers.server import (
     acl,

@@ -19,7 +19,7 @@ _IN_DOUBT: Final = Refusal(
     Code.TRYAGAIN, "The slot is changing hands, and its owner is not known yet"
 )
 _TIMEOUT_MS: Final = 5000
-# A proxy's shared connection must not stall for one of its clients.
+# For CLIENT WHOLE-CLUSTER LOCAL, whose connection may be shared.
 _SHARED_TIMEOUT_MS: Final = 50
 
 

@@ -5,41 +5,32 @@ from slotwise.node.engine.engine import Engine
 from slotwise.node.scripting.cache import ScriptCache
 from slotwise.node.scripting.libraries import Libraries
 from slotwise.node.storage.frames import decode_effects, encode_effects
-from slotwise.node.store.effects import Effect
-from slotwise.node.txn.records import TxnRecords, keeps_reply
 
 
 class ShardMetadata:
-    """The replies kept for CLIENT ONCE, since a retry goes to the slot's new owner. A new shard
-    also needs the functions, scripts and users that every shard has."""
+    """A new shard needs the functions, scripts and users that every shard has."""
 
     def __init__(
         self,
-        records: TxnRecords,
         libraries: Libraries,
         scripts: ScriptCache,
         access: Access,
         is_for_new_shard: bool,
     ) -> None:
-        self._engine = records.engine
+        self._engine = libraries.engine
         self._libraries = libraries
         self._scripts = scripts
         self._access = access
         self._is_for_new_shard = is_for_new_shard
-        self._replies = records.kept_replies()
         self._functions: list[list[bytes]] | None = None
         self._sent: set[tuple[bytes, ...]] = set()
 
-    def note(self, effects: list[Effect]) -> None:
-        """Called with each batch that is being logged."""
-        self._replies += [each for each in effects if isinstance(each, list) and keeps_reply(each)]
-
     def changes(self) -> bytes:
         """For `install`: what has changed since the last call, if anything."""
-        effects, self._replies = self._replies, []
         # A transaction that has the whole shard may yet undo its changes to functions.
-        if self._is_for_new_shard and not self._engine.space.all_locked:
-            effects += self._changed_programs_and_users()
+        if not self._is_for_new_shard or self._engine.space.all_locked:
+            return b""
+        effects = self._changed_programs_and_users()
         return encode_effects([*effects]) if effects else b""
 
     def _changed_programs_and_users(self) -> list[list[bytes]]:

@@ -93,7 +93,6 @@ class Source(RoundEndpoint):
         channel.dial(cluster.members[target.primary], self._opened, failed)
 
     def note(self, effects: list[Effect]) -> None:
-        self._metadata.note(effects)
         if self._tail is not None:
             self._tail.note(effects)
 

@@ -47,6 +47,7 @@ from slotwise.node.monitoring.latency import Latency
 from slotwise.node.monitoring.load_meter import LoadMeter
 from slotwise.node.monitoring.monitor import Monitors
 from slotwise.node.monitoring.slowlog import SlowLog
+from slotwise.node.proxied.service import ProxyStreams
 from slotwise.node.pubsub.broker import Broker
 from slotwise.node.pubsub.notifications import Notifications
 from slotwise.node.pubsub.tracking import Tracking
@@ -65,7 +66,6 @@ from slotwise.node.storage.waits import SyncWaits
 from slotwise.node.txn.exports import Exports
 from slotwise.node.txn.records import TxnRecords
 from slotwise.node.txn.service import TransactionHooks, Transactions
-from slotwise.node.txn.tokens import Tokens
 
 
 @dataclass
@@ -109,7 +109,7 @@ def build_node(
     marks = Marks(engine, topology)
     # A log may hold these records even on a node that has since left its cluster.
     txn_records, round_log = TxnRecords(engine), RoundLog(engine, tracking)
-    tokens, migrate_client = Tokens(engine, txn_records), MigrateClient(engine)
+    migrate_client = MigrateClient(engine)
     saver = Saver(engine)
     storage = Storage(engine, files, saver) if files else None
     sync_waits = SyncWaits(engine, storage)
@@ -129,11 +129,10 @@ def build_node(
         context = ShardContext(storage, environment.control, topology, network, membership.pace)
         config_service = ConfigService(context, network, access, keyring, overlay, random)
         replication = Replication(context, sync_waits)
-        transactions = Transactions(
-            context, network, txn_records, tokens, scripting, libraries, broker
-        )
-        replication.listeners += [transactions, config_service]
-        new_metadata = partial(ShardMetadata, txn_records, libraries, scripts, access)
+        transactions = Transactions(context, network, txn_records, scripting, libraries, broker)
+        proxy_streams = ProxyStreams(context, transactions, access, marks, scripting.runner)
+        replication.listeners += [transactions, proxy_streams, config_service]
+        new_metadata = partial(ShardMetadata, libraries, scripts, access)
         migrator = Migrator(replication, transactions, network, round_log, new_metadata)
         BusRelay(topology, network, broker)
         cluster = ClusterServices(
@@ -142,6 +141,7 @@ def build_node(
             replication=replication,
             replication_admin=ReplicationAdmin(replication),
             transactions=transactions,
+            proxy_streams=proxy_streams,
             migrator=migrator,
             migration_admin=MigrationAdmin(context, transactions, environment.start_afresh),
             config_service=config_service,
@@ -177,9 +177,7 @@ def build_node(
         saver=saver,
         sync_waits=sync_waits,
         topology=topology,
-        marks=marks,
         txn_records=txn_records,
-        tokens=tokens,
         exports=exports,
         round_log=round_log,
         migrate_client=migrate_client,
@@ -194,12 +192,13 @@ def build_node(
     ]
     services += [limits, pause, broker, tracking, latency, monitors, slowlog, memory]
     services += [denials, proofs, access, scripting, scripts, libraries, topology, marks]
-    services += [txn_records, round_log, tokens, migrate_client, saver]
+    services += [txn_records, round_log, migrate_client, saver]
     services += [hot_keys, slot_stats]
     services += [storage] if storage else []
     services += [sync_waits, exports]
     if cluster is not None:
         services += [cluster.replication_admin, TransactionHooks(engine, cluster.transactions)]
+        services += [cluster.proxy_streams]
     engine.attach(services, node)
     return node
 

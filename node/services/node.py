@@ -9,7 +9,6 @@ from slotwise.node.access.secret_proofs import Proofs
 from slotwise.node.access.updates import Updates
 from slotwise.node.access.users import Access
 from slotwise.node.clustering.environment import NodeEnvironment
-from slotwise.node.clustering.marks import Marks
 from slotwise.node.clustering.slot_stats import SlotStats
 from slotwise.node.clustering.topology import Topology
 from slotwise.node.engine.block_limits import BlockLimits
@@ -23,6 +22,7 @@ from slotwise.node.monitoring.key_sizes import KeySizes
 from slotwise.node.monitoring.latency import Latency
 from slotwise.node.monitoring.monitor import Monitors
 from slotwise.node.monitoring.slowlog import SlowLog
+from slotwise.node.proxied.service import ProxyStreams
 from slotwise.node.reconfiguration.service import ConfigService
 from slotwise.node.replication.admin import ReplicationAdmin
 from slotwise.node.replication.replication import Replication
@@ -36,7 +36,6 @@ from slotwise.node.storage.waits import SyncWaits
 from slotwise.node.txn.exports import Exports
 from slotwise.node.txn.records import TxnRecords
 from slotwise.node.txn.service import Transactions
-from slotwise.node.txn.tokens import Tokens
 
 
 @dataclass
@@ -46,6 +45,7 @@ class ClusterServices:
     replication: Replication
     replication_admin: ReplicationAdmin
     transactions: Transactions
+    proxy_streams: ProxyStreams
     migrator: Migrator
     migration_admin: MigrationAdmin
     config_service: ConfigService
@@ -72,9 +72,7 @@ class NodeServices(CommonServices):
     saver: Saver
     sync_waits: SyncWaits
     topology: Topology
-    marks: Marks
     txn_records: TxnRecords
-    tokens: Tokens
     exports: Exports
     round_log: RoundLog
     migrate_client: MigrateClient

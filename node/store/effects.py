@@ -10,6 +10,8 @@ Effect = list[bytes] | int
 class EffectBuffer:
     def __init__(self) -> None:
         self.effects: list[Effect] = []
+        # Counts every call of `add`.
+        self.added: i64 = 0
         self._database: i64 = 0
 
     def add(self, database: i64, args: list[bytes]) -> None:
@@ -17,6 +19,7 @@ class EffectBuffer:
             self._database = database
             self.effects.append(int(database))
         self.effects.append(args)
+        self.added += 1
 
     def take(self) -> list[Effect]:
         effects, self.effects = self.effects, []

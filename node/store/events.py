@@ -38,5 +38,8 @@ class KeyListener:
     def key_event(self, db: Database, key: bytes, event_class: i64, event: bytes) -> None:
         pass
 
+    def keys_unlocked(self, keys: set[bytes], everything: bool) -> None:
+        """A transaction that had them has ended."""
+
     def table_replaced(self, db: Database, old: KeyTable) -> None:
         """All of a database's keys were exchanged at once, by a flush or SWAPDB."""

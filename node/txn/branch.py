@@ -25,8 +25,10 @@ class Branch:
         self.held = KeySet(set())
         self.waiter: LockWaiter | None = None
         self.changes = UncommittedChanges(engine, effects)
-        # Set once its prepare record is logged. Only the coordinator's shard can then end it.
+        # Set once its prepare record is logged. This shard alone can then no longer end it.
         self.is_prepared = False
+        # Whether `one_shots` ends it, as it has no coordinator.
+        self.is_one_shot = False
         # Removing an expired key does not count: that needs no prepare record.
         self.has_written = False
         self.silent_ticks = 0

@@ -14,7 +14,6 @@ from slotwise.node.system.scheduler import Scheduler
 from slotwise.node.txn.messages import AttemptFailed, AttemptStatus
 from slotwise.node.txn.peers import PrimaryLink, PrimaryLinks
 from slotwise.node.txn.records import TxnRecords
-from slotwise.node.txn.tokens import Tokens
 
 _NO_LOG = "MISCONF A shard that the request needs cannot write its log"
 
@@ -27,7 +26,6 @@ class TxnContext:
     topology: Topology
     peers: PrimaryLinks
     records: TxnRecords
-    tokens: Tokens
     scripting: Scripting
     libraries: Libraries
     broker: Broker

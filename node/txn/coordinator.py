@@ -67,7 +67,6 @@ class Coordinator:
         self.retries = 0
         self._context = context
         self._engine = engine = context.engine
-        self._tokens = context.tokens
         empty_database = cache(lambda: EmptyDatabase(engine.internal_client()))
         watching = Watching(engine, context.peers.local)
         self._services = RequestServices(self.scripts, watching, empty_database, self._ended)
@@ -177,7 +176,7 @@ class Coordinator:
     ) -> tuple[AttemptStatus, str]:
         self.attempts[attempt.id] = attempt
         try:
-            if any(map(self._is_misplaced, group)):
+            if self._has_no_slots():
                 raise AttemptFailed(AttemptStatus.TRY_AGAIN, _MISPLACED)
             if in_order is not None:
                 attempt.lock_in_order(in_order)
@@ -197,15 +196,10 @@ class Coordinator:
             del self.attempts[attempt.id]
         return AttemptStatus.DONE, ""
 
-    def _is_misplaced(self, request: SpanningRequest) -> bool:
-        """Whether another shard must coordinate it. A shard without slots may leave the map and
-        take its decisions along. And a proxy that lost a reply asks the first key's owner for
-        it."""
-        topology, client = self._context.topology, request.client
-        if topology.my_shard is None or not topology.my_shard.slots:
-            return True
-        may_ask_again = request.may_block and client.proxied and bool(client.token)
-        return may_ask_again and not topology.router.owns(request.command.keys(request.args)[0])
+    def _has_no_slots(self) -> bool:
+        """Such a shard may leave the map, and take its decisions along."""
+        shard = self._context.topology.my_shard
+        return shard is None or not shard.slots
 
     def _plan(self, request: SpanningRequest, attempt: Attempt) -> None:
         if request.may_block:
@@ -231,10 +225,8 @@ class Coordinator:
                 request.block(request.blocked)
                 self.blocked_requests.found_nothing(request)
                 continue
-            reply = request.answer()
-            if request.client.token and attempt.has_written:
-                self._tokens.keep(request.client, reply)
-            request.reply(reply)
+            request.client.has_logged |= attempt.has_written
+            request.reply(request.answer())
 
     def _give_up(self, group: list[SpanningRequest], status: AttemptStatus, message: str) -> None:
         now = self._context.scheduler.now()

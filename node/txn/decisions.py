@@ -24,9 +24,17 @@ class Decisions:
         self._ticks = 0
 
     def commit(self, name: str, shards: list[str]) -> None:
+        self.remember(name, shards)
+        self._outbox.after_commit(partial(self._announce, [name]))
+
+    def remember(self, name: str, shards: list[str]) -> None:
+        """For a commit that a proxy announces. If that takes long, `tick` does so too."""
         self._context.records.decide(name, shards)
         self._unacknowledged[name] = set(shards)
-        self._outbox.after_commit(partial(self._announce, [name]))
+
+    def settled(self, name: str) -> None:
+        if self._unacknowledged.pop(name, None) is not None:
+            self._acknowledged.append(name)
 
     def answer(self, peer: PrimaryLink, name: str) -> None:
         """Answer an Ask about a transaction that is not running here, whose outcome is final."""
@@ -39,8 +47,7 @@ class Decisions:
         if (shards := self._unacknowledged.get(message.id)) is not None:
             shards.discard(message.shard)
             if not shards:
-                del self._unacknowledged[message.id]
-                self._acknowledged.append(message.id)
+                self.settled(message.id)
 
     def restore(self) -> None:
         self._unacknowledged = {

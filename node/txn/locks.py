@@ -99,6 +99,8 @@ class Locks:
         space.locked -= held.keys
         space.all_locked &= not held.everything
         space.has_locks = self._holders > 0
+        for listener in space.registered_listeners:
+            listener.keys_unlocked(held.keys, held.everything)
         self._engine.blocking.locks_released()
         self._review_soon()
 
@@ -129,12 +131,15 @@ class Locks:
     def _review_soon(self, even_if_none_waits: bool = False) -> None:
         if (self._waiters or even_if_none_waits) and not self._is_review_due:
             self._is_review_due = True
-            self._scheduler.soon(self._review)
+            self._scheduler.soon(self.review)
 
-    def _review(self) -> None:
-        self._is_review_due = False
+    def review(self) -> None:
+        """Serve those whose keys have become free. Only between commands."""
         # Blocked clients have waited longest.
         self._engine.blocking.serve_ready()
+        if not self._is_review_due:
+            return
+        self._is_review_due = False
         self._reserved = KeySet(set())
         for waiter in list(self._waiters):
             if waiter not in self._waiters:

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 from msgspec import Struct
 
 from slotwise.cluster.map import ClusterMap, Shard, SlotRanges
+from slotwise.node.store.effects import Effect
 
 
 class Action(IntEnum):
@@ -157,6 +158,18 @@ class Running(_TxnMessage):
     id: str
 
 
+class Inquire(_TxnMessage):
+    """Asks a shard of a one-shot transaction. Answered with Commit, Abort or StillPrepared."""
+
+    id: str
+    shard: str
+
+
+class StillPrepared(_TxnMessage):
+    id: str
+    shard: str
+
+
 class Unwatch(_TxnMessage):
     watcher: bytes
 
@@ -175,7 +188,19 @@ class Wake(_TxnMessage):
     may_exist: bool
 
 
-Message = Work | WorkResult | Commit | Abort | CommitAck | Ask | Running | Unwatch | Listen | Wake
+_Outcomes = Commit | Abort | CommitAck | Ask | Running | Inquire | StillPrepared
+Message = Work | WorkResult | _Outcomes | Unwatch | Listen | Wake
+
+
+class Prepared(Struct, array_like=True):
+    """A participant's prepare record: its locks, and the effects to apply on commit."""
+
+    keys: list[bytes]
+    everything: bool
+    effects: list[Effect]
+    # Only for a one-shot transaction: its other shards, and the replies of this one's slice.
+    others: list[str] = []
+    replies: list[list[bytes]] = []
 
 
 class Origin(NamedTuple):

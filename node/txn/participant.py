@@ -39,24 +39,24 @@ from slotwise.node.txn.messages import (
     Locking,
     Origin,
     Phase,
+    Prepared,
     StepResult,
     Work,
     WorkResult,
 )
 from slotwise.node.txn.optimistic_reads import OptimisticReads
 from slotwise.node.txn.peers import PrimaryLink
-from slotwise.node.txn.records import Prepared
 from slotwise.node.txn.slot_holds import SlotHolds
 from slotwise.node.txn.step_runner import StepRunner
 from slotwise.node.wire.errors import encoded
 
 log: Final = logging.getLogger(__name__)
 
-IN_DOUBT: Final = "A key is locked by a transaction whose coordinator cannot be reached"
+IN_DOUBT: Final = "A key is locked by a transaction that waits for a shard which cannot be reached"
 
 # Silence is counted in ticks, a tenth of a second each, so this node's own stalls do not count.
 _TICKS_BETWEEN_QUESTIONS: Final = 5
-_TIMEOUT_TICKS: Final = 30
+IN_DOUBT_TICKS: Final = 30
 
 
 class Participant:
@@ -93,7 +93,7 @@ class Participant:
         before = len(effect_buffer.effects)
         if (branch := self.branches.get(name)) is not None:
             branch.changes.commit()
-            self._end(branch)
+            self.end(branch)
         if not is_local:
             self._engine.outbox.defer_effects(len(effect_buffer.effects) - before)
             self._acks.add(peer, CommitAck(name, led.id))
@@ -102,7 +102,13 @@ class Participant:
         self.optimistic_reads.end(name)
         if (branch := self.branches.get(name)) is not None:
             branch.discard()
-            self._end(branch)
+            self.end(branch)
+
+    def end(self, branch: Branch) -> None:
+        if branch.is_prepared:
+            self._context.records.forget([branch.id])
+        self._release(branch)
+        self.holds.review_soon()
 
     def still_running(self, name: str) -> None:
         if (branch := self.branches.get(name)) is not None:
@@ -111,7 +117,7 @@ class Participant:
     def restore_prepared(self) -> None:
         for name, record in self._context.records.prepared_records().items():
             branch = self.branches[name] = Branch(name, self._engine, None, record.effects)
-            branch.is_prepared = True
+            branch.is_prepared, branch.is_one_shot = True, bool(record.others)
             self.locks.hold(branch.held, KeySet(set(record.keys), record.everything))
         self.ask_about_orphans()
 
@@ -136,14 +142,15 @@ class Participant:
 
     def ask_about_orphans(self) -> None:
         for branch in list(self.branches.values()):
-            if branch.peer is None:
+            if branch.peer is None and not branch.is_one_shot:
                 self._ask(branch)
 
     def tick(self) -> None:
         self.optimistic_reads.tick()
         self._acks.send()
         for branch in list(self.branches.values()):
-            if branch.peer is not self._context.peers.local and branch.id in self.branches:
+            is_remote = branch.peer is not self._context.peers.local and not branch.is_one_shot
+            if is_remote and branch.id in self.branches:
                 self._check_silence(branch)
 
     def _check_ownership(self, work: Work) -> None:
@@ -204,7 +211,7 @@ class Participant:
         elif branch.changes.effects:
             # Its only effects remove expired keys, which is right whatever the outcome.
             branch.changes.commit()
-            self._end(branch)
+            self.end(branch)
         else:
             self.abort(branch.id)
         self._vote(peer, result)
@@ -235,12 +242,6 @@ class Participant:
         self.abort(name)
         peer.send(WorkResult(name, status, [], error=encoded(error)))
 
-    def _end(self, branch: Branch) -> None:
-        if branch.is_prepared:
-            self._context.records.forget([branch.id])
-        self._release(branch)
-        self.holds.review_soon()
-
     def _release(self, branch: Branch) -> None:
         del self.branches[branch.id]
         if branch.waiter is not None:
@@ -252,10 +253,10 @@ class Participant:
         if peer is not None and self._context.is_busy(peer.node):
             return
         branch.silent_ticks += 1
-        if branch.silent_ticks > _TIMEOUT_TICKS and peer is not None:
+        if branch.silent_ticks > IN_DOUBT_TICKS and peer is not None:
             self._context.peers.close(peer)
         elif peer is None or branch.silent_ticks % _TICKS_BETWEEN_QUESTIONS == 0:
-            if branch.silent_ticks > _TIMEOUT_TICKS:
+            if branch.silent_ticks > IN_DOUBT_TICKS:
                 self.locks.refuse_waiters_for(branch.held)
             self._ask(branch)
 

@@ -129,7 +129,7 @@ class SpanningRequest(Wait):
             client.reply.null_array()
 
     def forget(self, client: Client) -> None:
-        self.is_over, self._answers, client.token = True, [], b""
+        self.is_over, self._answers = True, []
         self._services.ended(self)
 
     def _plan_command(self, builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:

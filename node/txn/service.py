@@ -19,17 +19,17 @@ from slotwise.node.txn.context import TxnContext
 from slotwise.node.txn.coordinator import Coordinator
 from slotwise.node.txn.locks import KeySet, Locks, LockWaiter
 from slotwise.node.txn.messages import Message
+from slotwise.node.txn.one_shots import OneShots
 from slotwise.node.txn.participant import IN_DOUBT, Participant
 from slotwise.node.txn.peers import PrimaryLink, PrimaryLinks
 from slotwise.node.txn.records import TxnRecords
 from slotwise.node.txn.scripts import announce_publication
 from slotwise.node.txn.supervisor import TxnSupervisor
-from slotwise.node.txn.tokens import Tokens
 from slotwise.node.txn.wakeups import WakeupSender
 from slotwise.node.wire.errors import Code, Refusal
 
 _STILL_LOCKED: Final = Refusal(Code.TRYAGAIN, "A key is locked by a transaction")
-# A proxy's shared connection must not stall for one of its clients.
+# For CLIENT WHOLE-CLUSTER LOCAL, whose connection may be shared.
 _SHARED_TIMEOUT_MS: Final = 50
 _TICKS_BETWEEN_TIDYING: Final = 50
 
@@ -40,7 +40,6 @@ class Transactions(RoleListener):
         context: ShardContext,
         network: Network,
         records: TxnRecords,
-        tokens: Tokens,
         scripting: Scripting,
         libraries: Libraries,
         broker: Broker,
@@ -57,7 +56,6 @@ class Transactions(RoleListener):
             topology=topology,
             peers=peers,
             records=records,
-            tokens=tokens,
             scripting=scripting,
             libraries=libraries,
             broker=broker,
@@ -66,20 +64,20 @@ class Transactions(RoleListener):
         self.participant = Participant(txn)
         self.holds = self.participant.holds
         self.coordinator = Coordinator(txn)
+        self.one_shots = OneShots(txn, self.participant, self.coordinator.decisions)
         self._wakeups = WakeupSender(engine, scheduler)
         self._primaries: set[tuple[str, int]] = set()
         self._layout: object = None
         self._ticks = 0
-        self._supervisor = engine.dispatcher.supervisor = TxnSupervisor(
-            engine, topology.router, self, scripting
-        )
+        engine.dispatcher.supervisor = TxnSupervisor(engine, topology.router, self, scripting)
         topology.listeners.append(self._follow)
 
     @property
     def is_settled(self) -> bool:
         """Whether no transaction is running or unacknowledged. Only then may the shard leave the
-        map, as until then others may ask for its decisions."""
-        return not (self.has_work_in_flight() or self._context.records.decided)
+        map, as until then others may ask for its decisions, and proxies for their replies."""
+        records = self.records
+        return not (self.has_work_in_flight() or records.decided or records.has_kept_events())
 
     def rename(self, node_id: str) -> None:
         self._context.peers.local.node = node_id
@@ -87,11 +85,13 @@ class Transactions(RoleListener):
     def started_leading(self, shard: Shard) -> None:
         self._context.led = shard
         self.participant.restore_prepared()
+        self.one_shots.restore()
         self.coordinator.decisions.restore()
 
     def stopped_leading(self) -> None:
         self._context.led = None
         self.participant.step_down()
+        self.one_shots.step_down()
         self.coordinator.step_down()
         self._context.peers.close_all()
 
@@ -119,14 +119,6 @@ class Transactions(RoleListener):
         client.postponed = args
         self.participant.locks.wait(waiter)
 
-    def run_once(self, client: Client, command: Command, args: list[bytes]) -> None:
-        run = partial(self._supervisor.route, client, command, args)
-        if command.name == "discard":
-            client.token = b""
-            run()
-        else:
-            self._context.tokens.run(client, run)
-
     def run_for_script(self, client: Client, command: Command, args: list[bytes]) -> None:
         self.coordinator.scripts.call(client, command, args)
 
@@ -139,6 +131,7 @@ class Transactions(RoleListener):
         if self._context.led is None:
             return
         self.participant.tick()
+        self.one_shots.tick()
         self.coordinator.decisions.tick()
         for attempt in self.coordinator.attempts.values():
             attempt.tick()
@@ -158,6 +151,12 @@ class Transactions(RoleListener):
             case messages.WorkResult():
                 if (attempt := coordinator.attempts.get(message.id)) is not None:
                     attempt.take(peer, message)
+            case messages.Commit() | messages.Abort() if message.id in self.one_shots.prepared:
+                self.one_shots.resolve(message.id, isinstance(message, messages.Commit))
+            case messages.Inquire():
+                self.one_shots.answer(peer, message)
+            case messages.StillPrepared():
+                self.one_shots.still_prepared(message)
             case messages.Commit():
                 participant.commit(peer, message.id)
             case messages.CommitAck():

@@ -37,9 +37,6 @@ class SlowPaths(Protocol):
     ) -> None:
         """None stands for every key."""
 
-    def run_once(self, client: Client, command: Command, args: list[bytes]) -> None:
-        """For a request with a token."""
-
     def run_for_script(self, client: Client, command: Command, args: list[bytes]) -> None:
         """For a command of a script that is being coordinated."""
 
@@ -63,12 +60,6 @@ class TxnSupervisor(Supervisor):
         self._obstacle: i64 = _NOTHING
 
     def run(self, client: Client, command: Command, args: list[bytes]) -> None:
-        if len(client.token) > 0 and command.spends_token():
-            self._slow_paths.run_once(client, command, args)
-        else:
-            self.route(client, command, args)
-
-    def route(self, client: Client, command: Command, args: list[bytes]) -> None:
         position = command.sole_key
         if 0 < position < len(args):
             key = args[position]

@@ -1,6 +1,5 @@
-"""Commands that may wait for long. Each has a connection to itself."""
+"""Commands that may wait for long."""
 
-import secrets
 from functools import partial
 
 from slotwise.cluster.slots import key_slot
@@ -17,14 +16,8 @@ from slotwise.proxy.multistep import (
     multistep,
     request_to,
 )
-from slotwise.proxy.pool import Pool
-from slotwise.proxy.request import HOME_SLOT, Request
+from slotwise.proxy.pool import Pool, shard_place
 from slotwise.proxy.session import Session
-from slotwise.proxy.upstream import UNKNOWN_OUTCOME
-
-# Any other error may have come before the shard looked for the token.
-_ERRORS_OF_A_POP = (b"-UNBLOCKED", b"-WRONGTYPE", b"-NOGROUP")
-_NULLS = (b"*-1\r\n", b"$-1\r\n", b"_\r\n")
 
 
 @multistep("migrate")
@@ -32,20 +25,11 @@ def run_alone(session: Session, args: list[bytes]) -> Steps[bytes]:
     command = table.lookup(args)
     if command.name == "xread":
         args = yield from _with_last_ids(session, args, command.key_positions(args))
-    request = session.request(args, -1)
-    engine_of(session).proxy_dispatcher.aim(request, command, args)
-    request.slot, request.is_private = max(request.slot, HOME_SLOT), True
-    current_command(session).counts_as_blocked = bool(command.flags & table.BLOCKING)
+    request = engine_of(session).proxy_dispatcher.request_for(command, args)
     if command.flags & table.BLOCKING:
+        current_command(session).counts_as_blocked = True
         request.renew = partial(_with_time_left, session.pool, session.pool.now, args)
-    if not (request.writes and command.flags & table.BLOCKING):
-        return _unless_released(request, (yield from ask(request)))
-    # With a token, the shard answers a second try with what the first has popped, if anything.
-    request.preamble = [[b"CLIENT", b"ONCE", secrets.token_hex(16).encode()]]
-    request.writes = False
-    reply = yield from ask(request)
-    is_refusal = reply.startswith(b"-") and not reply.startswith(_ERRORS_OF_A_POP)
-    return UNKNOWN_OUTCOME if request.was_lost and is_refusal else _unless_released(request, reply)
+    return (yield from ask(request))
 
 
 @multistep("client|unblock")
@@ -56,17 +40,11 @@ def unblock(session: Session, args: list[bytes]) -> Steps[bytes]:
     if not isinstance(other, Session) or not is_blocked(other):
         return here(session, args)
     asked = current_command(other).asked
-    upstream = asked[0].via if asked and asked[0].is_in_flight else None
-    if upstream is None or not upstream.client_id:
+    via = asked[0].via if asked and asked[0].reply is None else None
+    if via is None or not via.is_alive():
         return b":0\r\n"
-    request = [*args[:2], upstream.client_id, *args[3:]]
-    return (yield from ask(request_to(session, upstream.peer.id, request)))
-
-
-def _unless_released(request: Request, reply: bytes) -> bytes:
-    """A proxy that stops ends the wait early. That is no timeout, so the client is told nothing."""
-    is_released = request.was_lost and request.sender.pool.is_draining
-    return b"" if is_released and reply in _NULLS else reply
+    request = request_to(session, shard_place(via.stream.shard), [b"PROXY", b"UNBLOCK", *args[2:]])
+    return (yield from ask(request))
 
 
 def _with_time_left(pool: Pool, began: float, args: list[bytes]) -> list[bytes]:
@@ -81,12 +59,10 @@ def _with_time_left(pool: Pool, began: float, args: list[bytes]) -> list[bytes]:
         position = options.index(b"block") + 1 if b"block" in options else 0
         timeout = parse_int(args[position])
         left = b"%d" % max(1, timeout - spent * 1000) if timeout and timeout > 0 else None
-        left = b"1" if pool.is_draining and timeout is not None else left
     else:
         position = 1 if words[0].endswith(b"mpop") else len(args) - 1
         seconds = parse_double(args[position])
         left = b"%.3f" % max(0.001, seconds - spent) if seconds and seconds > 0 else None
-        left = b"0.001" if pool.is_draining and seconds is not None else left
     return args if left is None else [*args[:position], left, *args[position + 1 :]]
 
 

@@ -19,6 +19,7 @@ from slotwise.proxy.multistep import (
     ask,
     check_permission,
     checked,
+    cluster_request,
     here,
     multistep,
     rendered,
@@ -72,10 +73,8 @@ def set_(session: Session, args: list[bytes]) -> Steps[bytes]:
     yield from check_permission(session, args)
     overlay = proxy_of(session).overlay
     entries = overlay.entries(parse_values(session.engine.config, ours))
-    request = session.request(
-        [b"PROXY", b"CONFIGURE", msgspec.msgpack.encode(entries), *theirs], ANY_SHARD
-    )
-    request.is_private = request.writes = True
+    configure = [b"PROXY", b"CONFIGURE", msgspec.msgpack.encode(entries), *theirs]
+    request = cluster_request(session, configure)
     encoded_map = decode(checked((yield from ask(request))))
     # The client's next request must not come before this proxy has heard of the change.
     if isinstance(encoded_map, bytes):

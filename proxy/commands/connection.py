@@ -24,16 +24,16 @@ from slotwise.proxy.multistep import (
     ask,
     check_permission,
     checked,
+    cluster_request,
     current_command,
     error_reply,
     here,
     multistep,
     permitted_here,
 )
-from slotwise.proxy.request import ANY_SHARD
+from slotwise.proxy.request import ANY_SHARD, LOGIN
 from slotwise.proxy.services import proxy_of
-from slotwise.proxy.session import Session
-from slotwise.proxy.upstream import OPEN_LOGIN
+from slotwise.proxy.session import OPEN_LOGIN, Session
 
 # A node takes no more from a connection that has not logged in.
 _LONGEST_CREDENTIAL = 16384
@@ -44,6 +44,7 @@ _DISPUTE_MILLISECONDS = 1000
 MULTISTEP_HANDLERS.update(
     dict.fromkeys(
         [
+            *("select", "client|no-touch"),
             *("client|id", "client|setname", "client|getname", "client|setinfo", "client|info"),
             *(
                 "client|list",
@@ -77,13 +78,13 @@ class Logins(Service):
     def note(self, session: Session) -> None:
         """After a node has accepted its login."""
         self._times[session] = self.engine.space.now
-        if not accepts_login(self._config, *session.route.login):
+        if not accepts_login(self._config, *session.login):
             self._disputed.add(session)
 
     def follow(self, config: ClusterConfig) -> None:
         """Logs out deleted users, and those who came in by a password after its withdrawal."""
         old, self._config = self._config, config
-        self._disputed -= {s for s in self._disputed if accepts_login(config, *s.route.login)}
+        self._disputed -= {s for s in self._disputed if accepts_login(config, *s.login)}
         if config.version == old.version:
             return
         outdated_at = config.outdated_at(old)
@@ -103,10 +104,10 @@ class Logins(Service):
                 self._check_again(session)
 
     def _check_again(self, session: Session) -> None:
-        if not session.authenticated or accepts_login(self._config, *session.route.login):
+        if not session.authenticated or accepts_login(self._config, *session.login):
             return
         # One that gave no password may be about to. One that is waiting may have made the change.
-        may_stay = session.route.login == OPEN_LOGIN or isinstance(session.wait, MultistepCommand)
+        may_stay = session.login == OPEN_LOGIN or isinstance(session.wait, MultistepCommand)
         if may_stay and not (is_blocked(session) or self._limits.is_subscriber_or_monitor(session)):
             session.authenticated = False
         else:
@@ -122,7 +123,7 @@ class Logins(Service):
         self._times.pop(client, None)
         self._disputed.discard(client)
         if client.watching is not None:
-            client.watching.abort()
+            client.watching.close()
             client.watching = None
 
 
@@ -141,8 +142,7 @@ def greet(session: Session) -> Steps[bytes]:
 @multistep("acl|setuser", "acl|deluser", "acl|load")
 def change_users(session: Session, args: list[bytes]) -> Steps[bytes]:
     """Any node makes the change for the whole cluster."""
-    request = session.request(args, ANY_SHARD)
-    request.is_private = request.writes = True
+    request = cluster_request(session, args)
     changing = proxy_of(session).logins.changing
     changing.add(session)
     try:
@@ -168,7 +168,6 @@ def hello(session: Session, args: list[bytes]) -> Steps[bytes]:
     if credentials and args[1] in (b"2", b"3"):
         yield from _log_in(session, credentials)
     reply = here(session, plain)
-    session.reroute(session.route.login)
     if session.is_cluster_aware:
         return reply.replace(b"$10\r\nstandalone", b"$7\r\ncluster")
     return reply
@@ -179,13 +178,6 @@ def reset(session: Session, args: list[bytes]) -> Steps[bytes]:
     current_command(session).is_shown = True
     reply = here(session, args)
     return (yield from greet(session)) or reply
-
-
-@multistep("select")
-def select(session: Session, args: list[bytes]) -> Steps[bytes]:
-    reply = yield from permitted_here(session, args)
-    session.reroute(session.route.login)
-    return reply
 
 
 @multistep("client|kill")
@@ -217,15 +209,20 @@ def _log_in(session: Session, credentials: list[bytes]) -> Steps[None]:
 
 def _try_at_node(session: Session, args: list[bytes]) -> Steps[bytes]:
     request = session.request(args, ANY_SHARD)
-    request.route, request.preamble = session.pool.login_route, [[b"RESET"]]
-    return (yield from ask(request))
+    request.form, request.needs_leader = LOGIN, False
+    try:
+        return (yield from ask(request))
+    finally:
+        if request.via is not None:
+            request.via.close()
 
 
 def _set_user(session: Session, login: list[bytes], is_authenticated: bool) -> None:
     session.user = text(login[0])
     session.authenticated = is_authenticated
     session.parser.is_unauthenticated = not is_authenticated
-    session.reroute(login)
+    session.login = login
+    session.version += 1
     if is_authenticated and not session.gone:
         proxy_of(session).logins.note(session)
 

@@ -5,6 +5,8 @@ from typing import cast
 
 from slotwise.node.commands import table
 from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import WHOLE
+from slotwise.node.replication.always_allowed import needs_settled_role
 from slotwise.node.wire.responses import decode
 from slotwise.proxy.multistep import (
     Steps,
@@ -16,8 +18,8 @@ from slotwise.proxy.multistep import (
     request_to,
     shards_in_use,
 )
+from slotwise.proxy.request import UNREACHABLE
 from slotwise.proxy.session import Session
-from slotwise.proxy.upstream import UNREACHABLE
 
 _NUMERIC: dict[str, Callable[[list[int]], int]] = {
     "agg_sum": sum,
@@ -64,9 +66,10 @@ def ask_each(session: Session, places: list[str], args: list[bytes]) -> Steps[li
     requests = [request_to(session, place, args) for place in places]
     for request in requests:
         request.writes = bool(command.flags & table.WRITE)
-        # A shared connection may be waiting, itself, for the script that this is to kill. And
-        # it must not wait for a SAVE, or for the voters.
-        request.is_private = bool(command.flags & (table.BLOCKING | table.ALLOW_BUSY | table.ADMIN))
+        request.needs_leader = needs_settled_role(command) or bool(command.flags & table.BLOCKING)
+        # So that it may wait for the whole shard's lock for as long as that takes.
+        if command.flags & table.ADMIN:
+            request.reach = WHOLE
     return (yield requests)
 
 

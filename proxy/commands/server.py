@@ -19,10 +19,10 @@ from slotwise.proxy.multistep import (
     ask,
     check_permission,
     checked,
+    cluster_request,
     multistep,
     rendered,
 )
-from slotwise.proxy.request import ANY_SHARD
 from slotwise.proxy.session import Session
 
 _USUAL_COUNT = 10
@@ -30,10 +30,9 @@ _USUAL_COUNT = 10
 
 @multistep("dbsize", "keys", "randomkey", "flushdb", "flushall", "swapdb")
 def on_whole_keyspace(session: Session, args: list[bytes]) -> Steps[bytes]:
-    """On a private connection, a node runs these on all shards as one transaction."""
-    request = session.request(args, ANY_SHARD)
-    request.is_private, request.writes = True, bool(table.lookup(args).flags & table.WRITE)
-    return (yield from ask(request))
+    """The node runs these on all shards as one transaction."""
+    writes = bool(table.lookup(args).flags & table.WRITE)
+    return (yield from ask(cluster_request(session, args, writes)))
 
 
 @multistep("save", "bgsave", "bgrewriteaof")
@@ -63,7 +62,7 @@ def resetstat(session: Session, args: list[bytes]) -> Steps[bytes]:
 @multistep("script|flush")
 def script_flush(session: Session, args: list[bytes]) -> Steps[bytes]:
     reply = yield from by_policy(session, args)
-    session.pool.scripts.clear()
+    session.pool.scripts.clear(list(session.pool.streams.values()))
     return reply
 
 

@@ -2,7 +2,7 @@
 
 from slotwise.cluster.slots import key_slot
 from slotwise.node.commands.table import Command
-from slotwise.node.engine.client import Transaction
+from slotwise.node.engine.client import WHOLE, Transaction
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.responses import ResponseSplitter
 from slotwise.proxy import dispatch
@@ -17,7 +17,7 @@ from slotwise.proxy.multistep import (
     here,
     multistep,
 )
-from slotwise.proxy.request import Request
+from slotwise.proxy.request import HOME_SLOT
 from slotwise.proxy.session import Session
 
 # The coordinating node runs these as part of the transaction. Other multistep commands run
@@ -34,15 +34,11 @@ def watch(session: Session, args: list[bytes]) -> Steps[bytes]:
     if session.transaction is not None:
         return here(session, args)
     request = session.request(args, key_slot(args[1]))
-    request.is_private = request.pins = True
-    if session.watching is not None:
-        yield from _pin(session, request)
+    request.reach, request.pinned = WHOLE, session.watching
     reply = yield from ask(request)
-    if session.watching is None and (upstream := request.via) and upstream.is_pinned:
-        session.watching = upstream
-        if reply != OK:
-            yield from _stop_watching(session)
-    # If the connection was lost, so is the watch, and EXEC will fail as if a key had changed.
+    if session.watching is None and reply == OK:
+        session.watching = request.via
+    # If the node has lost the client, so is the watch, and EXEC will fail as if a key had changed.
     return reply or OK
 
 
@@ -88,23 +84,14 @@ def _commit(session: Session, transaction: Transaction) -> Steps[bytes]:
     for command, args in transaction.requests:
         is_inside = not _runs_after(session, command) or command.name in _INSIDE_TOO
         inside.add(command, args if is_inside or command.key_specs else [b"UNWATCH"])
-    request = proxy_dispatcher.transaction_request(session, inside)
-    request.writes = request.writes or any(
-        _runs_after(session, each) for each, _ in inside.requests
-    )
-    selects = any(command.name == "select" for command, _ in transaction.requests)
-    request.pins = selects
-    watching = session.watching
-    if watching is not None:
-        yield from _pin(session, request)
+    request = proxy_dispatcher.transaction_request(inside)
+    request.pinned = session.watching
     reply = yield from ask(request)
+    # Only an EXEC that ran has ended the watch. It may have selected another database.
+    if session.watching is not None and not reply.startswith(b"*"):
+        session.watching.close()
     session.watching = None
-    upstream = watching or request.via
-    if upstream is not None and upstream.is_pinned:
-        if selects or upstream.route is not session.route or upstream.is_dirty:
-            upstream.abort()
-        else:
-            session.pool.release(upstream)
+    session.version += 1
     return reply
 
 
@@ -123,31 +110,9 @@ def _run_after(session: Session, command: Command, args: list[bytes]) -> Steps[b
         return error_reply(session, error)
 
 
-def _pin(session: Session, request: Request) -> Steps[None]:
-    """Use the connection that watches the client's keys, updated to the client's current login."""
-    watching, route = session.watching, session.route
-    assert watching is not None
-    request.pinned = watching
-    if watching.route is not route or watching.is_dirty:
-        watching.is_dirty = True
-        steps = [session.request(args, 0) for args in route.handshake(True)]
-        for step in steps:
-            step.pinned = watching
-        *_, attached = yield steps
-        if not attached.startswith(b":"):
-            # The watch is lost with the connection, so nothing runs as the wrong user.
-            watching.abort()
-
-
 def _stop_watching(session: Session) -> Steps[None]:
-    watching = session.watching
-    if watching is None:
-        return
-    request = session.request([b"UNWATCH"], 0)
-    request.pinned = watching
-    reply = yield from ask(request)
-    session.watching = None
-    if reply == OK and not watching.is_dirty:
-        session.pool.release(watching)
-    else:
-        watching.abort()
+    if session.watching is not None:
+        request = session.request([b"UNWATCH"], HOME_SLOT)
+        request.pinned, session.watching = session.watching, None
+        if (yield from ask(request)) != OK:
+            request.pinned.close()

@@ -20,7 +20,7 @@ class _ProxyProcess(Process):
     def boot(self):
         settings = self.sim.settings
         config = Config(seeds=settings["seeds"], databases=1, **self.machine.settings)
-        self.services = build_proxy(config, self._clock, self, self._connect)
+        self.services = build_proxy(config, self._clock, self, self._connect, self.sim.random)
         self.network.serve(CLIENT_CHANNEL, self._accept)
 
     def finish_turn(self):

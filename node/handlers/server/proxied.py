@@ -1,7 +1,7 @@
 """PROXY: what a proxy asks of a node on its clients' behalf.
 
-A connection first proves the cluster's secret. It may then watch the map, or attach as a user and
-run commands with that user's rights.
+A connection first proves the cluster's secret. It may then watch the map, or become a stream that
+carries its clients' requests.
 """
 
 import hmac
@@ -14,20 +14,25 @@ from slotwise.node.access.keyring import MOST_KEYS
 from slotwise.node.access.secret import proxy_proof
 from slotwise.node.access.updates import Update
 from slotwise.node.commands import table
-from slotwise.node.commands.arguments import syntax_error
+from slotwise.node.commands.arguments import as_int, syntax_error
+from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import LOCAL, WHOLE, Client
 from slotwise.node.handlers.context import common_of, node_of
 from slotwise.node.handlers.data.databases import as_database
-from slotwise.node.handlers.data.marks import NOT_A_PROXY, TRAITS, family, require_attached
-from slotwise.node.handlers.server.cluster import topology_of
+from slotwise.node.handlers.server.cluster import NO_CLUSTER_SUPPORT, topology_of
 from slotwise.node.handlers.server.config import parse_values, set_values
 from slotwise.node.handlers.server.cross_shard import set_reach
 from slotwise.node.handlers.server.help import declare_help
+from slotwise.node.proxied.client import ProxiedClient
 from slotwise.node.storage.barrier import LOADING
 from slotwise.node.wire.errors import CommandError
 
+family = Family("connection")
+family.container("proxy", summary="Requests that a proxy makes for its clients.")
 declare_help(family, "proxy")
 
+TRAITS = "noscript no_multi no_auth loading stale fast allow_busy skip_monitor"
+NOT_A_PROXY = "NOPERM Only a proxy that has proved the cluster's secret may send this"
 _OTHER_CLUSTER = (
     "ERR This node belongs to another cluster than the one that the proxy has served."
     " Restart the proxy to serve this one."
@@ -106,6 +111,36 @@ def ready(client: Client, args: list[bytes]) -> None:
     _require_proof(client)
     node_of(client).access.check_current()
     client.reply.ok()
+
+
+@family.command(
+    "proxy|stream",
+    2,
+    TRAITS.replace("loading ", ""),
+    summary="Make this connection a stream of batches, once the node knows all its users.",
+)
+def stream(client: Client, args: list[bytes]) -> None:
+    _require_proof(client)
+    node = node_of(client)
+    if node.cluster is None:
+        raise CommandError(NO_CLUSTER_SUPPORT)
+    node.access.check_current()
+    node.cluster.proxy_streams.accept(client)
+    client.reply.ok()
+
+
+@family.command(
+    "proxy|unblock client-id [<TIMEOUT | ERROR>]",
+    -3,
+    TRAITS,
+    summary="CLIENT UNBLOCK, by the id that another client of this stream has at its proxy.",
+)
+def unblock(client: Client, args: list[bytes]) -> None:
+    if not isinstance(client, ProxiedClient):
+        raise CommandError(NOT_A_PROXY)
+    other = client.stream_of.clients.get(as_int(args[2]))
+    request = [b"client", b"unblock", b"%d" % (other.id if other else 0), *args[3:]]
+    client.engine.dispatcher.call(client, table.lookup(request), request)
 
 
 @family.command(
@@ -191,6 +226,11 @@ def epoch(client: Client, args: list[bytes]) -> None:
     require_attached(client)
     cluster = node_of(client).topology.map
     client.reply.integer(cluster.epoch if cluster else -1)
+
+
+def require_attached(client: Client) -> None:
+    if not client.proxied:
+        raise CommandError(NOT_A_PROXY)
 
 
 def _require_proof(client: Client) -> None:
