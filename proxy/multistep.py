@@ -95,6 +95,8 @@ class MultistepCommand(UntilReplied):
         if self.is_shown:
             session.show(reply)
         session.send_deferred_pushes()
+        if session.closes_after_command:
+            session.discard_input()
         session.engine.resume(session)
 
 

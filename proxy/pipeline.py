@@ -300,7 +300,9 @@ class Pipeline:
             request.reply = replies[end - 1]
             if request.has_script:
                 self.pool.scripts.note_loads(request, sent.stream, replies[start:end])
-        if standing == FATAL:
+        if standing == FATAL and sent.requests[0].form >= UNORDERED and end <= len(replies):
+            self.session.closes_after_command = True
+        elif standing == FATAL:
             self._cut(error)
 
     def _take_rest(

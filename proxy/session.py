@@ -63,6 +63,8 @@ class Session(Client):
         # It refers back to the session, so it is dropped when the client has gone.
         self._pipeline: Pipeline | None = None
         self._closes_when_replied = False
+        # Whether it is closed once its multistep command has replied.
+        self.closes_after_command = False
 
     def pipeline(self) -> Pipeline:
         pipeline = self._pipeline

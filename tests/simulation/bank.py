@@ -5,7 +5,6 @@ which transfers took place, and that each did so on both sides and once.
 """
 
 from collections import Counter
-from functools import partial
 from itertools import count
 
 from slotwise.node.txn.messages import AttemptFailed, AttemptStatus
@@ -46,6 +45,14 @@ def _outcome(reply):
     return _UNKNOWN if reply is HUNG_UP else _REFUSED if reply is None else _DONE
 
 
+def _is_at_rest(node):
+    transactions = node.cluster.transactions
+    # A replica learns of a proxy's last acknowledgement only with that proxy's next write.
+    is_leading = node.cluster.replication.is_leading
+    is_settled = transactions.is_settled if is_leading else not transactions.records.decided
+    return is_settled and not node.engine.space.locked
+
+
 def _ignore(reply):
     pass
 
@@ -60,9 +67,7 @@ class Bank(Workload):
         self._processes = []
         self._pushed = {}
         self._popped = []
-        # The tokens of pops whose outcome is not known, with the key whose shard they went to.
-        self._open_pops = {}
-        # Pops that have no token to ask again with. Each may have taken one item.
+        # Pops whose outcome is not known. Each may have taken one item.
         self._unknown_pops = 0
         self._actions = [self._by_multi, self._by_script, self._by_watch, self._audit, self._audit]
         self._actions += [self._audit_in_multi, self._push, self._pop]
@@ -86,9 +91,6 @@ class Bank(Workload):
 
     def check(self):
         sim = self.sim
-        while self._open_pops:
-            self._send_pop(*next(iter(self._open_pops.items())))
-            sim.wait(lambda: not any(each.is_open for each in self._sessions), "a pop's reply")
         sim.wait(self._is_at_rest, "every transaction to end", step=0.01)
         self._check_books()
         self._check_queues()
@@ -129,9 +131,7 @@ class Bank(Workload):
 
     def _is_at_rest(self):
         nodes = [machine.process for machine in self.sim.machines if machine.process]
-        return all(
-            each.cluster.transactions.is_settled and not each.engine.space.locked for each in nodes
-        )
+        return all(map(_is_at_rest, nodes))
 
     def _act(self):
         if not self._is_stopped and self.sim.map and len(self._sessions) < 12:
@@ -222,15 +222,11 @@ class Bank(Workload):
         self._finish(self._connect(queue), [["RPUSH", queue, item]], record)
 
     def _pop(self):
-        token, key = next(self._names), self.sim.random.choice(QUEUES)
-        self._open_pops[token] = key
-        self._send_pop(token, key)
+        session = self._connect(self.sim.random.choice(QUEUES))
+        self._finish(session, [["BLPOP", *QUEUES, self.sim.timeout]], self._record_pop)
 
-    def _send_pop(self, token, key):
-        requests = [["CLIENT", "ONCE", token], ["BLPOP", *QUEUES, self.sim.timeout]]
-        self._finish(self._connect(key), requests, partial(self._record_pop, token))
-
-    def _record_pop(self, token, reply):
-        if reply is None or isinstance(reply, list):
-            del self._open_pops[token]
-            self._popped += reply[1:] if reply else []
+    def _record_pop(self, reply):
+        if isinstance(reply, list):
+            self._popped.append(reply[1])
+        else:
+            self._unknown_pops += _outcome(reply) == _UNKNOWN

@@ -14,7 +14,8 @@ from tests.simulation.serializability import Transaction, anomalies
 from tests.simulation.session import HUNG_UP
 from tests.simulation.simulation import Workload
 
-_REFUSALS = ("CLUSTERDOWN", "TRYAGAIN", "LOADING", "MISCONF", "NOREPLICAS", "EXECABORT")
+_FINAL = ("MISCONF", "NOREPLICAS", "EXECABORT")
+_REFUSALS = ("CLUSTERDOWN", "TRYAGAIN", "LOADING", *_FINAL)
 
 _LISTS = [b"{%b}list" % tag for tag in KEYS]
 _CLIENTS_PER_PROXY = 3
@@ -53,6 +54,7 @@ class _Client:
     def __init__(self, proxy):
         self.proxy = proxy
         self.session = None
+        self.busy_since = 0.0
         # On the current connection, in the order of sending: each with the keys that it uses.
         self.unanswered = {}
 
@@ -77,7 +79,7 @@ class Pipelines(Workload):
         self._clients = [_Client(each) for each in sim.proxies for _ in range(_CLIENTS_PER_PROXY)]
         reads = [self._lindex, self._lindex, self._get, self._mget]
         plain = [self._rpush, self._rpush, self._rpush, self._lindex]
-        # A proxy has its own routes for pipelines of reads and of single-key commands.
+        # A proxy reads a stretch of reads by marks, and makes a transaction of any other.
         self._mixes = [reads, plain, [*reads, *plain, *[self._mset, self._multi, self._eval] * 2]]
 
     def start(self):
@@ -139,6 +141,8 @@ class Pipelines(Workload):
         name = f"{len(self.history)} {commands[-1][0]} via {client.proxy}"
         transaction = Transaction(name, now, operations, follows=client.must_precede(keys))
         self.history.append(transaction)
+        if not client.unanswered:
+            client.busy_since = now
         client.unanswered[transaction] = keys
         for command in commands[:-1]:
             client.session.request(command, lambda reply: None)
@@ -150,6 +154,7 @@ class Pipelines(Workload):
     def _record(self, client, unanswered, transaction, steps, reply):
         del unanswered[transaction]
         if isinstance(reply, CommandError):
+            self._check_wait(client, transaction, reply)
             is_refused = is_refusal(reply)
             for append in transaction.operations:
                 append.is_refused = is_refused
@@ -157,6 +162,13 @@ class Pipelines(Workload):
             self._record_success(transaction, steps, reply)
             if not unanswered and self.sim.random.random() < 0.4:
                 self._act(client)
+
+    def _check_wait(self, client, transaction, error):
+        """A failure is only a pause, until the hold timeout. That counts for a whole pipeline."""
+        seconds = self.sim.now - min(client.busy_since, transaction.start)
+        is_final = error.message.startswith(_FINAL) or "Three primaries" in error.message
+        limit = 0.95 * client.proxy.settings["proxy_hold_timeout"] / 1000
+        assert is_final or seconds > limit, f"{error.message} after only {seconds:.3f} s"
 
     def _record_success(self, transaction, steps, reply):
         now = transaction.end = self.sim.now

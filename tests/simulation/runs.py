@@ -23,6 +23,7 @@ SETTINGS = [
     {"durability": "async"},
     {"min_replicas_to_write": 1},
 ]
+DURABLE_SETTINGS = [each for each in SETTINGS if "durability" not in each]
 WORKLOADS = [Appends]
 BANK_SHAPES = [(2, 1, 0), (2, 1, 0), (3, 1, 0)]
 MOVE_SHAPES = [*BANK_SHAPES, (1, 1, 2)]
@@ -83,7 +84,8 @@ def run_seed(seed):
     if seed % _SEEDS_PER_MOVES == 3:
         return _run_random_faults(seed, MOVE_SHAPES, [{}], [Moves, Bank])
     if seed % _SEEDS_PER_PROXIES == 4:
-        return _run_random_faults(seed, BANK_SHAPES, [{}], [ProxyBank, Pipelines], has_proxies=True)
+        workloads = [ProxyBank, Pipelines]
+        return _run_random_faults(seed, BANK_SHAPES, DURABLE_SETTINGS, workloads, has_proxies=True)
     if seed % _SEEDS_PER_PROXIES == 14:
         workloads = [Moves, ProxyBank, Pipelines]
         return _run_random_faults(seed, MOVE_SHAPES, [{}], workloads, has_proxies=True)
