@@ -289,17 +289,6 @@ def test_a_new_shard_whose_only_copy_dies_before_its_first_slots_goes_on(is_wipe
         assert sim.read(b"b", "MGET", *keys) == list(keys.values())
 
 
-def test_a_pop_that_is_sent_again_after_a_move_pops_once(scene):
-    client = Talker(scene.source)
-    for request in "CLIENT WHOLE-CLUSTER ON", "RPUSH {b}q 1 2", "CLIENT ONCE t", "BLPOP {b}q 0":
-        client(request)
-    scene.start_move()
-    scene.finish()
-    again = Talker(scene.target)
-    replies = [again(each) for each in ("CLIENT WHOLE-CLUSTER ON", "CLIENT ONCE t", "BLPOP {b}q 0")]
-    assert (replies[-1], again("LLEN {b}q")) == ([b"{b}q", b"1"], 1)
-
-
 def test_a_shard_that_is_going_finishes_the_script_that_it_coordinates(scene):
     sim, client = scene.sim, Talker(scene.source)
     old = sim.map.shard_of_node(scene.source.id)

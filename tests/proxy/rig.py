@@ -1,122 +1,89 @@
-"""A proxy inside the test process. The test plays the nodes, a reply at a time."""
+"""A real proxy before a simulated cluster of three shards, and clients that wait for replies."""
 
-from msgspec.structs import replace
+from contextlib import contextmanager
 
-from slotwise.cluster.changes import TakeOver
-from slotwise.cluster.placement import first_map
-from slotwise.node.config.settings import Config
-from slotwise.node.engine.interfaces import Host
-from slotwise.node.wire.interfaces import Outlet
-from slotwise.node.wire.reply import encode_request
-from slotwise.node.wire.requests import RequestParser
-from slotwise.proxy.build import build_proxy
-from slotwise.proxy.upstream import OPEN_LOGIN
-from tests.clustering.conftest import member
-from tests.support.local import ManualClock, Session, words
+from tests.proxy.support import key_on
+from tests.simulation.proxies import ProxyMachine, ProxySession
+from tests.simulation.runs import recording
+from tests.simulation.session import HUNG_UP
+from tests.simulation.simulation import Simulation
+
+A, B, C = (key_on(shard).encode() for shard in range(3))
 
 
-class NodeEnd(Outlet):
-    """A node's end of one connection. It answers the handshake by itself."""
+class ProxyCaller(ProxySession):
+    def __init__(self, proxy):
+        super().__init__(proxy)
+        self.replies = []
 
-    def __init__(self, rig, index, receiver):
-        super().__init__()
-        self.rig = rig
-        self.index = index
-        self.receiver = receiver
-        self.is_open = True
-        self.is_private = False
-        self.parser = RequestParser()
-        self.requests = []
-
-    def send(self, data):
-        self.parser.feed(data)
-
-    def abort(self):
-        if self.is_open:
-            self.is_open = False
-            self.receiver.closed()
+    def post(self, *requests):
+        """Each is a string or a list of words. They leave as one pipeline."""
+        for request in requests:
+            self.request([request] if isinstance(request, str) else request, self.replies.append)
+        return self
 
     def read(self):
-        while self.is_open and (args := self.parser.next()):
-            if self.index in self.rig.loading:
-                self.receiver.received(b"-LOADING wait\r\n")
-            elif args[-1] == b"READY" or b"ATTACH" in args:
-                self.is_private |= b"PRIVATE" in args
-                self.receiver.received(b"+OK\r\n")
-            else:
-                self.requests.append(b" ".join(args).decode("latin-1"))
+        self._sim.wait(lambda: self.replies, "a reply", step=0.0005)
+        return self.replies.pop(0)
 
-    def answer(self, *replies):
-        self.receiver.received("".join(f"{reply}\r\n" for reply in replies).encode())
-        self.rig.settle()
+    def pipeline(self, *requests):
+        self.post(*requests)
+        return [self.read() for _ in requests]
 
-    def die(self):
-        self.abort()
-        self.rig.settle()
+    def multi(self, *requests):
+        return self.pipeline("MULTI", *requests, "EXEC")[-1]
+
+    def __call__(self, *parts):
+        return self.post(parts).read()
+
+    def is_cut(self):
+        return self("PING") is HUNG_UP
 
 
 class Rig:
-    """Nodes 0, 1 and 2 are the primaries of 3, 4 and 5."""
+    def __init__(self, sim, **settings):
+        self.sim = sim
+        self.proxy = ProxyMachine(sim, **settings)
+        self.proxy.start()
+        sim.wait(self.is_ready, "the proxy's streams")
 
-    def __init__(self, keeps_order=True):
-        self.clock = ManualClock()
-        self.ends = []
-        self.unreachable = set()
-        self.loading = set()
-        self._dials = []
-        order = "strict" if keeps_order else "per-shard"
-        config = Config(proxy_node_listener="outside", pipeline_order=order)
-        # The test plays the nodes, so it dials for the pool and gives it the maps.
-        proxy = build_proxy(config, self.clock, Host(), lambda *_: None)
-        self.engine, self.pool = proxy.engine, proxy.pool
-        self.pool.dial = lambda *dial: self._dials.append(dial)
-        self.pool.follow(first_map("c" * 40, [member(each) for each in range(6)], 3, 1))
+    @property
+    def pool(self):
+        return self.proxy.process.services.pool
+
+    def is_ready(self):
+        return self.pool.shards and all(stream.is_ready() for stream in self.pool.shards)
 
     def connect(self):
-        session = Session(self)
-        session.client.reroute(OPEN_LOGIN)
-        return session
+        caller = ProxyCaller(self.proxy)
+        assert caller("PING") == b"PONG"
+        return caller
 
-    def send(self, *requests):
-        session = self.connect()
-        session.write(b"".join(encode_request(words(request)) for request in requests))
-        return session
+    def node(self, key):
+        return self.sim.primary_of(key).process
 
-    def settle(self):
-        for _ in range(4):
-            self.engine.finish_turn()
-            self.pool.finish_turn()
-            while self._dials:
-                self._open(*self._dials.pop(0))
-            for end in self.ends:
-                end.read()
+    def read(self, key, command="GET"):
+        """Past the proxy."""
+        return self.sim.read(key, command, key)
 
-    def wait(self, seconds):
-        while seconds > 0:
-            self.clock.seconds += min(seconds, 1.0)
-            seconds -= 1.0
-            self.settle()
+    def cut_replies(self, *keys):
+        """These keys' primaries run what the proxy sends, and it hears nothing."""
+        self.sim.cuts.update((self.sim.primary_of(key), self.proxy) for key in keys)
 
-    def busy(self, index):
-        """The one open connection to that node that has had requests."""
-        (end,) = [end for end in self.ends if end.index == index and end.is_open and end.requests]
-        return end
+    def cut_requests(self, *keys):
+        self.sim.cuts.update((self.proxy, self.sim.primary_of(key)) for key in keys)
 
-    def sent_to(self, index):
-        return [request for end in self.ends if end.index == index for request in end.requests]
+    def break_stream(self, key):
+        """What is on its way, in either direction, is lost."""
+        primary = self.sim.primary_of(key)
+        for end in list(self.proxy.process.ends):
+            if end.dialled and end.peer.process.machine is primary:
+                end._in_flight.clear()
+                end.peer._in_flight.clear()
+                end.reset()
 
-    def promote(self, shard, failed=True):
-        cluster = self.pool.map
-        if failed:
-            cluster = cluster.with_member(replace(member(shard), failed=True))
-        change = TakeOver.of(cluster.shards[shard], member(shard + 3).id, "a test")
-        self.pool.follow(replace(change.apply(cluster), epoch=cluster.epoch + 1))
-        self.settle()
 
-    def _open(self, host, port, receiver, opened):
-        assert host == "::1"
-        if port - 8000 in self.unreachable:
-            receiver.closed()
-        else:
-            self.ends.append(NodeEnd(self, port - 8000, receiver))
-            opened(self.ends[-1])
+@contextmanager
+def simulated(replicas=0, proxy=None, **settings):
+    with recording(Simulation(1, 3, replicas, **{"databases": 3, **settings}).start()) as sim:
+        yield Rig(sim, **proxy or {})

@@ -2,16 +2,15 @@
 
 import pytest
 
-from slotwise.cluster.slots import key_slot
 from slotwise.node.access.secret import proxy_proof
+from slotwise.node.clustering.marks import Marks
 from tests.clustering.conftest import MappedNode
 from tests.proxy.support import key_on
 from tests.support.local import LocalNode
 from tests.support.proxying import attach, prove
 from tests.support.replies import error_of
 
-A, B = key_on(0), key_on(1)
-SLOT_OF_A = key_slot(A.encode()).to_bytes(2)
+A = key_on(0)
 
 
 @pytest.fixture
@@ -19,13 +18,10 @@ def run():
     return attach(MappedNode().connect())
 
 
-def test_nothing_runs_after_a_request_that_is_turned_away():
-    node = MappedNode()
-    proxy = attach(node.connect())
-    proxy.write(f"INCR {A}\r\nMULTI\r\nINCR {A}\r\nINCR {B}\r\nEXEC\r\nINCR {A}\r\n".encode())
-    proxy.write(f"INCR {A}\r\n".encode())
-    assert list(iter(proxy.read_raw, None))[-1].startswith(b"!")
-    assert node.connect()("GET", A) == b"1"
+def marks_of(node):
+    (marks,) = [service for service in node.engine.services if isinstance(service, Marks)]
+    marks.keep_listening()
+    return marks
 
 
 def test_only_the_secret_makes_a_proxy():
@@ -43,32 +39,35 @@ def test_only_the_secret_makes_a_proxy():
 @pytest.mark.parametrize(
     ("meanwhile", "holds"),
     [
-        (f"GET {A}", 1),
-        (f"SET {key_on(0, 'other')} 1", 1),
-        (f"SET {A} 2", 0),
-        ("FLUSHALL", 0),
-        ("SWAPDB 0 1", 0),
+        (f"GET {A}", True),
+        (f"SET {key_on(0, 'other')} 1", True),
+        (f"SET {A} 2", False),
+        ("FLUSHALL", False),
+        ("SWAPDB 0 1", False),
     ],
 )
-def test_a_mark_holds_until_its_slots_change(run, meanwhile, holds):
+def test_a_mark_holds_until_its_slots_change(meanwhile, holds):
+    node = MappedNode()
+    run, marks = node.connect(), marks_of(node)
     run("SET", A, 1)
-    mark = run("PROXY MARK")
+    mark = marks.current()
     run(meanwhile)
-    assert run("PROXY", "UNCHANGED", mark, SLOT_OF_A) == holds
+    assert marks.are_unchanged([A.encode()], mark) == holds
 
 
 def test_a_mark_holds_neither_under_another_map_nor_once_the_node_stops_listening():
     node = MappedNode()
-    run = attach(node.connect())
-    mark = run("PROXY MARK")
+    marks = marks_of(node)
+    mark = marks.current()
     node.fail(5)
-    assert run("PROXY", "UNCHANGED", mark, SLOT_OF_A) == 0
-    mark = run("PROXY MARK")
-    for _ in range(30):
+    assert not marks.are_unchanged([A.encode()], mark)
+    mark = marks.current()
+    for _ in range(110):
         node.clock.seconds += 0.2
         node.settle()
     assert node.engine.space.listeners == []
-    assert run("PROXY", "UNCHANGED", mark, SLOT_OF_A) == 0
+    marks.keep_listening()
+    assert not marks.are_unchanged([A.encode()], mark)
 
 
 def test_bringing_a_script_is_no_way_around_eval(run):

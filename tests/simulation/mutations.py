@@ -30,7 +30,10 @@ CHANGES = "cluster/changes.py"
 PARTICIPANT = "node/txn/participant.py"
 DECISIONS = "node/txn/decisions.py"
 PIPELINE = "proxy/pipeline.py"
-UPSTREAM = "proxy/upstream.py"
+UPSTREAM = "proxy/stream.py"
+CLIENT = "node/proxied/client.py"
+STREAMS = "node/proxied/service.py"
+ONE_SHOTS = "node/txn/one_shots.py"
 
 # The edits that remove each rule: a file, a text that occurs once in it, and its replacement.
 RULES = {
@@ -189,26 +192,48 @@ RULES = {
             "self._announce([name])",
         )
     ],
-    "proxy-never-resends-a-write": [(UPSTREAM, "if index < sent and (", "if False and (")],
-    "proxy-retried-reads-see-no-later-write": [(UPSTREAM, " or request.sender in writers", "")],
-    "proxy-waits-between-shards": [(PIPELINE, "elif pool.keeps_order or ", "elif ")],
-    "proxy-retries-are-not-overtaken": [
+    "proxy-writes-wait-for-resume": [(UPSTREAM, "if sent.writes and len(", "if False and len(")],
+    "proxy-replies-are-kept": [(CLIENT, "self._to_keep = len(self._replies)", "pass")],
+    "proxy-resume-ends-the-old-stream": [(STREAMS, "earlier.connection.kill()", "pass")],
+    "proxy-acknowledges-only-what-it-has": [
+        ("node/txn/records.py", "kept.trim(kept.acknowledged)", "kept.trim(kept.last)")
+    ],
+    "proxy-waits-between-shards": [
+        (PIPELINE, "(not pool.keeps_order and stays_on", "(True and stays_on")
+    ],
+    "proxy-takes-one-step-at-a-time": [
         (
             PIPELINE,
-            "pool.generation:\n            return False\n",
-            "pool.generation:\n"
-            "            upstream = pool.connection(request.route, peer, request.is_private)\n",
+            "pool.owners[request.slot] is not stream or would_be_split(request, pool)\n"
+            "            ):\n                break",
+            "pool.owners[request.slot] is not stream\n            ):\n                continue",
         )
     ],
-    "proxy-rechecks-colocated-keys": [
-        (PIPELINE, "0 < request.colocated_in < pool.generation", "False")
-    ],
-    "proxy-validates-reads": [("proxy/groups.py", "if has_changed or not all(", "if not all(")],
-    "proxy-pops-carry-a-token": [
-        ("proxy/commands/blocking.py", "request.preamble = [[b", "_ = [[b")
+    "proxy-validates-reads": [(CLIENT, "if self._mark != 0 and command is not None:", "if False:")],
+    "proxy-unlocking-counts-as-a-change": [
+        ("node/txn/locks.py", "listener.keys_unlocked(held.keys, held.everything)", "pass")
     ],
     "proxy-exec-needs-its-watch": [
-        ("proxy/commands/transactions.py", "    if watching is not None:\n", "    if False:\n")
+        ("proxy/commands/transactions.py", "    request.pinned = session.watching\n", "")
+    ],
+    "proxy-retries-only-a-final-abort": [
+        (
+            "proxy/one_shots.py",
+            "if not all(each.is_sent for each in one_shot.in_order):",
+            "if True:",
+        )
+    ],
+    "proxy-votes-after-commit": [
+        (
+            "node/proxied/slices.py",
+            "stream.tell_once_committed(Vote(item.number, replies, is_awaited))",
+            "stream.tell_now([Vote(item.number, replies, is_awaited)])",
+        )
+    ],
+    "proxy-fenced-slices-refuse-aborts": [(ONE_SHOTS, "records.fence(name)", "pass")],
+    "proxy-refused-slices-never-run": [(ONE_SHOTS, "records.refuse(proxy, number)", "pass")],
+    "proxy-commits-are-remembered": [
+        (ONE_SHOTS, "self._decisions.remember(name, ended.others)", "pass")
     ],
 }
 STORY_SEEDS = "0:500:5"

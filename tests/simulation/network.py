@@ -47,6 +47,13 @@ class End:
             self.vanish()
             self._transmit(_HANG_UP)
 
+    def shut_down(self):
+        """What is in flight arrives first."""
+        if self.is_open:
+            self.is_open = False
+            self.process.ends.pop(self, None)
+            self._transmit(_HANG_UP)
+
     def vanish(self):
         self.is_open = False
         self.process.ends.pop(self, None)

@@ -19,7 +19,8 @@ class _ProxyProcess(Process):
 
     def boot(self):
         settings = self.sim.settings
-        config = Config(seeds=settings["seeds"], databases=1, **self.machine.settings)
+        shared = {name: settings[name] for name in ("seeds", "databases")}
+        config = Config(**shared, **self.machine.settings)
         self.services = build_proxy(config, self._clock, self, self._connect, self.sim.random)
         self.network.serve(CLIENT_CHANNEL, self._accept)
 

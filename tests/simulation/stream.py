@@ -28,6 +28,8 @@ class Stream(Duplex):
             self._end.send(piece)
 
     def close(self):
+        if not self._is_closed:
+            self._end.shut_down()
         self.abort()
 
     def abort(self):

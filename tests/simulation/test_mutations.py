@@ -16,7 +16,7 @@ def test_each_mutation_still_applies(rule):
     [
         "commit-on-every-in-sync-copy",
         "txn-locks-are-exclusive",
-        "proxy-never-resends-a-write",
+        "proxy-writes-wait-for-resume",
         "proxy-waits-between-shards",
     ],
 )

@@ -189,32 +189,6 @@ def test_a_shard_whose_disk_is_full_promises_nothing(sim):
     machine.disk.capacity = None
 
 
-@pytest.mark.parametrize("queues", [(A,), (A, B)])
-def test_a_pop_that_is_sent_again_gets_the_item_that_it_took(queues):
-    with cluster(replicas=1) as sim:
-        first = Caller(sim)
-        first("RPUSH", queues[-1], "one", "two")
-        first("CLIENT ONCE token")
-        assert first("BLPOP", *queues, 0) == [queues[-1], b"one"]
-        first.machine.kill()
-        sim.converge()
-        second = Caller(sim)
-        for token, item in [("token", b"one"), ("next", b"two")]:
-            second("CLIENT", "ONCE", token)
-            assert second("BLPOP", *queues, 0) == [queues[-1], item]
-
-
-def test_a_token_ends_the_wait_of_an_older_connection(sim):
-    older, newer = Caller(sim), Caller(sim)
-    for caller in (older, newer):
-        caller("CLIENT ONCE token")
-        caller.post("BLPOP", A, B, 0)
-        sim.run(0.01)
-    Caller(sim)("RPUSH", B, "one", "two")
-    assert (older.read(), newer.read()) == (HUNG_UP, [B, b"one"])
-    assert newer("LLEN", B) == 1
-
-
 def test_a_blocked_client_follows_its_key_to_a_new_primary():
     with cluster(replicas=1) as sim:
         waiter = Caller(sim)
