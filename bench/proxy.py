@@ -1,41 +1,65 @@
-"""The proxy before three shards, beside twemproxy before three Redis; and the price of order."""
+"""The default cluster through its default port, beside twemproxy before three durable Redis."""
 
 import subprocess
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from hashlib import sha1
 from pathlib import Path
 
 import redis
 from cyclopts import run
-from harness import HOST, REDIS, Comparison, Sample, Server, load, start
+from harness import HOST, REDIS, SLOTWISE, Comparison, Sample, Server, load, start
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
 from slotwise.local.cluster import LocalCluster
 from slotwise.local.ports import claim_free_ports
 
-COMMANDS = {
-    "SET": ["SET", "key:__rand_int__", "v" * 64],
-    "GET": ["GET", "key:__rand_int__"],
+KEY, VALUE = "key:__rand_int__", "v" * 64
+SCRIPT = "return redis.call('set', KEYS[1], ARGV[1])"
+SET, GET = ["SET", KEY, VALUE], ["GET", KEY]
+MSET, MGET = ["MSET", *[KEY, VALUE] * 3], ["MGET", *[KEY] * 4]
+EVALSHA = ["EVALSHA", sha1(SCRIPT.encode()).hexdigest(), "1", KEY, VALUE]
+# Each with its numbers of clients and its pipelines.
+ROWS = {
+    "SET": (SET, [(1, 1), (50, 1), (50, 16), (1, 100)]),
+    "MSET of three": (MSET, [(1, 1), (50, 1)]),
+    "MGET of four": (MGET, [(1, 1), (50, 1)]),
+    "A script with one key": (EVALSHA, [(50, 1), (1, 100)]),
+    "GET": (GET, [(1, 1), (50, 1), (50, 16)]),
 }
-
-
-@contextmanager
-def slotwise(order: str) -> Iterator[Server]:
-    with LocalCluster(3, 0, relays=False, durability="async", pipeline_order=order) as cluster:
-        yield Server(cluster.proxy.port, [process.pid for process in cluster.processes])
+OTHER_ROWS = {
+    "SET": (SET, [(4, 1), (500, 1), (10, 4), (1, 2), (1, 2000)]),
+    "SET of 20 KB": (["SET", KEY, "v" * 20_000], [(10, 1), (10, 16)]),
+    "GET of 20 KB": (GET, [(10, 1), (10, 16)]),
+    "INCR of one key": (["INCR", "counter"], [(50, 1), (50, 16)]),
+    "MSET of 50": (["MSET", *[KEY, VALUE] * 50], [(10, 1)]),
+    "MGET of 50": (["MGET", *[KEY] * 50], [(10, 1)]),
+    "MGET of four": (MGET, [(50, 16)]),
+    "DEL of three": (["DEL", *[KEY] * 3], [(50, 16)]),
+    "EVAL with its source": (["EVAL", SCRIPT, "1", KEY, VALUE], [(10, 16)]),
+}
+HOT_MSET = ["MSET", "a", "1", "b", "1", "c", "1"]
 
 
 @contextmanager
 def twemproxy() -> Iterator[Server]:
     with ExitStack() as stack:
-        shards = [stack.enter_context(start(REDIS, appendonly="yes")) for _ in range(3)]
+        durable = {"appendonly": "yes", "appendfsync": "always", "repl_diskless_sync_delay": 0}
+        copies = [stack.enter_context(start(REDIS, **durable)) for _ in range(6)]
+        for primary, replica in zip(copies[:3], copies[3:], strict=True):
+            with primary.connect() as first, replica.connect() as second:
+                second.replicaof(HOST, primary.port)
+                first.script_load(SCRIPT)
+                while second.info("replication")["master_link_status"] != "up":
+                    time.sleep(0.05)
         port, claim = claim_free_ports(HOST, 2)
         stack.enter_context(claim)
         pool = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "pool.yml"
-        servers = "".join(f"   - {HOST}:{shard.port}:1\n" for shard in shards)
+        servers = "".join(f"   - {HOST}:{shard.port}:1\n" for shard in copies[:3])
         pool.write_text(
             f"pool:\n  listen: {HOST}:{port}\n  redis: true\n  hash: crc16\n"
             f"  distribution: modula\n  servers:\n{servers}"
@@ -47,30 +71,81 @@ def twemproxy() -> Iterator[Server]:
         patient = Retry(ConstantBackoff(0.05), 100)
         with redis.Redis(HOST, port, protocol=2, retry=patient, driver_info=None) as client:
             client.ping()
-        yield Server(port, [process.pid, *(pid for shard in shards for pid in shard.pids)])
+        yield Server(port, [process.pid, *(pid for copy in copies for pid in copy.pids)])
 
 
-def compare(
-    table: Comparison, ours: Server, peer: Server, counts: dict[int, int], keys: int
-) -> None:
-    for pipeline, count in counts.items():
-        for name, command in COMMANDS.items():
-            measure: partial[Sample] = partial(
-                load, command=command, count=count, pipeline=pipeline, keys=keys
-            )
-            table.add(f"{name}, pipeline {pipeline}", ours, peer, measure)
+def for_about(
+    seconds: float, command: Sequence[str], clients: int, pipeline: int, keys: int
+) -> Callable[[Server], Sample]:
+    """Each round's rate gives that server's next round its number of requests."""
+    rates: dict[int, float] = {}
+
+    def measure(server: Server) -> Sample:
+        shape = {"clients": clients, "pipeline": pipeline, "keys": keys}
+        least = 2 * clients * pipeline
+        if server.port not in rates:
+            rates[server.port] = load(server, command, count=max(200, 2 * least), **shape).rate
+        count = max(least, int(rates[server.port] * seconds))
+        sample = load(server, command, count=count, **shape)
+        rates[server.port] = sample.rate
+        return sample
+
+    return measure
+
+
+def compare_two_proxies(cluster: LocalCluster, rounds: int, seconds: float) -> None:
+    one = Server(cluster.proxy.port, [process.pid for process in cluster.processes])
+    table = Comparison("Two proxies against one, with 50 clients in all", rounds)
+    with second_proxy(cluster) as other, ThreadPoolExecutor(2) as threads:
+        for name, command, pipeline in [("MSET", HOT_MSET, 1), ("SET of ten keys", SET, 16)]:
+            halves = [for_about(seconds, command, 25, pipeline, 10) for _ in range(2)]
+
+            def measure(
+                server: Server, halves: list[Callable[[Server], Sample]] = halves
+            ) -> Sample:
+                first, second = threads.map(lambda half, at: half(at), halves, (one, server))
+                return Sample(first.rate + second.rate, first.cpu_microseconds / 2)
+
+            table.add(f"{name}, pipeline {pipeline}", other, one, measure)
     table.show()
 
 
-def main(rounds: int = 3, requests: int = 100_000, keys: int = 100_000) -> None:
+@contextmanager
+def second_proxy(cluster: LocalCluster) -> Iterator[Server]:
+    port, claim = claim_free_ports(HOST, 2)
+    seeds = ",".join(f"{HOST}:{node.port}" for node in cluster.nodes)
+    settings = {"port": port, "seeds": seeds, "cluster_secret_file": cluster.layout.secret_file}
+    with claim, start([*SLOTWISE[:-1], "proxy"], **settings) as server:
+        yield server
+
+
+def main(
+    rounds: int = 5,
+    seconds: float = 0.5,
+    keys: int = 100_000,
+    only: str = "",
+    other_shapes: bool = False,
+    two_proxies: bool = False,
+    pipeline_order: str = "strict",
+) -> None:
     """CPU figures are those of the proxy and its servers together."""
-    with slotwise("per-shard") as unordered:
-        with twemproxy() as peer:
-            table = Comparison("--pipeline-order per-shard against twemproxy", rounds)
-            compare(table, unordered, peer, {16: requests * 8, 1: requests}, keys)
-        with slotwise("strict") as ordered:
-            table = Comparison("--pipeline-order strict against per-shard", rounds)
-            compare(table, ordered, unordered, {16: requests * 4}, keys)
+    with LocalCluster(relays=False, pipeline_order=pipeline_order) as cluster:
+        if two_proxies:
+            compare_two_proxies(cluster, rounds, seconds)
+            return
+        ours = Server(cluster.proxy.port, [process.pid for process in cluster.processes])
+        table = Comparison("Against twemproxy: request, clients, pipeline", rounds)
+        with twemproxy() as peer, ours.connect() as client:
+            client.script_load(SCRIPT)
+            for server in (ours, peer):
+                load(server, MSET, count=keys, keys=keys, pipeline=100, clients=10)
+            for name, (command, shapes) in (OTHER_ROWS if other_shapes else ROWS).items():
+                for clients, pipeline in shapes:
+                    if only in (row := f"{name}, {clients}, {pipeline}"):
+                        used = 1000 if "KB" in name else keys
+                        measure = for_about(seconds, command, clients, pipeline, used)
+                        table.add(row, ours, peer, measure)
+        table.show()
 
 
 if __name__ == "__main__":
