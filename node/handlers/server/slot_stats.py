@@ -84,6 +84,11 @@ def _answer(client: Client, query: Query, census: Census | None) -> None:
     ]
     if query.metric in readers:
         slots.sort(key=readers[query.metric], reverse=query.is_descending)
-    client.reply.value(
-        [[at, {name: read(at) for name, read in readers.items()}] for at in slots[: query.limit]]
-    )
+    del slots[query.limit :]
+    # One format for all rows, as there may be thousands.
+    row = client.new_message()
+    row.value([0, dict.fromkeys(readers, 0)])
+    form = row.take().replace(b"%", b"%%").replace(b":0", b":%d")
+    rows = zip(slots, *(map(read, slots) for read in readers.values()), strict=True)
+    client.reply.array(len(slots))
+    client.reply.raw(b"".join(map(form.__mod__, rows)))
