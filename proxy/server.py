@@ -10,12 +10,14 @@ import trio
 
 from slotwise.node.clustering.client_ports import client_ports
 from slotwise.node.clustering.settings import SEEDS
+from slotwise.node.config.general import SUPERVISED
 from slotwise.node.config.settings import Config
 from slotwise.node.engine.interfaces import Clock, Host
 from slotwise.node.metrics.endpoint import open_endpoint
 from slotwise.node.metrics.settings import METRICS_PORT
 from slotwise.node.network.transport import Transport
 from slotwise.node.process.lifecycle import run_process, watch_signals
+from slotwise.node.process.service_manager import READY, STOPPING, notify
 from slotwise.node.system.errors import StartError
 from slotwise.node.wire.interfaces import Duplex
 from slotwise.node.wire.listener import Listener
@@ -57,11 +59,13 @@ class Proxy(Host):
                 partial(health.unready_reason, proxy.pool, proxy.watcher),
             )
         await self._tasks.start(watch_signals, self._tasks.cancel_scope.cancel, self._drain)
+        notify(self._config[SUPERVISED], READY)
         await self._reactor.run()
 
     def _drain(self) -> None:
         if not self._proxy.pool.is_draining:
             log.info("Shutting down, once every request in hand is answered")
+            notify(self._config[SUPERVISED], STOPPING)
             for listener in self._listeners:
                 listener.close()
             Drain(self._proxy, self._exit_when_closed)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, cast
 
 from slotwise.node.services.common import CommonServices
+from slotwise.proxy.counters import Counters
 
 if TYPE_CHECKING:
     from slotwise.proxy.commands.config import ClusterSettings
@@ -23,6 +24,7 @@ class ProxyServices(CommonServices):
     logins: Logins
     settings: ClusterSettings
     subscribers: Subscribers
+    counters: Counters = field(default_factory=Counters)
 
 
 def proxy_of(session: Session) -> ProxyServices:

@@ -43,6 +43,7 @@ class ServerInfo(Service):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self.run_id = os.urandom(20).hex()
+        self._resets = 0
         self._started = engine.clock.steady()
         # The time, then the totals of commands, bytes in and bytes out.
         self._samples: deque[tuple[float, int, int, int]] = deque(maxlen=_RATE_SAMPLES)
@@ -54,6 +55,7 @@ class ServerInfo(Service):
 
     def reset_stats(self) -> None:
         engine, space = self.engine, self.engine.space
+        self._resets += 1
         engine.dispatcher.stats = Stats()
         engine.bytes_received = engine.outbox.bytes_sent = engine.outbox.overflows = 0
         space.hits = space.misses = space.expired_keys = space.expired_members = 0
@@ -99,6 +101,7 @@ class ServerInfo(Service):
                 "systemd" if is_under_systemd(engine.config[SUPERVISED]) else "no"
             ),
             "run_id": self.run_id,
+            "stats_resets": self._resets,
             "tcp_port": engine.config[PORT] or engine.config[TLS_PORT],
             "server_time_usec": int(engine.clock.wall() * 1e6),
             "uptime_in_seconds": uptime,

@@ -22,6 +22,8 @@ KEY_MEMORY_HISTOGRAMS = Setting(
 Answer = Callable[[Census], None]
 
 KEYS_AT_ONCE = 2048
+# The least number with each count of bits.
+BIN_LABELS = ["0"] + [f"{1 << bits}{unit}" for unit in ["", *"KMGTPE"] for bits in range(10)]
 _STEP_BUDGET = 4096
 # A walk that nobody waits for may take this share of the node's time.
 _BACKGROUND_SHARE = 0.01
@@ -122,11 +124,5 @@ def keysizes_fields(census: Census, with_memory: bool) -> dict[str, object]:
     return {name: histogram for name, histogram in fields.items() if histogram}
 
 
-def bin_label(bits: int) -> str:
-    """The least number with that many bits, such as 0, 512 or 4K."""
-    thousands, rest = divmod(bits - 1, 10)
-    return f"{1 << rest}{' KMGTPE'[thousands]}".rstrip() if bits else "0"
-
-
 def _histogram(counts: list[int]) -> str:
-    return ",".join(f"{bin_label(bits)}={count}" for bits, count in enumerate(counts) if count)
+    return ",".join(f"{BIN_LABELS[bits]}={count}" for bits, count in enumerate(counts) if count)

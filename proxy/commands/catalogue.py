@@ -7,6 +7,7 @@ from slotwise.proxy.commands import (
     connection,
     fan_out,
     info,
+    measurements,
     pubsub,
     scan,
     server,

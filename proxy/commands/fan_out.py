@@ -18,7 +18,7 @@ from slotwise.proxy.multistep import (
     request_to,
     shards_in_use,
 )
-from slotwise.proxy.request import UNREACHABLE
+from slotwise.proxy.request import UNREACHABLE, Request
 from slotwise.proxy.session import Session
 
 _NUMERIC: dict[str, Callable[[list[int]], int]] = {
@@ -53,15 +53,24 @@ def ask_shards(session: Session, args: list[bytes]) -> Steps[list[bytes]]:
 
 def ask_nodes(session: Session, args: list[bytes]) -> Steps[list[bytes]]:
     """Every node that is up."""
-    cluster = current_map(session)
-    others = cluster.members.keys() - {shard.primary for shard in shards_in_use(cluster)}
-    nodes = sorted(others & session.pool.places.keys())
+    nodes = other_nodes(session)
     replies = (yield from ask_each(session, nodes, args)) if nodes else []
     replies = [reply for reply in replies if reply != UNREACHABLE]
     return (yield from ask_shards(session, args)) + replies
 
 
+def other_nodes(session: Session) -> list[str]:
+    """Those that are up, and that `ask_shards` does not ask."""
+    cluster = current_map(session)
+    others = cluster.members.keys() - {shard.primary for shard in shards_in_use(cluster)}
+    return sorted(others & session.pool.places.keys())
+
+
 def ask_each(session: Session, places: list[str], args: list[bytes]) -> Steps[list[bytes]]:
+    return (yield requests_to(session, places, args))
+
+
+def requests_to(session: Session, places: list[str], args: list[bytes]) -> list[Request]:
     command = table.lookup(args)
     requests = [request_to(session, place, args) for place in places]
     for request in requests:
@@ -70,7 +79,7 @@ def ask_each(session: Session, places: list[str], args: list[bytes]) -> Steps[li
         # So that it may wait for the whole shard's lock for as long as that takes.
         if command.flags & table.ADMIN:
             request.reach = WHOLE
-    return (yield requests)
+    return requests
 
 
 def combined(session: Session, policy: str, replies: list[bytes]) -> bytes:

@@ -1,30 +1,31 @@
-"""INFO as one server would give it: the primaries' figures added up, and the proxy's own."""
+"""INFO as one server would give it: the nodes' figures added up, and the proxy's own."""
 
 import re
-from collections import defaultdict
 from typing import cast
 
 from slotwise.node.engine.interfaces import InfoSections
-from slotwise.node.engine.memory_limit import human_size
 from slotwise.node.metrics.records import parse_record
+from slotwise.node.monitoring.derived import add_derived_fields
 from slotwise.node.monitoring.info import gather, render
-from slotwise.node.wire.errors import text
+from slotwise.node.monitoring.key_sizes import KEYS_AT_ONCE
 from slotwise.node.wire.responses import decode
-from slotwise.proxy.commands.fan_out import ask_each
+from slotwise.proxy.commands.fan_out import other_nodes, requests_to
+from slotwise.proxy.info_reports import Report, merged, parsed
 from slotwise.proxy.multistep import Steps, checked, current_map, multistep, primaries, verbatim
+from slotwise.proxy.services import proxy_of
 from slotwise.proxy.session import Session
 
-_OWN_SECTIONS = ("server", "replication")
 OWN_FIELDS = re.compile(
-    "connected_clients|maxclients|pubsub_clients|rejected_connections|evicted_clients"
-    "|total_(connections|commands|net)_.*|instantaneous_.*|client_.*_disconnections"
+    "(connected|pubsub|evicted|active)_clients|maxclients|rejected_connections|client_recent_.*"
+    "|total_(connections|commands|net_input|net_output)_.*|instantaneous_(ops|input|output)_.*"
+    "|client_.*_disconnections"
 )
-# Other numbers are added up.
-_LARGEST = re.compile(
-    ".*(_time|_time_sec|_enabled|_in_progress|_scheduled|loading|_ratio|_perc)"
-    r"|pubsub_(channels|patterns)|avg_ttl|p[\d.]+|number_of_.*"
-)
-_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+# Only primaries are asked for these, as they may walk the keys.
+_OF_PRIMARIES = {
+    b"keysizes": [],
+    b"all": [b"default", b"commandstats"],
+    b"everything": [b"default", b"commandstats"],
+}
 
 
 @multistep("info")
@@ -32,15 +33,30 @@ def info(session: Session, args: list[bytes]) -> Steps[bytes]:
     # This is what an operator asks during an outage, so it does not wait for shards that are down.
     shards = primaries(session)
     reachable = [place for place in shards if place in session.pool.places]
-    replies = yield from ask_each(session, reachable or shards, args)
-    reports = [_parsed(cast(bytes, decode(checked(reply)))) for reply in replies]
-    own = gather(session.engine)
-    sections = _merged([*reports, _errors_in(own)])
-    for name, fields in sections.items():
-        if name in _OWN_SECTIONS:
-            sections[name] = own[name]
-        else:
-            fields |= {key: value for key, value in own[name].items() if OWN_FIELDS.fullmatch(key)}
+    asked = [arg.lower() for arg in args[1:]] or [b"default"]
+    of_others = [name for each in asked for name in _OF_PRIMARIES.get(each, [each])]
+    requests = requests_to(session, reachable or shards, [args[0], b"server", b"keyspace", *asked])
+    count = len(requests)
+    requests += requests_to(session, other_nodes(session), [args[0], b"server", *of_others])
+    replies = yield requests
+    reports = [_report(checked(reply)) for reply in replies[:count]]
+    others = [_report(reply) for reply in replies[count:] if not reply.startswith(b"-")]
+
+    counters = proxy_of(session).counters
+    counters.note(reports + others, current_map(session).members)
+    sums, own = merged(reports), gather(session.engine)
+    for name, totals in merged([counters.totals(sums), _errors_in(own)]).items():
+        sums.get(name, {}).update(totals)
+    sections: InfoSections = {
+        name: fields | {key: value for key, value in own[name].items() if OWN_FIELDS.fullmatch(key)}
+        for name, fields in sums.items()
+    }
+    add_derived_fields(sections)
+    sections["server"] = own["server"]
+    if session.is_cluster_aware:
+        sections["server"]["redis_mode"] = "cluster"
+    if "replication" in sections:
+        sections["replication"] = own["replication"] | _replication(reports, len(shards))
     if "cluster" in sections:
         sections["cluster"] = {
             "cluster_enabled": session.is_cluster_aware,
@@ -48,64 +64,34 @@ def info(session: Session, args: list[bytes]) -> Steps[bytes]:
             "slotwise_shards_up": len(reachable),
             "slotwise_epoch": current_map(session).epoch,
         }
-    if "server" in sections and session.is_cluster_aware:
-        sections["server"]["redis_mode"] = "cluster"
-    return verbatim(session, render(sections, [b"everything"]))
+    if "keysizes" in sections and b"keysizes" not in asked and any(map(_lacks_sizes, reports)):
+        sections["keysizes"] = {}
+    return verbatim(session, render(sections, asked))
 
 
-def _errors_in(own: InfoSections) -> dict[str, dict[str, str]]:
+def _report(reply: bytes) -> Report:
+    return parsed(cast(bytes, decode(reply)))
+
+
+def _replication(reports: list[Report], shards: int) -> dict[str, object]:
+    """As for WAIT, the count is of the replicas that every key has. They are not listed, since a
+    client would take each for a copy of all the data."""
+    fields = [report["replication"] for report in reports]
+    fewest = min(int(each["connected_slaves"]) for each in fields)
+    return {
+        "connected_slaves": fewest if len(reports) == shards else 0,
+        "master_repl_offset": sum(int(each["master_repl_offset"]) for each in fields),
+    }
+
+
+def _lacks_sizes(report: Report) -> bool:
+    keys = sum(int(parse_record(each)["keys"]) for each in report["keyspace"].values())
+    return keys > KEYS_AT_ONCE and not report["keysizes"]
+
+
+def _errors_in(own: InfoSections) -> Report:
     """The errors that the proxy has made itself, as one more report to add."""
     return {
         "stats": {"total_error_replies": str(own["stats"]["total_error_replies"])},
         "errorstats": {name: str(count) for name, count in own["errorstats"].items()},
     }
-
-
-def _parsed(content: bytes) -> dict[str, dict[str, str]]:
-    sections = {}
-    for block in filter(None, text(content).split("\r\n\r\n")):
-        title, *lines = block.strip("\r\n").split("\r\n")
-        sections[title[2:].lower()] = dict(line.partition(":")[::2] for line in lines)
-    return sections
-
-
-def _merged(reports: list[dict[str, dict[str, str]]]) -> InfoSections:
-    merged: InfoSections = {}
-    for name in reports[0]:
-        fields = _merged_fields([report.get(name, {}) for report in reports])
-        for key in fields:
-            if (size := key.removesuffix("_human")) != key and size in fields:
-                fields[key] = human_size(int(fields[size]))
-        merged[name] = dict(fields)
-    if "keyspace" in merged:
-        merged["keyspace"] = dict(sorted(merged["keyspace"].items(), key=lambda db: int(db[0][2:])))
-    return merged
-
-
-def _merged_fields(records: list[dict[str, str]]) -> dict[str, str]:
-    values: dict[str, list[str]] = defaultdict(list)
-    for record in records:
-        for key, value in record.items():
-            values[key].append(value)
-    return {key: _merged_value(key, found) for key, found in values.items()}
-
-
-def _merged_value(key: str, values: list[str]) -> str:
-    if all(map(_NUMBER.fullmatch, values)):
-        if _LARGEST.fullmatch(key):
-            return max(values, key=float)
-        if decimals := max(len(value.partition(".")[2]) for value in values):
-            return f"{sum(map(float, values)):.{decimals}f}"
-        return str(sum(map(int, values)))
-    if all("=" in value for value in values):
-        return _merged_record(values)
-    return "err" if "err" in values else values[0]
-
-
-def _merged_record(values: list[str]) -> str:
-    """Of values such as `keys=3,expires=1`."""
-    records = [parse_record(value) for value in values]
-    record = _merged_fields(records)
-    if "usec_per_call" in record:
-        record["usec_per_call"] = f"{int(record['usec']) / (int(record['calls']) or 1):.2f}"
-    return ",".join(f"{key}={value}" for key, value in record.items())

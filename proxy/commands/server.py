@@ -23,6 +23,7 @@ from slotwise.proxy.multistep import (
     multistep,
     rendered,
 )
+from slotwise.proxy.services import proxy_of
 from slotwise.proxy.session import Session
 
 _USUAL_COUNT = 10
@@ -56,6 +57,7 @@ def resetstat(session: Session, args: list[bytes]) -> Steps[bytes]:
     reply = yield from by_policy(session, args)
     for service in session.engine.services:
         service.reset_stats()
+    proxy_of(session).counters.reset()
     return reply
 
 

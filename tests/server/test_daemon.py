@@ -70,11 +70,15 @@ def test_a_node_under_systemd_with_a_rotated_log(systemd, start_unit, tmp_path):
     assert "Shutting down" in log.read_text() and "Shutting down" not in old.read_text()
 
 
-def test_a_member_is_ready_before_the_other_machines(systemd, start_unit):
+def test_a_member_and_a_proxy_are_ready_before_the_other_machines(systemd, start_unit):
     port = free_ports(4)
     shared = f"seeds 127.0.0.1:{port},127.0.0.1:{port + 1}\ncluster-secret {'s' * 32}\n"
     start_unit("slotwise-node@.service", port, f"{shared}cluster-enabled yes\nshards 1\n")
-    assert systemd.recv(99) == b"READY=1"
+    proxy = start_unit("slotwise-proxy.service", "", f"{shared}port {port + 2}\n")
+    assert [systemd.recv(99) for _ in range(2)] == [b"READY=1"] * 2
+    proxy.send_signal(signal.SIGHUP)
+    proxy.terminate()
+    assert (systemd.recv(99), proxy.wait(60)) == (b"STOPPING=1", 0)
 
 
 @pytest.mark.parametrize(("mode", "is_told"), [("auto", True), ("no", False), ("upstart", False)])

@@ -64,6 +64,9 @@ def get(client: Client, args: list[bytes]) -> None:
         "sample-ratio": collection.options.sample_ratio,
         "selected-slots": [sorted(set(bounds)) for bounds in chosen or _own_slots(client)],
     }
+    if client.proxied:
+        # For cutting the lists once they are merged.
+        header["count"] = collection.options.count
     client.reply.value([header | collection.figures()])
 
 

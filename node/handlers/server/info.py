@@ -24,6 +24,7 @@ def info(client: Client, args: list[bytes]) -> None:
 
     def answer(census: Census | None) -> None:
         sections, config = gather(client.engine), client.engine.config
+        sections["server"]["node_id"] = node_of(client).topology.my_id
         if cluster := node_of(client).cluster:
             sections["clients"]["cluster_connections"] = len(cluster.environment.describe_links())
         if census is not None:
