@@ -6,6 +6,7 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.node.commands.table import ALL_COMMANDS, Command
+from slotwise.node.store.keyspace import Keyspace
 
 # Scripts can invent error codes without end.
 _ERROR_CODE_LIMIT: Final = 128
@@ -32,7 +33,10 @@ class CommandStats:
 
 
 class Stats:
-    def __init__(self) -> None:
+    def __init__(self, space: Keyspace | None = None) -> None:
+        """Commands that `space` replays are set apart, as they were counted where they ran."""
+        self._space = space
+        self._replayed = CommandStats()
         self.by_command = [CommandStats() for _ in ALL_COMMANDS]
         self.errors: dict[str, int] = {}
         self.error_replies: i64 = 0
@@ -42,7 +46,13 @@ class Stats:
         self.query_overflows: i64 = 0
 
     def of(self, command: Command) -> CommandStats:
+        if self._space is not None and self._space.replaying:
+            return self._replayed
         return self.by_command[command.index]
+
+    def requested(self) -> i64:
+        """How many commands have run, other than replayed ones."""
+        return self.commands - self._replayed.calls
 
     def count_error(self, message: str) -> None:
         self.error_replies += 1

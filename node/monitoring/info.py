@@ -43,6 +43,7 @@ class ServerInfo(Service):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self.run_id = os.urandom(20).hex()
+        engine.dispatcher.stats = Stats(engine.space)
         self._resets = 0
         self._started = engine.clock.steady()
         # The time, then the totals of commands, bytes in and bytes out.
@@ -50,13 +51,14 @@ class ServerInfo(Service):
 
     def tick(self) -> None:
         engine = self.engine
-        totals = engine.dispatcher.stats.commands, engine.bytes_received, engine.outbox.bytes_sent
+        commands = engine.dispatcher.stats.requested()
+        totals = commands, engine.bytes_received, engine.outbox.bytes_sent
         self._samples.append((engine.clock.steady(), *totals))
 
     def reset_stats(self) -> None:
         engine, space = self.engine, self.engine.space
         self._resets += 1
-        engine.dispatcher.stats = Stats()
+        engine.dispatcher.stats = Stats(space)
         engine.bytes_received = engine.outbox.bytes_sent = engine.outbox.overflows = 0
         space.hits = space.misses = space.expired_keys = space.expired_members = 0
         space.lazy_free.freed = 0
@@ -180,7 +182,7 @@ def _clients(engine: Engine) -> dict[str, object]:
     queues = engine.blocking.queues.values()
     lately = engine.space.now - _ACTIVE_MILLISECONDS
     return {
-        "connected_clients": len(clients),
+        "connected_clients": len(clients) - engine.carried,
         "cluster_connections": 0,
         "maxclients": engine.config[MAXCLIENTS],
         "client_recent_max_input_buffer": max(
@@ -213,7 +215,7 @@ def _counters(engine: Engine) -> dict[str, object]:
     stats, space = engine.dispatcher.stats, engine.space
     return {
         "total_connections_received": stats.connections,
-        "total_commands_processed": stats.commands,
+        "total_commands_processed": stats.requested(),
         "total_net_input_bytes": engine.bytes_received,
         "total_net_output_bytes": engine.outbox.bytes_sent,
         "rejected_connections": stats.rejected_connections,

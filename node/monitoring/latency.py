@@ -71,10 +71,9 @@ class Latency(Service):
         found = {}
         stats = self.engine.dispatcher.stats
         for command in table.ALL_COMMANDS if self.engine.config[LATENCY_TRACKING] else ():
-            if stats.of(command).calls:
-                counts = {
-                    1 << n: count for n, count in enumerate(stats.of(command).histogram) if count
-                }
+            own = stats.by_command[command.index]
+            if own.calls:
+                counts = {1 << n: count for n, count in enumerate(own.histogram) if count}
                 found[command.name] = dict(zip(counts, accumulate(counts.values()), strict=True))
         return {name: histogram for name, histogram in found.items() if histogram}
 
