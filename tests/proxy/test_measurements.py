@@ -46,7 +46,8 @@ def test_slots_and_key_sizes_are_those_of_all_shards(cluster, run, connect):
 
 def test_the_latency_histogram_covers_every_shard(run):
     run("CONFIG RESETSTAT")
-    pipelined(run, *(("STRLEN", key) for key in (A, B, B, C, C, C)))
+    for key in (A, B, B, C, C, C):
+        run("STRLEN", key)
     name, (_, calls, _, histogram) = run("LATENCY HISTOGRAM strlen")
     assert (name, calls, histogram[-1]) == (b"strlen", 6, 6)
     assert histogram[::2] == sorted(histogram[::2]) and histogram[1::2] == sorted(histogram[1::2])
@@ -54,21 +55,22 @@ def test_the_latency_histogram_covers_every_shard(run):
 
 
 def test_counters_outlast_a_handover_and_a_restart():
-    with LocalCluster(1, 1, relays=False) as cluster, Connection(cluster.proxy.port) as run:
+    with LocalCluster(1, 2, relays=False) as cluster, Connection(cluster.proxy.port) as run:
 
         def figures():
             facts = info(run)
             return facts["cmdstat_incr"].partition(",")[0], facts["keyspace_hits"]
 
         pipelined(run, ("INCR", "n"), ("INCR", "n"), ("GET", "n"))
-        assert (figures(), info(run)["connected_slaves"]) == (("calls=2", "1"), "1")
+        assert (figures(), info(run)["connected_slaves"]) == (("calls=2", "1"), "2")
         old = cluster.primary("n")
         old.send(signal.SIGTERM)
         old.wait()
         assert run("INCR n") == 3
-        assert (figures(), info(run)["connected_slaves"]) == (("calls=3", "1"), "0")
-        cluster.restart(old)
+        assert figures() == ("calls=3", "1")
         wait_until(lambda: info(run)["connected_slaves"] == "1")
+        cluster.restart(old)
+        wait_until(lambda: info(run)["connected_slaves"] == "2")
         assert figures() == ("calls=3", "1")
 
 
