@@ -58,9 +58,8 @@ class Runtime:
         self._bridge.session = session
         try:
             outcome = self._bridge.run(self._latest_handle, reply.resp3, key_count, request)
-        except LuaError:
-            # Outside the protected call only the hook can stop it, or an allocation fail.
-            outcome = (False, bridge.STOP if session.should_stop() else bridge.NO_ROOM)
+        except LuaError as error:
+            outcome = self.sandbox.failure(error)
         try:
             return self._write(program, outcome, reply)
         finally:

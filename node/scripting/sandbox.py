@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib.resources import files
 from typing import Any
 
-from lupa.lua51 import LuaError, LuaRuntime
+from lupa.lua51 import LuaError, LuaMemoryError, LuaRuntime
 
 from slotwise.node.scripting import bridge, bytecode
 from slotwise.node.scripting import values as item_codes
@@ -91,10 +91,7 @@ class Sandbox:
 
     def collect(self) -> None:
         self._needs_trim |= self._has_grown()
-        # Collecting allocates, as it shrinks tables.
-        self._lua.set_max_memory(0)
-        self._entries[b"collect"]()
-        self._lua.set_max_memory(self.bridge.memory_limit)
+        self._clean_up(b"collect")
         self._kept_bytes = self.bridge.peak_bytes = self.memory_used()
 
     def collect_if_grown(self) -> None:
@@ -105,6 +102,12 @@ class Sandbox:
         elif self._needs_trim:
             self._needs_trim = False
             heap.trim()
+
+    def failure(self, error: LuaError) -> tuple[Any, ...]:
+        """Why a program has ended with that error: a text, its form, and perhaps its place."""
+        if isinstance(error, LuaMemoryError):
+            return False, bridge.NO_ROOM
+        return tuple(self._clean_up(b"failure"))
 
     def release(self, handle: int) -> None:
         self._entries[b"release"](handle)
@@ -121,9 +124,16 @@ class Sandbox:
             return False
 
     def compile(self, source: bytes) -> int:
+        if not self.bridge.has_room(len(source), 1):
+            self.collect()
+            if not self.bridge.has_room(len(source), 1):
+                raise CommandError(NO_MEMORY)
         self._is_compiling = True
         try:
-            outcome = self._enter(b"compile", len(source), code_of(source))
+            outcome = self._entries[b"compile"](code_of(source))
+        except LuaError:
+            self.collect()
+            raise CommandError(NO_MEMORY) from None
         finally:
             self._is_compiling = False
         if isinstance(outcome, int):
@@ -137,12 +147,14 @@ class Sandbox:
         handle = self.compile(source)
         self._library, self._registered, self.bridge.session = source, [], session
         try:
-            failure = self._enter(b"register", 0, handle)
+            self._entries[b"register"](handle)
+            return self._registered
+        except LuaError as error:
+            failure = self.failure(error)
         finally:
             self.bridge.session = bridge.IDLE
+            self._clean_up(b"end_registration")
             self.release(handle)
-        if failure is None:
-            return self._registered
         if failure[1] == bridge.NO_ROOM:
             self.collect()
             raise CommandError(NO_MEMORY)
@@ -153,15 +165,15 @@ class Sandbox:
         peak = max(self.memory_used(), self.bridge.peak_bytes)
         return peak > 2 * self._kept_bytes + _IDLE_GARBAGE_BYTES
 
-    def _enter(self, entry: bytes, size: int, argument: object) -> Any:
-        if not self.bridge.has_room(size, 1):
-            self.collect()
-        if self.bridge.has_room(size, 1):
-            try:
-                return self._entries[entry](argument)
-            except LuaError:
-                self.collect()
-        raise CommandError(NO_MEMORY)
+    def _clean_up(self, entry: bytes) -> Any:
+        """Call an entry that must finish: neither a kill nor the memory limit may stop it."""
+        session, self.bridge.session = self.bridge.session, bridge.IDLE
+        self._lua.set_max_memory(0)
+        try:
+            return self._entries[entry]()
+        finally:
+            self._lua.set_max_memory(self.bridge.memory_limit)
+            self.bridge.session = session
 
     def _load_modules(self) -> dict[bytes, Callable[..., Any]]:
         exports = {

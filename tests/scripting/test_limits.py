@@ -129,6 +129,14 @@ def test_memory_is_capped_and_given_back(script):
     assert run("EVAL", "return #redis.call('get', 'big')", 0) == 100_000
 
 
+@pytest.mark.parametrize("call", ["redis.call", "return redis.call"])
+def test_tables_as_arguments_are_refused_when_memory_is_full(call):
+    run = LocalNode(lua_memory_limit="8mb").connect()
+    reply = run("EVAL", f"local e = {{}} {FILL} {call}('mget'{', e' * 60})", 0)
+    assert "lua-memory-limit" in reply.message or "must be strings" in reply.message
+    assert run("EVAL", "return 1", 0) == 1
+
+
 def test_arguments_and_source_count_against_the_cap():
     run = LocalNode(lua_memory_limit="4mb").connect()
     assert "lua-memory-limit" in run("EVAL", "return 1", 0, "x" * 2**22).message
@@ -167,18 +175,18 @@ def test_many_missing_parameters_do_not_overrun_the_stack(impatient, rest):
         assert client("EVAL", script, 0) == 301
 
 
-@pytest.mark.parametrize("ending", ["", "if #t == 4e5 then error('enough') end"])
-def test_the_memory_of_a_failed_script_goes_back_to_the_system(tmp_path, ending):
+def test_the_memory_of_a_failed_script_goes_back_to_the_system(tmp_path):
     def resident_mb():
         with open(f"/proc/{server.process.pid}/statm") as sizes:
             return int(sizes.read().split()[1]) * resource.getpagesize() / 2**20
 
-    script = f"local t = {{}} while true do t[#t + 1] = {{#t .. ''}} {ending} end"
+    fill = "local t = {} for i = 1, ARGV[1] do t[i] = {unpack(ARGV)} end error('enough')"
     with start_node(tmp_path, lua_memory_limit="80mb") as server, server.connect() as client:
         assert client("EVAL", "return 1", 0) == 1
         before = resident_mb()
-        assert client.raw("EVAL", script, 0).startswith(b"-ERR")
-        wait_until(lambda: resident_mb() < before + 10, "the memory to be returned")
+        for tables, complaint in ((10**9, b"lua-memory-limit"), (50_000, b"enough")):
+            assert complaint in client.raw("EVAL", fill, 0, tables, *range(60))
+            wait_until(lambda: resident_mb() < before + 10, "the memory to be returned")
 
 
 def test_all_that_a_script_can_reach_is_read_only_lua(run):

@@ -7,8 +7,8 @@ local error, pcall, type, xpcall = error, pcall, type, xpcall
 
 local INSTRUCTIONS_PER_CHECK = 20000
 
--- `running` is true while a script's code may be; `stopped` once it has been told to stop.
-local control = { running = false, stopped = false }
+-- `stopped` is true once the script has been told to stop.
+local control = { stopped = false }
 
 function control.stop()
   control.stopped = true
@@ -16,7 +16,7 @@ function control.stop()
 end
 
 local function check()
-  if control.running and should_stop() then control.stop() end
+  if should_stop() then control.stop() end
 end
 
 sethook(check, "", INSTRUCTIONS_PER_CHECK)

@@ -4,13 +4,14 @@ local modules, host = ...
 local errors, control, replies = modules.errors, modules.control, modules.replies
 local sandbox, libraries = modules.sandbox, modules.libraries
 local globals, convert, for_functions = sandbox.globals, replies.convert, host.for_functions
-local select, type, unpack, xpcall = select, type, unpack, xpcall
+local select, type, unpack = select, type, unpack
 
 local entries = {}
 local programs, last_handle = {}, 0
 -- By handle: whether it is a script that does nothing with KEYS and ARGV but read their items.
 local only_reads = {}
-local program, keys, arguments
+-- What the latest error was, until the node asks.
+local described
 
 local function keep(compiled)
   last_handle = last_handle + 1
@@ -25,7 +26,7 @@ local function error_text(problem)
 end
 
 local function describe(problem)
-  if problem == errors.NO_MEMORY then return problem end
+  if problem == errors.NO_MEMORY then return { text = false, form = host.NO_ROOM } end
   local frame = errors.frame(true)
   local place = frame and frame.source .. ":" .. frame.currentline
   if control.stopped then return { text = false, form = host.STOP, place = place } end
@@ -33,30 +34,25 @@ local function describe(problem)
   return { text = error_text(problem), form = form, place = place }
 end
 
--- No handler runs when memory is exhausted, or when the handler itself keeps failing.
-local function failure(described)
-  if type(described) == "table" then return described.text, described.form, described.place end
-  if described == errors.NO_MEMORY then return false, host.NO_ROOM end
-  return "ERR error in error handling", host.ERROR
+-- lupa calls each entry in protected mode, with `debug.traceback` to handle errors.
+local function handle_error(problem)
+  described = nil
+  described = describe(problem)
+  return "failed"
 end
 
-local function run_program()
-  control.running = true
-  if for_functions then return convert((program(keys, arguments))) end
-  return convert(program())
+-- After an entry has failed: the text of the error, its form and its place.
+function entries.failure()
+  local failure = described or { text = "ERR error in error handling", form = host.ERROR }
+  described = nil
+  return failure.text, failure.form, failure.place
 end
 
-local function outcome(succeeded, ...)
-  control.running = false
-  if succeeded then return ... end
-  return failure((...))
-end
-
-local function run(handle, resp3, key_list, argument_list)
-  program, keys, arguments = programs[handle], key_list, argument_list
-  if not for_functions then globals.KEYS, globals.ARGV = key_list, argument_list end
+local function run(handle, resp3, keys, arguments)
   replies.caller_resp3, replies.script_resp3, control.stopped = resp3, false, false
-  return outcome(xpcall(run_program, describe))
+  if for_functions then return convert((programs[handle](keys, arguments))) end
+  globals.KEYS, globals.ARGV = keys, arguments
+  return convert(programs[handle]())
 end
 
 entries.run_with_tables = run
@@ -92,24 +88,18 @@ function entries.compile(source)
   return handle
 end
 
--- Runs a compiled library and announces its functions. Returns what `run` would if it fails.
+-- Runs a compiled library and announces its functions.
 function entries.register(handle)
   local registered = libraries.open()
   control.stopped = false
-  local succeeded, described = xpcall(function()
-    control.running = true
-    programs[handle]()
-    control.running = false
-  end, describe)
-  control.running = false
-  libraries.close()
-  if not succeeded then return failure(described) end
+  programs[handle]()
   for _, entry in ipairs(registered) do
     local name, flags = entry.function_name, entry.flags or 0
     host.ask("register", keep(entry.callback), name, flags, entry.description)
   end
 end
 
+entries.end_registration = libraries.close
 entries.calling_line = errors.calling_line
 
 function entries.release(handle)
@@ -117,9 +107,8 @@ function entries.release(handle)
 end
 
 function entries.collect()
-  control.running = false
   libraries.close()
-  program, keys, arguments = nil, nil, nil
+  described = nil
   shared_keys[1], shared_arguments = nil, { nil, nil, nil, nil }
   if not for_functions then globals.KEYS, globals.ARGV = false, false end
   -- Each cycle only halves Lua's stack, its buffer and its table of strings.
@@ -129,7 +118,6 @@ function entries.collect()
   until collectgarbage("count") > kilobytes - 64
 end
 
--- lupa would otherwise look up and install a traceback handler at every call.
-debug, python = nil, nil
+debug, python = { traceback = handle_error }, nil
 
 return entries

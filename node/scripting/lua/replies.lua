@@ -162,6 +162,7 @@ end
 -- anything else as text, with the form of that text.
 function replies.convert(value, line, ...)
   if value == final_call_mark then return line, FINAL_CALL, ... end
+  if value == 0 or value == 1 then return value end
   local kind = type(value)
   if kind == "string" then return value end
   if kind == "number" then
