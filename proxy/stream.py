@@ -261,9 +261,12 @@ class Upstream:
         if sent is None:
             return
         known = len(sent.replies)
+        if event.start > known:
+            self._end_run(event.number, UNKNOWN, b"")
+            return
         if known == 0:
             sent.replies = event.replies
-        elif event.start <= known:
+        else:
             sent.replies += event.replies[known - event.start :]
         standing: i64 = event.standing
         if standing in (CLOSED, FATAL):

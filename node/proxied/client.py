@@ -122,19 +122,22 @@ class ProxiedClient(Client):
         replies, standing = self._replies, self._standing
         if standing == _IDLE or (standing == MORE and self._to_keep == 0):
             return
+        self._replies = []
+        if standing == MORE:
+            # The rest must be kept too if a later command writes, so it waits.
+            replies, self._replies = replies[: self._to_keep], replies[self._to_keep :]
         event = Replies(self._number, self._reported, replies, standing, self._error)
-        if self._to_keep == len(replies) and standing == DONE and self._to_keep > 0:
+        if self._to_keep == len(replies) and standing <= DONE and self._to_keep > 0:
             self.stream_of.keep(event)
         elif self._to_keep > 0:
-            self.stream_of.keep(
-                Replies(self._number, self._reported, replies[: self._to_keep], MORE)
-            )
+            kept = replies[: self._to_keep]
+            self.stream_of.keep(Replies(self._number, self._reported, kept, MORE))
         self._reported += len(replies)
-        self._replies, self._to_keep = [], 0
+        self._to_keep = 0
         if standing != MORE:
             self._commands, self._standing, self.now = _NO_COMMANDS, _IDLE, 0
         self.stream_of.tell(event, self.saw_data)
-        self.saw_data = False
+        self.saw_data = self.saw_data and len(self._replies) > 0
 
     def _collect(self) -> None:
         if not self._is_awaited or self.running or self.wait is not None:

@@ -16,6 +16,14 @@ REQUESTS = {
     "multi": (["MULTI", ["INCR", A], "EXEC"], [b"OK", b"QUEUED", [1]]),
     "script": ([["EVAL", _BOTH, 2, A, b"{%b}2" % A]], [[1, 1]]),
     "script across shards": ([["EVAL", _BOTH, 2, A, B]], [[1, 1]]),
+    "a read between two writes that wait": (
+        [["EVAL", _BOTH, 2, A, B], ["GET", A], ["EVAL", _BOTH, 2, b"{%b}2" % A, B]],
+        [[1, 1], b"1", [1, 2]],
+    ),
+    "a read before a write that waits": (
+        [["INCR", A], ["GET", A], ["EVAL", _BOTH, 2, b"{%b}2" % A, B]],
+        [1, b"1", [1, 1]],
+    ),
     "pipeline across shards": ([["INCR", key] for key in (A, B, C, B)], [1, 1, 1, 2]),
 }
 

@@ -194,6 +194,9 @@ RULES = {
     ],
     "proxy-writes-wait-for-resume": [(UPSTREAM, "if sent.writes and len(", "if False and len(")],
     "proxy-replies-are-kept": [(CLIENT, "self._to_keep = len(self._replies)", "pass")],
+    "proxy-kept-replies-have-no-gap": [
+        (CLIENT, "        if standing == MORE:\n", "        if False:\n")
+    ],
     "proxy-resume-ends-the-old-stream": [(STREAMS, "earlier.connection.kill()", "pass")],
     "proxy-acknowledges-only-what-it-has": [
         ("node/txn/records.py", "kept.trim(kept.acknowledged)", "kept.trim(kept.last)")
