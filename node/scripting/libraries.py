@@ -1,5 +1,6 @@
 """The function libraries of an engine."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from slotwise.node.engine.engine import Engine
@@ -29,11 +30,26 @@ class Libraries(Service):
         self._runtime = scripting.functions
 
     def load(self, source: bytes, replace: bool) -> bytes:
-        """Returns the library's name."""
+        """Returns the library's name. Its cost does not grow with the number of libraries."""
         name = library_name(source)
         if not replace:
             _refuse_known(name, self.by_name)
-        self.restore([source], self.by_name, replace)
+        old = self.by_name.get(name)
+        try:
+            library = self._build(name, source)
+            added = _by_function_name([library])
+            replaced = _by_function_name([old] if old else [])
+            for key, function in added.items():
+                if key in self.functions and key not in replaced:
+                    raise _duplicate(function)
+            for key in replaced:
+                del self.functions[key]
+            self.functions |= added
+            self.by_name[name] = library
+        finally:
+            kept = self.by_name.get(name)
+            for unused in {source, old.source if old else source} - {kept.source if kept else None}:
+                self._runtime.get().forget(unused)
         return name
 
     def restore(self, sources: list[bytes], kept: dict[bytes, Library], replace: bool) -> None:
@@ -80,12 +96,7 @@ class Libraries(Service):
         return Library(name, source, functions)
 
     def _install(self, libraries: dict[bytes, Library]) -> None:
-        functions: dict[bytes, Program] = {}
-        for library in libraries.values():
-            for function in library.functions:
-                if functions.setdefault(function.name.lower(), function) is not function:
-                    raise CommandError(f"ERR Function {text(function.name)} already exists")
-        self.by_name, self.functions = libraries, functions
+        self.by_name, self.functions = libraries, _by_function_name(libraries.values())
 
     def _release_unused(self) -> None:
         if (runtime := self._runtime.existing) is not None:
@@ -103,6 +114,19 @@ class _Loading(ScriptSession):
 
     def should_stop(self) -> bool:
         return self._engine.clock.steady() > self._deadline and not self._engine.space.replaying
+
+
+def _by_function_name(libraries: Iterable[Library]) -> dict[bytes, Program]:
+    functions: dict[bytes, Program] = {}
+    for library in libraries:
+        for function in library.functions:
+            if functions.setdefault(function.name.lower(), function) is not function:
+                raise _duplicate(function)
+    return functions
+
+
+def _duplicate(function: Program) -> CommandError:
+    return CommandError(f"ERR Function {text(function.name)} already exists")
 
 
 def _refuse_known(name: bytes, libraries: dict[bytes, Library]) -> None:
