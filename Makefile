@@ -40,7 +40,8 @@ suite: install $(VENV)/dev.extra
 	cp -r tests bench docs deploy README.md pyproject.toml $(wildcard *.yml) $(VENV)/suite
 
 test-compiled: suite
-	cd $(VENV)/suite && EXPECT_COMPILED=yes ../bin/python -m pytest --quiet --numprocesses auto $(ARGS)
+	cd $(VENV)/suite && EXPECT_COMPILED=yes \
+		$(abspath $(BIN))/python -m pytest --quiet --numprocesses auto $(ARGS)
 
 # Real client libraries and job queues, against the checkout. Needs Node.js 20 or later.
 test-clients: $(VENV)/dev.extra $(VENV)/clients.extra tests/clients/node_modules
