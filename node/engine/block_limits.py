@@ -8,7 +8,7 @@ from mypy_extensions import i64
 
 from slotwise.node.config.kinds import Integer, Memory
 from slotwise.node.config.settings import Setting
-from slotwise.node.store.stream import DEFAULT_BLOCK_BYTES, DEFAULT_BLOCK_ENTRIES
+from slotwise.node.store.stream_entries import DEFAULT_BLOCK_BYTES, DEFAULT_BLOCK_ENTRIES
 
 if TYPE_CHECKING:
     from slotwise.node.engine.engine import Engine

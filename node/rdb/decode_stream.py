@@ -1,17 +1,13 @@
 """Reads a stream value in any of its five RDB versions."""
 
-from typing import Final
-
 from slotwise.node.rdb import format, listpack
 from slotwise.node.rdb.format import RdbError
 from slotwise.node.rdb.input import Input, Reading
 from slotwise.node.store.stream import Stream
 from slotwise.node.store.stream_block import MAX_PART
 from slotwise.node.store.stream_group import UNKNOWN, Consumer, Delivery, Group
+from slotwise.node.store.stream_producers import MAX_CAPACITY, MAX_DURATION, NO_PRODUCERS, Producers
 from slotwise.node.wire.numbers import INT64_MAX, parse_int
-
-# Owns the pending entries that XNACK took from their consumers. Redis shows the same name.
-_NOBODY: Final = b""
 
 
 class _ListpackItems:
@@ -46,7 +42,7 @@ def read_stream(source: Input, kind: int, stream: Stream) -> Reading:
     for _ in range(source.length()):
         yield from _read_group(source, kind, stream)
     if kind >= format.STREAM_4:
-        yield from _skip_producers(source)
+        yield from _read_producers(source, stream)
 
 
 def _read_block(source: Input, stream: Stream) -> None:
@@ -96,12 +92,14 @@ def _read_group(source: Input, kind: int, stream: Stream) -> Reading:
     last_id = _read_id(source)
     read = stream.position_of(last_id) if kind == format.STREAM_1 else source.number()
     group = stream.add_group(name, last_id, read if read <= INT64_MAX else UNKNOWN)
-    unowned: dict[bytes, tuple[int, int]] = {}
+    # By id: the time and count of each delivery, and then its consumer.
+    pending: dict[int, tuple[int, int]] = {}
+    owners: dict[int, Consumer | None] = {}
     for _ in range(source.length()):
         yield from source.wait(b"888n")
-        raw_id = source.raw(16)
-        _require(raw_id not in unowned)
-        unowned[raw_id] = (int(source.time()), min(source.number(), INT64_MAX))
+        entry_id = int.from_bytes(source.raw(16), "big")
+        _require(entry_id not in pending)
+        pending[entry_id] = (int(source.time()), min(source.number(), INT64_MAX))
     yield from source.wait(b"n")
     for _ in range(source.length()):
         yield from source.wait(b"s88n" if kind >= format.STREAM_3 else b"s8n")
@@ -109,49 +107,64 @@ def _read_group(source: Input, kind: int, stream: Stream) -> Reading:
         _require(name not in group.consumers)
         seen_at = int(source.time())
         active_at = int(source.time()) if kind >= format.STREAM_3 else seen_at
-        consumer = stream.add_consumer(group, name, seen_at, active_at)
-        yield from _read_owned(source, stream, group, consumer, unowned)
+        yield from _read_owned(source, stream.add_consumer(group, name, seen_at, active_at), owners)
     if kind >= format.STREAM_5:
         yield from source.wait(b"n")
-        if len(unowned) == 0:
-            _require(source.length() == 0)
-        else:
-            nobody = group.consumers.get(_NOBODY) or stream.add_consumer(group, _NOBODY, 0, UNKNOWN)
-            yield from _read_owned(source, stream, group, nobody, unowned)
-    _require(len(unowned) == 0)
+        yield from _read_owned(source, None, owners)
+    _require(len(owners) == len(pending))
+    yield from _deliver_all(source, stream, group, pending, owners)
 
 
 def _read_owned(
-    source: Input,
-    stream: Stream,
-    group: Group,
-    consumer: Consumer,
-    unowned: dict[bytes, tuple[int, int]],
+    source: Input, consumer: Consumer | None, owners: dict[int, Consumer | None]
 ) -> Reading:
     for _ in range(source.length()):
         yield from source.wait(b"88")
-        raw_id = source.raw(16)
-        _require(raw_id in unowned)
-        time, count = unowned.pop(raw_id)
-        stream.deliver(group, Delivery(int.from_bytes(raw_id, "big"), consumer, time, count))
+        entry_id = int.from_bytes(source.raw(16), "big")
+        _require(entry_id not in owners)
+        owners[entry_id] = consumer
 
 
-def _skip_producers(source: Input) -> Reading:
-    """The ids by which XADD IDMP recognises a repeat, between its two limits and two counts."""
+def _deliver_all(
+    source: Input,
+    stream: Stream,
+    group: Group,
+    pending: dict[int, tuple[int, int]],
+    owners: dict[int, Consumer | None],
+) -> Reading:
+    """In the order that decides which is claimed first: released entries as they are listed, and
+    those of one millisecond by id."""
+    for entry_id, (time, count) in pending.items():
+        yield from source.wait(b"")
+        _require(entry_id in owners)
+        if owners[entry_id] is not None:
+            stream.deliver(group, Delivery(entry_id, owners[entry_id], time, count))
+    for entry_id, consumer in owners.items():
+        if consumer is None:
+            yield from source.wait(b"")
+            stream.deliver(group, Delivery(entry_id, None, 0, pending[entry_id][1]))
+
+
+def _read_producers(source: Input, stream: Stream) -> Reading:
+    """Expired ids are kept: the log, or the next expiry, removes them."""
     yield from source.wait(b"nnn")
-    source.number()
-    source.number()
+    duration, capacity = source.number(), source.number()
+    _require(1 <= duration <= MAX_DURATION and 1 <= capacity <= MAX_CAPACITY)
+    producers = Producers(duration, capacity, 0, 0)
+    stream.set_producers(producers)
     for _ in range(source.length()):
-        source.omissions.add("the ids that XADD IDMP remembers")
         yield from source.wait(b"sn")
-        source.string()
+        producer = source.string()
+        _require(producer not in producers.ids)
         for _ in range(source.length()):
             yield from source.wait(b"snn")
-            source.string()
-            _read_id(source)
+            name = source.string()
+            _require(producers.entry_of(producer, name) is None)
+            producers.insert(stream, producer, name, _read_id(source), True)
     yield from source.wait(b"nn")
-    source.number()
-    source.number()
+    producers.set_counters(stream, source.number(), source.number())
+    if producers.is_default():
+        stream.set_producers(NO_PRODUCERS)
 
 
 def _read_id(source: Input) -> int:

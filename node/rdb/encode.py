@@ -49,7 +49,7 @@ def type_of(value: Stored) -> i64:
 
 
 def version_for(kind: i64) -> int:
-    if kind == format.ARRAY:
+    if kind == format.ARRAY or kind == format.STREAM_5:
         return format.NEWEST_VERSION
     if kind == format.HASH_EXPIRING:
         return format.FIELD_EXPIRY_VERSION

@@ -143,7 +143,7 @@ def _write_command(out: Output, args: list[bytes]) -> None:
 
 def _version(space: Keyspace) -> int:
     """The header comes first, so this must be known without visiting every key."""
-    if any(db.table.arrays > 0 for db in space.databases):
+    if any(db.table.account.newest_rdb_values > 0 for db in space.databases):
         return format.NEWEST_VERSION
     for db in space.databases:
         for count, key in enumerate(db.table.member_deadlines.times):

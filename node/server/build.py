@@ -19,6 +19,7 @@ from slotwise.node.access.updates import LocalUpdates
 from slotwise.node.access.users import Access
 from slotwise.node.clients.limits import ClientLimits
 from slotwise.node.clients.pause import Pause
+from slotwise.node.clients.stream_wakeups import StreamWakeups
 from slotwise.node.clustering.channel import Network
 from slotwise.node.clustering.environment import NodeEnvironment
 from slotwise.node.clustering.marks import Marks
@@ -31,6 +32,7 @@ from slotwise.node.config.general import CLUSTER_ENABLED
 from slotwise.node.config.overlay import EDITS_FILE, Overlay
 from slotwise.node.config.settings import Config
 from slotwise.node.engine.block_limits import BlockLimits
+from slotwise.node.engine.blocking import Blocking
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Clock, Host, Service
 from slotwise.node.engine.member_expiry import MemberExpiry
@@ -66,6 +68,7 @@ from slotwise.node.storage.waits import SyncWaits
 from slotwise.node.txn.exports import Exports
 from slotwise.node.txn.records import TxnRecords
 from slotwise.node.txn.service import TransactionHooks, Transactions
+from slotwise.node.txn.wakeups import WakeupSender
 
 
 @dataclass
@@ -171,6 +174,7 @@ def build_node(
         key_sizes=KeySizes(engine),
         memory=memory,
         block_limits=BlockLimits(engine),
+        stream_wakeups=StreamWakeups(engine, (Blocking, WakeupSender)),
         scripting=scripting,
         scripts=scripts,
         libraries=libraries,

@@ -8,6 +8,7 @@ from slotwise.node.access.keyring import Keyring
 from slotwise.node.access.secret_proofs import Proofs
 from slotwise.node.access.updates import Updates
 from slotwise.node.access.users import Access
+from slotwise.node.clients.stream_wakeups import StreamWakeups
 from slotwise.node.clustering.environment import NodeEnvironment
 from slotwise.node.clustering.slot_stats import SlotStats
 from slotwise.node.clustering.topology import Topology
@@ -66,6 +67,7 @@ class NodeServices(CommonServices):
     key_sizes: KeySizes
     memory: MemoryLimit
     block_limits: BlockLimits
+    stream_wakeups: StreamWakeups
     scripting: Scripting
     scripts: ScriptCache
     libraries: Libraries

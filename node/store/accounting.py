@@ -38,6 +38,8 @@ class MemoryAccount:
 
     def __init__(self, undo: UndoLog) -> None:
         self.used: i64 = 0
+        # How many values say `needs_newest_rdb`. That decides a snapshot's version.
+        self.newest_rdb_values: i64 = 0
         self.undo = undo
 
 

@@ -43,6 +43,9 @@ class SparseArray(Value):
     def encoding(self, config: Config) -> bytes:
         return b"sliced-array"
 
+    def needs_newest_rdb(self) -> bool:
+        return True
+
     def length(self) -> i64:
         return self._count
 

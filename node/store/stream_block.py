@@ -113,6 +113,29 @@ class StreamBlock:
         left = self.count - count
         return StreamBlock(self.base, self.last, self.names, data, left, self.added, self.weight)
 
+    def without_ids(self, ids: list[int]) -> StreamBlock:
+        """This block less some of its entries, given in order."""
+        if len(ids) == 0:
+            return self
+        starts = self.offsets(0, MAX_ID, self.count) + [len(self.data)]
+        gone = set(ids)
+        parts = [
+            self.data[starts[index] : starts[index + 1]]
+            for index, entry_id in enumerate(self.ids())
+            if entry_id not in gone
+        ]
+        data, left = b"".join(parts), len(parts)
+        return StreamBlock(self.base, self.last, self.names, data, left, self.added, self.weight)
+
+    def ids(self) -> list[int]:
+        origin, reader = self.base >> 64, _BlockReader(self.data, 0)
+        found: list[int] = []
+        while reader.position < len(self.data):
+            milliseconds = origin + reader.number()
+            found.append(milliseconds << 64 | reader.number())
+            reader.skip_body()
+        return found
+
     def offsets(self, low: int, high: int, limit: int) -> list[int]:
         """Where the first `limit` entries with ids from `low` to `high` start."""
         origin = self.base >> 64

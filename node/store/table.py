@@ -9,7 +9,6 @@ from slotwise.cluster.slots import SLOT_COUNT, key_slot
 from slotwise.node.store.accounting import MemoryAccount, UndoLog, bytes_size
 from slotwise.node.store.deadlines import Deadlines
 from slotwise.node.store.slot import NEVER, Slot
-from slotwise.node.store.sparse_array import SparseArray
 from slotwise.node.store.value import UNATTACHED, Stored, Value, size_of
 
 # A key's share of its slot's dict and arrays, and what an occupied slot costs by itself.
@@ -29,8 +28,6 @@ class KeyTable:
         self.occupied: list[Slot] = []
         self.count: i64 = 0
         self.expiring: i64 = 0
-        # How many values are arrays, which decides the version of a snapshot.
-        self.arrays: i64 = 0
         # No key's deadline is earlier than this.
         self.earliest: i64 = NEVER
         # For each key whose members expire, when the first one does.
@@ -163,14 +160,14 @@ class KeyTable:
         self.account.used += size_of(value)
         if isinstance(value, Value):
             value.account = self.account
-            self.arrays += 1 if isinstance(value, SparseArray) else 0
+            self.account.newest_rdb_values += 1 if value.needs_newest_rdb() else 0
             self.set_member_deadline(key, value.next_member_expiry())
 
     def _detach(self, key: bytes, value: Stored) -> None:
         self.account.used -= size_of(value)
         if isinstance(value, Value):
             value.account = UNATTACHED
-            self.arrays -= 1 if isinstance(value, SparseArray) else 0
+            self.account.newest_rdb_values -= 1 if value.needs_newest_rdb() else 0
             self.set_member_deadline(key, 0)
 
     def _store_deadline(self, slot: Slot, position: i64, deadline: i64) -> None:

@@ -48,6 +48,10 @@ class Value:
         """True for an emptied collection. Strings and streams keep their key when empty."""
         return self.length() == 0
 
+    def needs_newest_rdb(self) -> bool:
+        """Whether only Redis 8.8's RDB version can hold it. If that changes, tell the account."""
+        return False
+
     def copy(self) -> Value:
         """An unattached value that shares nothing mutable with this one."""
         raise NotImplementedError

@@ -31,7 +31,7 @@ def _entry_id(random, step):
 
 
 _EXTREMES = {
-    "value field member element consumer group": _string,
+    "value field member element consumer group producer idempotent-id": _string,
     "integer count index start end offset size": _INTEGERS,
     "float score": _FLOATS,
     "seconds milliseconds unix-seconds unix-milliseconds": _TIMES,

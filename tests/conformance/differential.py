@@ -104,6 +104,11 @@ class Pair:
     def keys(self):
         return [key for _, key in self.same(words("KEYS *"))[0]]
 
+    def ends_alike(self, keys):
+        """Whether these are streams with the same last id on both servers."""
+        replies = self.exchange([words("XINFO", "STREAM", key) for key in keys])
+        return all(a[0] == b[0] != b"-" and a[1][7] == b[1][7] for a, b in replies)
+
     def same_values(self, keys):
         readings = []
         for key, kind in zip(keys, self.same(*([b"TYPE", key] for key in keys)), strict=True):
@@ -169,7 +174,7 @@ class Trial:
         self._pair.same(*requests)
         written = set()
         for request in map(_unwrapped, requests):
-            if is_left_to_chance(request):
+            if is_left_to_chance(request) and not self._pair.ends_alike(keys_of(request)):
                 self._pair.same(*([b"DEL", key] for key in keys_of(request)))
             if command_of(request).flags & (table.WRITE | table.MAY_REPLICATE):
                 written.update(keys_of(request))

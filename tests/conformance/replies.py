@@ -123,6 +123,19 @@ def _as_array_facts(ours, theirs):
     return ours[1][:8] == theirs[1][:8] and _in_shape(ours, theirs)
 
 
+def _as_claimed_entries(ours, theirs):
+    def without_idle_times(reply):
+        kind, items = reply
+        if not isinstance(items, list):
+            return reply
+        if len(items) == 4 and items[2][0] == b":":
+            # A released entry has been idle since 1970.
+            return kind, [*items[:2], int(items[2][1]) > 10**12, items[3]]
+        return kind, [without_idle_times(item) for item in items]
+
+    return without_idle_times(ours) == without_idle_times(theirs)
+
+
 def _as_an_encoding(ours, theirs):
     """SORT leaves a small sorted set of Redis's in the large form."""
     return (ours[1], theirs[1]) == (b"listpack", b"skiplist")
@@ -138,6 +151,7 @@ _RULES = {
     _in_time(1000): "pttl pexpiretime hpttl hpexpiretime",
     _as_stream_facts: "xinfo|stream xinfo|consumers",
     _as_pending_entries: "xpending",
+    _as_claimed_entries: "xreadgroup",
     _in_shape: """
         randomkey spop srandmember hrandfield zrandmember acl|genpass time lastsave dump
         function|dump object|idletime object|refcount memory|usage client|id command|count

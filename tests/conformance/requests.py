@@ -18,9 +18,13 @@ from tests.conformance.vocabulary import ANY_KEY, INT64_MAX, KEYS, LEX_KEYS, ODD
 
 _COUNTERS = {"numkeys", "numfields", "nummembers", "numids"}
 # So that there is something to read and remove, and it is not gone too soon.
-_WEIGHTS = {"xadd": 40, "xreadgroup": 24, "xclaim": 12, "xautoclaim": 8} | dict.fromkeys(
-    ["xtrim", "xgroup|destroy", "xgroup|delconsumer", "flushall", "flushdb"], 1
-)
+_WEIGHTS = {
+    "xadd": 40,
+    "xreadgroup": 24,
+    "xclaim": 12,
+    "xautoclaim": 8,
+    "xnack": 8,
+} | dict.fromkeys(["xtrim", "xgroup|destroy", "xgroup|delconsumer", "flushall", "flushdb"], 1)
 
 _terms_of = cache(parse_syntax)
 
@@ -47,7 +51,10 @@ class Requests:
         return commands
 
     def well_formed(self, command):
-        return self._build(command, _terms_of(command.syntax))
+        while True:
+            request = self._build(command, _terms_of(command.syntax))
+            if not _claims_beside_history(command, request):
+                return request
 
     def spoiled(self, command):
         while True:
@@ -84,6 +91,9 @@ class Requests:
         repeats = self.random.choice([1, 1, 2, 2, 3])
         leaves = self._expand_all(terms, repeats)
         by_name = Placeholder("lex-min") in leaves
+        is_producer = Placeholder("producer") in leaves or command.name == "xcfgset"
+        if is_producer and self.random.random() < 0.9:
+            leaves = [_as_a_producer(command, leaf) for leaf in leaves]
         filled = [self._fill(command, leaf, by_name) for leaf in leaves]
         return [_as_bytes(word) for word in command.name.split("|") + filled]
 
@@ -137,6 +147,12 @@ class Requests:
         return KEYS.get(command.group, self._usual_keys)
 
 
+def _as_a_producer(command, leaf):
+    if command.name == "xadd" and leaf in (Keyword("*"), Placeholder("id")):
+        return Placeholder("new-id")
+    return Placeholder("producer key") if leaf == Placeholder("key") else leaf
+
+
 def _as_bytes(word):
     return word if isinstance(word, bytes) else str(word).encode()
 
@@ -148,8 +164,18 @@ def _expires_soon(request):
     )
 
 
+def _claims_beside_history(command, request):
+    """Redis drops CLAIM for all the streams after one that is read by id."""
+    if command.name != "xreadgroup" or b"CLAIM" not in map(bytes.upper, request):
+        return False
+    ids = request[len(request) - len(command.keys(request)) :]
+    return any(one != b">" == other for one, other in pairwise(ids))
+
+
 def _is_a_known_difference(command, request):
     """docs/compatibility.md lists these."""
+    if _claims_beside_history(command, request):
+        return True
     if command.flags & table.BLOCKING:
         return b"1e400" in request or b"1e-400" in request
     if command.name in ("lset", "lindex"):

@@ -22,6 +22,9 @@ SOON = WORDS | {
     "milliseconds": [0, 1, 40, 400, 4000],
     "unix-seconds": range(NOW, NOW + 15),
     "unix-milliseconds": range(NOW * 1000, NOW * 1000 + 15_000),
+    "producer key": ["x3", "x4", "x4"],
+    "xcfgset duration": [1, 1, 2],
+    "min-idle": [0, 100, 1000],
     "stream milliseconds": [0, 0, 100, 1000],
     "stream unix-milliseconds": range(NOW * 1000, NOW * 1000 + 15_000),
 }
@@ -169,6 +172,7 @@ def test_the_memory_account_does_not_drift(group, seed):
             assert size_of(value) - roster_size(value) == size_of(copy_of(value)), key
             writer.run("DEL", key)
     assert writer.space.used_memory() == 0
+    assert not any(db.table.account.newest_rdb_values for db in writer.space.databases)
 
 
 @every_seed

@@ -30,6 +30,7 @@ NEAR_THE_END = f"""
     XSETID x1 2-0 ENTRIESADDED {INT64_MAX - 1}
     XGROUP CREATE x1 h 1-0 ENTRIESREAD {INT64_MAX - 1}
     XCLAIM x1 g c 0 1-0 RETRYCOUNT {INT64_MAX}
+    XNACK x1 g FATAL IDS 1 1-1
     PEXPIREMEMBERAT t1 a {LATER}000
     PEXPIREMEMBERAT z1 a {LATER}000
 """
@@ -53,14 +54,21 @@ def content_of(value):
     if isinstance(value, Stream):
         entries = [(each.id(), each.fields) for block in value.blocks for each in block.entries()]
         groups = {name: content_of_group(group) for name, group in value.groups.items()}
-        return entries, value.last_id, value.entries_added, value.max_deleted_id, groups
+        counters = value.last_id, value.entries_added, value.max_deleted_id
+        return entries, counters, groups, content_of_producers(value.producers)
     return value
 
 
 def content_of_group(group):
     pending = [(each.id, each.owner, each.time, each.count) for each in group.pending.deliveries()]
     consumers = {name: (each.seen_at, each.active_at) for name, each in group.consumers.items()}
-    return group.last_id, group.entries_read, pending, consumers
+    released = [each.id for each in group.by_time.first(group.released)]
+    return group.last_id, group.entries_read, pending, consumers, released
+
+
+def content_of_producers(producers):
+    ids = {producer: list(ids.items()) for producer, ids in producers.ids.items()}
+    return producers.duration, producers.capacity, producers.added, producers.duplicates, ids
 
 
 def picture(node):
@@ -133,7 +141,7 @@ def test_writes_with_boundary_arguments(group, seed):
 
 
 @pytest.mark.parametrize("seed", seeds())
-@pytest.mark.parametrize("key", [b"s1", b"l1", b"a1", b"t1", b"h1", b"z1", b"x1"])
+@pytest.mark.parametrize("key", [b"s1", b"l1", b"a1", b"t1", b"h1", b"z1", b"x1", b"x3"])
 def test_payloads_with_boundary_numbers(key, seed):
     copies, random = Copies(), Random(seed)
     payload, accepted = copies.run("DUMP", key), 0

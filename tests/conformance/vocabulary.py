@@ -73,6 +73,8 @@ SETUP = f"""
     XADD x1 1-0 a 1
     XADD x1 1-1 a 2
     XADD x1 2-0 b 3
+    XADD x3 {LATER}000-0 a 1
+    XADD x3 IDMP p i * a 2
     XGROUP CREATE x2 g $ MKSTREAM
     XGROUP CREATE x1 g 0
     XREADGROUP GROUP g c COUNT 2 STREAMS x1 >
@@ -171,12 +173,21 @@ WORDS = {
     "latitude": [38, 38.1, 37.5, 37.987654321, 0, -60, 86],
     "geo float": [0, 1, 30, 200, 200, 5000, 123456.789, -1],
     "id": _entry_id,
+    "new-id": ["*"],
     "xadd id": _new_entry_id,
     "xadd count": [3, 12, 15, 40, 40, 40, 40],
     "start-id": _entry_id_or("-", "-"),
     "end-id": _entry_id_or("+", "+"),
     "group-id": _entry_id_or(">", ">", ">", 0),
     "group": ["g", "g", "g", "h"],
+    # In this stream, ids are ahead of the clock. So `*` is the same everywhere, and none expires.
+    "producer key": ["x3"],
+    "xidmprecord id": [f"{LATER}000-{sequence}" for sequence in range(4)],
+    "producer": ["p", "p", "q"],
+    "idempotent-id": ["i", "j", "k"],
+    "xcfgset duration": [1000, 1000, 86400, 0],
+    "xcfgset size": [1, 2, 100, 10001],
+    "min-idle": [0, 0, 10**9, INT64_MAX],
     "consumer": ["c", "d", "e"],
     "stream value": ["v", 7, -5000, 2**40, "w" * 70, "x" * 900],
     "stream milliseconds": [0, 0, 10**9],

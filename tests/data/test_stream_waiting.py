@@ -70,3 +70,52 @@ def test_nothing_waits_inside_a_transaction(run):
     run("XREAD BLOCK 0 STREAMS s $")
     run("XREADGROUP GROUP g c BLOCK 0 STREAMS s >")
     assert run("EXEC") == [None, None]
+
+
+def held_by_another(run):
+    run("XGROUP CREATE s g $ MKSTREAM")
+    run("XADD s 1 a b")
+    run("XREADGROUP GROUP g holder STREAMS s >")
+
+
+@pytest.mark.parametrize("idle", [500, 25_000])
+def test_a_waiting_consumer_claims_an_entry_once_it_is_idle(node, run, idle):
+    held_by_another(run)
+    patient = waiting(node, "XREADGROUP GROUP g c BLOCK 0 CLAIM 900000 STREAMS s >")
+    reader = waiting(node, f"XREADGROUP GROUP g d BLOCK 0 CLAIM {idle} STREAMS s >")
+    node.advance(idle / 1000 - 0.01)
+    assert reader.read_raw() is None
+    node.advance(0.02)
+    [[_, [[entry_id, _, waited, deliveries]]]] = reader.read()
+    assert (entry_id, deliveries) == (b"1-0", 1)
+    assert idle <= waited <= idle + 11
+    assert patient.read_raw() is None
+
+
+def test_a_release_wakes_a_claiming_consumer_and_trips_no_watch(node, run):
+    held_by_another(run)
+    plain = waiting(node, "XREADGROUP GROUP g c BLOCK 0 STREAMS s >")
+    claiming = waiting(node, "XREADGROUP GROUP g d BLOCK 0 CLAIM 900000 STREAMS s >")
+    run("WATCH s")
+    run("XNACK s g FAIL IDS 1 1")
+    assert claiming.read()[0][1][0][0] == b"1-0"
+    assert plain.read_raw() is None
+    run("MULTI")
+    assert run("EXEC") == []
+
+
+def test_a_claim_replays_on_a_copy_that_orders_one_millisecond_otherwise(node, run):
+    follower = Follower(node)
+    held_by_another(run)
+    run("XADD s 2 a b")
+    run("XCLAIM s g c 0 2 1 FORCE")
+    follower.run("RESTORE", "s", 0, run("DUMP s"), "REPLACE")
+    assert run("XREADGROUP GROUP g d COUNT 1 CLAIM 0 STREAMS s >")[0][1][0][0] == b"2-0"
+    assert follower.run("DUMP s") == run("DUMP s")
+
+
+def test_claim_holds_for_a_stream_after_one_that_is_read_by_id(run):
+    held_by_another(run)
+    run("XGROUP CREATE t g $ MKSTREAM")
+    reply = run("XREADGROUP GROUP g c CLAIM 0 STREAMS t s 0 >")
+    assert reply == [[b"t", []], [b"s", [[b"1-0", [b"a", b"b"], 0, 1]]]]

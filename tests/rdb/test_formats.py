@@ -17,13 +17,13 @@ from tests.rdb.samples import (
     MEMBER_EXPIRY,
     content,
     contents,
-    fill,
     filled,
     loaded,
     saved,
     sealed,
 )
 from tests.support.processes import start_redis
+from tests.support.replay import run_and_undo
 
 MODULE_ID = b"\x81\x45\xe2\x52\x38\xdf\x91\x2c\x03"
 
@@ -89,6 +89,26 @@ def test_doubles_in_an_array_of_redis_keep_their_text(real_redis, run):
     assert run("ARGETRANGE", "a", 0, len(texts) - 1) == texts
 
 
+@pytest.mark.parametrize(
+    ("start", "end"),
+    [
+        ("XNACK s g FAIL IDS 1 1 FORCE", "XACK s g 1"),
+        ("XNACK s g FAIL IDS 1 1 FORCE", "XCLAIM s g c 0 1"),
+        ("XNACK s g FAIL IDS 1 1 FORCE", "XGROUP DESTROY s g"),
+        ("XCFGSET s IDMP-MAXSIZE 5", "XCFGSET s IDMP-MAXSIZE 100"),
+        ("XADD s IDMP p i * a b", "DEL s"),
+    ],
+)
+def test_a_stream_raises_the_version_only_while_it_must(node, run, start, end):
+    run("XADD s 1 a b")
+    run("XGROUP CREATE s g 0")
+    run(start)
+    run_and_undo(run, end)
+    assert saved(node).startswith(b"REDIS0014")
+    run(end)
+    assert saved(node).startswith(b"REDIS0011")
+
+
 def test_redis_loads_our_file(tmp_path):
     dump = tmp_path / "dump.rdb"
     dump.write_bytes(saved(filled(COMMON, ARRAYS, FIELD_EXPIRY, MEMBER_EXPIRY)))
@@ -117,23 +137,6 @@ def test_function_payloads_pass_both_ways(real_redis):
         assert redis("FUNCTION", "RESTORE", dump_functions([LIBRARY.encode()]), "FLUSH") == b"OK"
         assert restore_functions(redis("FUNCTION DUMP")) == [LIBRARY.encode()]
         redis("FUNCTION FLUSH")
-
-
-def test_released_entries_of_redis_8_8_stay_pending(real_redis, run):
-    with real_redis.connect() as redis:
-        redis("FLUSHALL")
-        script = [
-            ["XADD s 1-1 f v"],
-            ["XADD s IDMP producer first * f v"],
-            ["XGROUP CREATE s g 0"],
-            ["XREADGROUP GROUP g c STREAMS s >"],
-            ["XNACK s g FAIL IDS 1 1-1"],
-        ]
-        fill(redis, script)
-        assert run("RESTORE", "s", 0, redis("DUMP s")) == b"OK"
-        assert run("XRANGE s - +") == redis("XRANGE s - +")
-        redis("FLUSHALL")
-    assert [entry[1] for entry in run("XPENDING s g - + 9")] == [b"", b"c"]
 
 
 @pytest.mark.parametrize(

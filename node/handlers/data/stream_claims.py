@@ -15,10 +15,11 @@ from slotwise.node.handlers.data.stream_forms import (
     as_id,
     as_range_end,
     as_range_start,
+    family,
     parse_id,
     write_entry,
 )
-from slotwise.node.handlers.data.streams import announce, family
+from slotwise.node.handlers.data.streams import announce
 from slotwise.node.store.stream import Stream
 from slotwise.node.store.stream_block import StreamEntry, format_id
 from slotwise.node.store.stream_group import UNKNOWN, Consumer, Delivery, Group, PendingList
@@ -44,14 +45,14 @@ def find_group(client: Client, key: bytes, name: bytes, context: str = "") -> tu
 def touch_consumer(
     client: Client, key: bytes, stream: Stream, group: Group, name: bytes, now: int
 ) -> Consumer:
-    """Note that a consumer was seen, creating it if it is new."""
+    """Note that a consumer was seen, creating it if it is new. The caller logs that. Being seen is
+    no change for the save rules, or idle consumers would cause snapshots."""
     consumer = group.consumers.get(name)
     if consumer is None:
         consumer = stream.add_consumer(group, name, now, UNKNOWN)
         announce(client, key, b"xgroup-createconsumer")
     else:
         stream.stamp_consumer(consumer, now, consumer.active_at)
-        client.db.space.changes += 1
     return consumer
 
 
@@ -100,8 +101,8 @@ def xpending(client: Client, args: list[bytes]) -> None:
     for delivery in found:
         client.reply.array(4)
         client.reply.bulk(format_id(delivery.id))
-        client.reply.bulk(delivery.owner)
-        client.reply.integer(max(0, now - delivery.time))
+        client.reply.bulk(delivery.owner or b"")
+        client.reply.integer(-1 if delivery.owner is None else max(0, now - delivery.time))
         client.reply.integer(delivery.count)
 
 
@@ -137,7 +138,7 @@ class _ClaimRequest:
         return True
 
     def allows(self, delivery: Delivery) -> bool:
-        return self.min_idle <= 0 or self.now - delivery.time >= self.min_idle
+        return delivery.owner is None or max(0, self.now - delivery.time) >= self.min_idle
 
     def take(
         self, stream: Stream, group: Group, consumer: Consumer, entry: StreamEntry, count: int
@@ -173,13 +174,15 @@ def xclaim(client: Client, args: list[bytes]) -> None:
     _read_claim_options(claim, args[5 + len(ids) :], client.db.space.replaying)
     if claim.last_id > group.last_id:
         stream.move_group(group, claim.last_id, group.entries_read)
+        client.db.space.changes += 1
     consumer = touch_consumer(client, args[1], stream, group, args[3], claim.now)
     for entry_id in ids:
         entry, delivery = stream.entry(entry_id), group.pending.get(entry_id)
         if entry is None:
-            stream.acknowledge(group, entry_id)
+            client.db.space.changes += stream.acknowledge(group, entry_id)
         elif claim.force if delivery is None else claim.allows(delivery):
             claim.take(stream, group, consumer, entry, 1 if delivery is None else delivery.count)
+    client.db.space.changes += claim.taken.count
     client.log(args + [b"AT", format_int(claim.now)])
     claim.taken.finish()
 
@@ -212,6 +215,7 @@ def xautoclaim(client: Client, args: list[bytes]) -> None:
         if claim.taken.count + len(lost) == limit:
             break
     following = group.pending.starting_at(cursor, 1)
+    client.db.space.changes += claim.taken.count + len(lost)
     client.log(args + [b"AT", format_int(claim.now)])
     client.reply.array(3)
     client.reply.bulk(format_id(following[0].id if following else 0))
@@ -266,7 +270,7 @@ def _read_autoclaim_options(claim: _ClaimRequest, words: list[bytes], replaying:
 def _idle_deliveries(
     pending: PendingList, low: int, high: int, limit: int, latest: int
 ) -> list[Delivery]:
-    """The first `limit` with ids from `low` to `high` that were made at `latest` or before."""
+    """The first `limit` with ids from `low` to `high` that are released, or made by `latest`."""
     found: list[Delivery] = []
     wanted = min(limit, BATCH)
     while len(found) < limit:
@@ -274,7 +278,7 @@ def _idle_deliveries(
         for delivery in batch:
             if delivery.id > high or len(found) == limit:
                 return found
-            if delivery.time <= latest:
+            if delivery.owner is None or delivery.time <= latest:
                 found.append(delivery)
         if len(batch) < wanted:
             break

@@ -1,19 +1,34 @@
-"""Parses stream ids and writes stream entries, for all the stream commands."""
+"""What all the stream commands share: their family, and the forms of ids and entries."""
 
 import re
 from typing import Final
 
+from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
+from slotwise.node.store.stream import Stream
 from slotwise.node.store.stream_block import MAX_ID, MAX_PART, StreamEntry, spell_id
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.numbers import parse_int
 from slotwise.node.wire.reply import Reply
+
+family: Final = Family("stream")
 
 # Entries are unpacked this many at a time, however many a reply holds.
 BATCH: Final = 512
 
 _LONGEST_ID: Final = 127
 _LOOSE_NUMBER: Final = re.compile(rb"\s*([+-]?\d+)")
+
+
+def misuse(reason: str) -> CommandError:
+    return CommandError(f"ERR syntax error, {reason}")
+
+
+def required_stream(client: Client, key: bytes) -> Stream:
+    stream = client.db.find(key, Stream)
+    if stream is None:
+        raise CommandError("ERR no such key")
+    return stream
 
 
 def parse_id(arg: bytes, default_sequence: int = 0) -> int | None:
@@ -56,8 +71,9 @@ def as_range_end(arg: bytes) -> int:
     return end
 
 
-def write_entry(reply: Reply, entry: StreamEntry) -> None:
-    reply.array(2)
+def write_entry(reply: Reply, entry: StreamEntry, extra: int = 0) -> None:
+    """The caller adds the `extra` items."""
+    reply.array(2 + extra)
     reply.bulk(spell_id(entry.milliseconds, entry.sequence))
     reply.bulks(entry.fields)
 

@@ -7,8 +7,14 @@ from slotwise.node.commands.keyspec import KeySpec
 from slotwise.node.commands.routing import Span
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.data.stream_claims import find_group, touch_consumer
-from slotwise.node.handlers.data.stream_forms import BATCH, Items, as_id, write_entry
-from slotwise.node.handlers.data.streams import collect, family
+from slotwise.node.handlers.data.stream_forms import BATCH, Items, as_id, family, write_entry
+from slotwise.node.handlers.data.stream_idle import (
+    add_with_history,
+    claim_idle,
+    oldest_deliveries,
+    wake_when_idle,
+)
+from slotwise.node.handlers.data.streams import collect
 from slotwise.node.store.stream import Stream
 from slotwise.node.store.stream_block import MAX_ID, StreamEntry, format_id
 from slotwise.node.store.stream_group import UNKNOWN, Consumer, Delivery, Group
@@ -16,12 +22,13 @@ from slotwise.node.wire.errors import CommandError, text
 from slotwise.node.wire.numbers import INT64_MAX, format_int
 
 _NO_BLOCK: Final = -1
+_NO_CLAIM: Final = -1
 # What `>` stands for: entries that the group has not been given yet.
 _UNDELIVERED: Final = MAX_ID
 # Every new entry wakes all of a group's waiting consumers. Those that get nothing note that they
 # were seen, which is a logged write, only this often.
 _WAITING_SEEN_MILLISECONDS: Final = 1000
-_OPTION_WIDTHS: Final = {b"block": 2, b"count": 2, b"group": 3, b"noack": 1, b"at": 2}
+_OPTION_WIDTHS: Final = {b"block": 2, b"claim": 2, b"count": 2, b"group": 3, b"noack": 1, b"at": 2}
 
 
 class _StreamKeys(KeySpec):
@@ -56,6 +63,7 @@ class _ReadRequest:
         self.deadline = _NO_BLOCK
         self.names: list[bytes] = []
         self.tracks = True
+        self.min_idle = _NO_CLAIM
         self.found: list[tuple[bytes, Items]] = []
         position = 1
         while position + 1 >= len(args) or args[position].lower() != b"streams":
@@ -108,6 +116,11 @@ class _ReadRequest:
             )
         elif option == b"group":
             self.names = args[position + 1 : position + 3]
+        elif option == b"claim":
+            error = "ERR min-idle-time is not an integer or out of range"
+            self.min_idle = as_int(args[position + 1], error)
+            if self.min_idle < 0:
+                raise CommandError("ERR min-idle-time must be a positive integer")
         else:
             self.tracks = False
         return width
@@ -140,8 +153,8 @@ def xread(client: Client, args: list[bytes]) -> None:
 
 
 @family.command(
-    "xreadgroup GROUP group consumer [COUNT count] [BLOCK milliseconds] [NOACK] "
-    "STREAMS key ... group-id ...",
+    "xreadgroup GROUP group consumer [COUNT count] [BLOCK milliseconds] [CLAIM min-idle] "
+    "[NOACK] STREAMS key ... group-id ...",
     -7,
     "write blocking reads",
     [_StreamKeys(4)],
@@ -158,35 +171,55 @@ def xreadgroup(client: Client, args: list[bytes]) -> None:
         sources.append((stream, group, _group_position(arg)))
     for index, (stream, group, after) in enumerate(sources):
         _read_as_consumer(client, read, index, stream, group, after)
-    if read.will_wait(client):
-        client.engine.blocking.block(client, read.keys, Stream, read.deadline, args, True)
-    else:
+    if not read.will_wait(client):
         read.write(client)
+        return
+    if read.min_idle != _NO_CLAIM:
+        for key, (stream, group, _) in zip(read.keys, sources, strict=True):
+            wake_when_idle(client, key, stream, group, read.min_idle)
+    client.engine.blocking.block(client, read.keys, Stream, read.deadline, args, True)
 
 
 def _read_as_consumer(
     client: Client, read: _ReadRequest, index: int, stream: Stream, group: Group, after: int
 ) -> None:
     key, name = read.keys[index], read.names[1]
+    idle: list[tuple[Delivery, StreamEntry]] = []
     entries: list[StreamEntry] = []
     if after == _UNDELIVERED:
-        entries = _undelivered(stream, group, read.limit)
-        if len(entries) == 0 and read.will_wait(client) and _seen_lately(group, name, read.now):
+        if read.min_idle != _NO_CLAIM:
+            latest = read.now - read.min_idle if read.min_idle > 0 else INT64_MAX
+            idle = oldest_deliveries(stream, group, latest, read.limit)
+        entries = _undelivered(stream, group, read.limit - len(idle))
+        has_none = len(idle) == 0 and len(entries) == 0
+        if has_none and read.will_wait(client) and _seen_lately(group, name, read.now):
             return
     consumer = touch_consumer(client, key, stream, group, name, read.now)
     items = Items(client)
     if after != _UNDELIVERED:
         _deliver_again(read, stream, group, consumer, after, items)
+    elif len(idle) > 0:
+        # Copies may order the deliveries of one millisecond differently, so the log names them.
+        ids = claim_idle(stream, group, consumer, read.now, idle, items)
+        client.log([b"XCLAIM", key, group.name, name, b"0"] + ids + [b"AT", format_int(read.now)])
     while len(entries) > 0:
         _deliver(read, stream, group, consumer, entries)
-        items.add_entries(entries)
+        if read.min_idle == _NO_CLAIM:
+            items.add_entries(entries)
+        else:
+            for entry in entries:
+                add_with_history(items, entry, 0, 0)
         entries = _undelivered(stream, group, read.limit - items.count)
+    if items.count > 0 and after == _UNDELIVERED:
+        client.db.space.changes += 1
     if items.count > 0 or after != _UNDELIVERED:
         read.found.append((key, items))
-    effect = [b"XREADGROUP", b"GROUP", group.name, name, b"COUNT", format_int(read.limit)]
-    if not read.tracks:
-        effect.append(b"NOACK")
-    client.log(effect + [b"AT", format_int(read.now), b"STREAMS", key, read.ids[index]])
+    if len(idle) == 0 or items.count > len(idle):
+        effect = [b"XREADGROUP", b"GROUP", group.name, name]
+        effect += [b"COUNT", format_int(read.limit - len(idle))]
+        if not read.tracks:
+            effect.append(b"NOACK")
+        client.log(effect + [b"AT", format_int(read.now), b"STREAMS", key, read.ids[index]])
 
 
 def _undelivered(stream: Stream, group: Group, limit: int) -> list[StreamEntry]:

@@ -1,171 +1,115 @@
-"""Adding, removing and listing a stream's entries."""
+"""Adding and listing a stream's entries."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from slotwise.node.commands.arguments import as_int, syntax_error
 from slotwise.node.commands.keyspec import Keys
-from slotwise.node.commands.table import Family, wrong_arity
+from slotwise.node.commands.table import wrong_arity
 from slotwise.node.engine.client import Client
+from slotwise.node.handlers.context import node_of
 from slotwise.node.handlers.data.stream_forms import (
     BATCH,
     Items,
     as_id,
     as_range_end,
     as_range_start,
+    family,
+    misuse,
+    required_stream,
 )
+from slotwise.node.handlers.data.stream_producers import Idempotence, apply_default_limits
+from slotwise.node.handlers.data.stream_removal import POLICY_SYNTAX, TRIM_SYNTAX, Trim
 from slotwise.node.store import events
 from slotwise.node.store.stream import Stream
 from slotwise.node.store.stream_block import MAX_ID, MAX_PART, format_id
 from slotwise.node.wire.errors import CommandError
-from slotwise.node.wire.numbers import INT64_MAX, format_int
+from slotwise.node.wire.numbers import INT64_MAX
 
-if TYPE_CHECKING:
-    pass
-
-from slotwise.node.engine.block_limits import BlockLimits
-from slotwise.node.handlers.context import node_of
-
-family: Final = Family("stream")
-
-
-_TRIM: Final = "<MAXLEN [= | ~] count | MINID [= | ~] id> [LIMIT count]"
-_PAST_ALL: Final = 2**128
 _READ: Final = [Keys("RO access")]
 _UPDATE: Final = [Keys("RW update")]
-_DELETE: Final = [Keys("RW delete")]
 
 
-class _TrimOptions:
-    """Those of XADD and XTRIM."""
-
-    def __init__(self, args: list[bytes], adding: bool) -> None:
+class _AddRequest:
+    def __init__(self, args: list[bytes]) -> None:
         self.creates = True
-        self.trims = False
-        self._keep = 0
-        self._below = _PAST_ALL
-        self._roughly = False
-        self._limit = -1
+        self.trim = Trim()
+        self.idempotence: Idempotence | None = None
         position = 2
         while position < len(args) and args[position] != b"*":
-            taken = self._read(args, position, adding)
+            taken = self._read_option(args, position)
             if taken == 0:
                 break
             position += taken
-        # Where the options end.
-        self.end = position
+        self.id = args[position] if position < len(args) else b"*"
+        self.lowest_id = _wanted_id(self.id)
+        self.fields = args[position + 1 :]
+        self._check()
 
-    def check(self, adding: bool) -> None:
-        if self._limit > 0 and not self.trims:
-            raise _misuse("LIMIT cannot be used without specifying a trimming strategy")
-        if not adding and not self.trims:
-            raise _misuse("XTRIM must be called with a trimming strategy")
-        if self._limit >= 0 and not self._roughly:
-            raise _misuse("LIMIT cannot be used without the special ~ option")
+    def _check(self) -> None:
+        if self.idempotence is not None and self.id != b"*":
+            raise misuse("IDMP/IDMPAUTO can be used only with auto-generated IDs")
+        self.trim.check(False)
+        if len(self.fields) == 0 or len(self.fields) % 2:
+            raise wrong_arity("xadd")
+        if self.lowest_id == 0 and not self.id.endswith(b"*"):
+            raise CommandError("ERR The ID specified in XADD must be greater than 0-0")
 
-    def trim(self, stream: Stream, limits: BlockLimits) -> int:
-        limit = self._limit
-        if limit < 0 and self._roughly:
-            limit = min(100 * int(limits.entries) or 10_000, 1_000_000)
-        return stream.trim(self._keep, self._below, self._roughly, limit if limit > 0 else MAX_ID)
-
-    def _read(self, args: list[bytes], position: int, adding: bool) -> int:
+    def _read_option(self, args: list[bytes], position: int) -> int:
         """Returns how many arguments the option has; 0 if it is none."""
         option = args[position].lower()
-        if adding and option == b"nomkstream":
+        if option == b"nomkstream":
             self.creates = False
             return 1
-        if position + 1 == len(args):
-            return 0
-        if option == b"limit":
-            self._limit = _as_size(args[position + 1], "LIMIT")
-            return 2
-        if option != b"maxlen" and option != b"minid":
-            return 0
-        if self.trims:
-            raise _misuse("MAXLEN and MINID options at the same time are not compatible")
-        self.trims = True
-        sign = args[position + 1]
-        signed = position + 2 < len(args) and (sign == b"~" or sign == b"=")
-        self._roughly = signed and sign == b"~"
-        threshold = args[position + 2] if signed else sign
-        if option == b"maxlen":
-            self._keep = _as_size(threshold, "MAXLEN")
-        else:
-            self._below = as_id(threshold)
-        return 3 if signed else 2
+        width = 3 if option == b"idmp" else 2 if option == b"idmpauto" else 0
+        if width == 0 or position + width > len(args):
+            return self.trim.read(option, args, position)
+        if self.idempotence is not None:
+            raise misuse("IDMP/IDMPAUTO specified multiple times")
+        name = args[position + 2] if option == b"idmp" else None
+        self.idempotence = Idempotence(args[position + 1], name)
+        return width
 
 
 @family.command(
-    f"xadd key [NOMKSTREAM] [{_TRIM}] <* | id> <field value> ...",
+    f"xadd key [NOMKSTREAM] {POLICY_SYNTAX} [IDMPAUTO producer | IDMP producer idempotent-id] "
+    f"[{TRIM_SYNTAX}] <* | id> <field value> ...",
     -5,
     "write denyoom fast nondeterministic_output",
     _UPDATE,
     summary="Add an entry to a stream, and optionally trim it.",
 )
 def xadd(client: Client, args: list[bytes]) -> None:
-    db, key = client.db, args[1]
-    options = _TrimOptions(args, True)
-    wanted = _wanted_id(args[options.end] if options.end < len(args) else b"*")
-    options.check(True)
-    fields = args[options.end + 1 :]
-    if len(fields) == 0 or len(fields) % 2:
-        raise wrong_arity("xadd")
-    if wanted == 0 and not args[options.end].endswith(b"*"):
-        raise CommandError("ERR The ID specified in XADD must be greater than 0-0")
+    db, key, request = client.db, args[1], _AddRequest(args)
+    fields, idempotence = request.fields, request.idempotence
     stream = db.find(key, Stream)
+    is_new = stream is None
     if stream is None:
-        if not options.creates:
+        if not request.creates:
             client.reply.null()
             return
         stream = Stream()
         db.put(key, stream)
-    entry_id = _next_id(stream.last_id, wanted, args[options.end], db.space.now)
+    if idempotence is not None:
+        earlier = idempotence.earlier_entry(client, key, stream, fields)
+        if earlier is not None:
+            client.reply.bulk(format_id(earlier))
+            return
+    entry_id = _next_id(stream.last_id, request.lowest_id, request.id, db.space.now)
     limits = node_of(client).block_limits
     stream.append(entry_id, fields, limits.entries, limits.size)
     db.changed(key, events.STREAM, b"xadd")
     spelled = format_id(entry_id)
-    if options.trims and options.trim(stream, limits) > 0:
-        db.notify(key, events.STREAM, b"xtrim")
-        client.log([b"XADD", key, b"MAXLEN", format_int(stream.count), spelled] + fields)
-    else:
-        client.log([b"XADD", key, spelled] + fields)
+    client.log([b"XADD", key, spelled] + fields)
+    if is_new:
+        apply_default_limits(client, key, stream)
+    if idempotence is not None:
+        idempotence.record(client, key, stream, entry_id)
+    if request.trim.is_wanted:
+        exact = request.trim.apply(client, stream)
+        if len(exact) > 0:
+            db.notify(key, events.STREAM, b"xtrim")
+            client.log([b"XTRIM", key] + exact)
     client.reply.bulk(spelled)
-
-
-@family.command(
-    f"xtrim key {_TRIM}",
-    -4,
-    "write nondeterministic_output",
-    _DELETE,
-    summary="Remove a stream's oldest entries.",
-)
-def xtrim(client: Client, args: list[bytes]) -> None:
-    db, key = client.db, args[1]
-    options = _TrimOptions(args, False)
-    if options.end < len(args):
-        raise syntax_error()
-    options.check(False)
-    stream = db.find(key, Stream)
-    removed = 0 if stream is None else options.trim(stream, node_of(client).block_limits)
-    if stream is not None and removed > 0:
-        db.changed(key, events.STREAM, b"xtrim")
-        # A replica's blocks may end elsewhere, so an approximate trim is logged as exact.
-        client.log([b"XTRIM", key, b"MAXLEN", format_int(stream.count)])
-    client.reply.integer(removed)
-
-
-@family.command("xdel key id ...", -3, "write fast", _DELETE, summary="Remove stream entries.")
-def xdel(client: Client, args: list[bytes]) -> None:
-    stream = client.db.find(args[1], Stream)
-    removed = 0
-    if stream is not None:
-        for entry_id in [as_id(arg) for arg in args[2:]]:
-            removed += stream.delete(entry_id)
-    if removed > 0:
-        client.db.changed(args[1], events.STREAM, b"xdel")
-    client.reply.integer(removed)
 
 
 @family.command("xlen key", 2, "readonly fast", [Keys("RO")], summary="Count a stream's entries.")
@@ -206,9 +150,7 @@ def xrevrange(client: Client, args: list[bytes]) -> None:
 def xsetid(client: Client, args: list[bytes]) -> None:
     last_id = as_id(args[2])
     added, deleted_id = _counters(args, last_id)
-    stream = client.db.find(args[1], Stream)
-    if stream is None:
-        raise CommandError("ERR no such key")
+    stream = required_stream(client, args[1])
     if last_id < stream.max_deleted_id:
         raise _too_small("ID", "current max_deleted_entry_id")
     if stream.between(last_id + 1, MAX_ID, 1):
@@ -301,17 +243,6 @@ def _counters(args: list[bytes], last_id: int) -> tuple[int, int]:
         else:
             raise syntax_error()
     return added, deleted_id
-
-
-def _as_size(arg: bytes, option: str) -> int:
-    size = as_int(arg)
-    if size < 0:
-        raise CommandError(f"ERR The {option} argument must be >= 0.")
-    return size
-
-
-def _misuse(reason: str) -> CommandError:
-    return CommandError(f"ERR syntax error, {reason}")
 
 
 def _too_small(subject: str, bound: str) -> CommandError:

@@ -3,9 +3,11 @@
 from slotwise.node.commands.arguments import as_int
 from slotwise.node.commands.keyspec import Keys
 from slotwise.node.engine.client import Client
+from slotwise.node.handlers.context import node_of
 from slotwise.node.handlers.data.stream_claims import touch_consumer
-from slotwise.node.handlers.data.stream_forms import as_id, as_id_or_extreme
-from slotwise.node.handlers.data.streams import announce, family
+from slotwise.node.handlers.data.stream_forms import as_id, as_id_or_extreme, family
+from slotwise.node.handlers.data.stream_producers import apply_default_limits
+from slotwise.node.handlers.data.streams import announce
 from slotwise.node.handlers.server.help import declare_help, subcommand_error
 from slotwise.node.store import events
 from slotwise.node.store.stream import Stream
@@ -41,6 +43,8 @@ def create(client: Client, args: list[bytes]) -> None:
     if found is None:
         db.put(key, stream)
         db.changed(key, events.STREAM, b"xgroup-create")
+        client.log(args)
+        apply_default_limits(client, key, stream)
     else:
         announce(client, key, b"xgroup-create")
     client.reply.ok()
@@ -72,7 +76,7 @@ def destroy(client: Client, args: list[bytes]) -> None:
     if group is not None:
         stream.remove_group(group)
         announce(client, args[2], b"xgroup-destroy")
-        client.engine.blocking.key_changed(client.db, args[2])
+        node_of(client).stream_wakeups.wake(client.db, args[2])
     client.reply.flag(group is not None)
 
 

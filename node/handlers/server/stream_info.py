@@ -3,25 +3,15 @@
 from slotwise.node.commands.arguments import as_int
 from slotwise.node.commands.keyspec import Keys
 from slotwise.node.engine.client import Client
-from slotwise.node.handlers.data.streams import family
+from slotwise.node.handlers.data.stream_forms import family, required_stream
 from slotwise.node.handlers.server.help import declare_help, subcommand_error
 from slotwise.node.handlers.server.stream_groups import required_group
 from slotwise.node.store.stream import Stream
 from slotwise.node.store.stream_block import MAX_ID, StreamEntry, format_id
 from slotwise.node.store.stream_group import UNKNOWN, Consumer, Group
-from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.numbers import INT64_MAX
 
 _READ = [Keys("RO access", 2)]
-# Redis's fields for idempotent producers, which Slotwise lacks, as an unused stream has them.
-_IDEMPOTENCE_FIELDS = {
-    "idmp-duration": 100,
-    "idmp-maxsize": 100,
-    "pids-tracked": 0,
-    "iids-tracked": 0,
-    "iids-added": 0,
-    "iids-duplicates": 0,
-}
 
 family.container("xinfo", summary="Inspect a stream.")
 declare_help(family, "xinfo")
@@ -31,7 +21,7 @@ declare_help(family, "xinfo")
     "xinfo|stream key [FULL [COUNT count]]", -3, "readonly", _READ, summary="Describe a stream."
 )
 def stream_info(client: Client, args: list[bytes]) -> None:
-    stream = _inspected(client, args[2])
+    stream = required_stream(client, args[2])
     options = [arg.lower() for arg in args[3:]]
     if not options:
         details = _ends(stream)
@@ -43,12 +33,12 @@ def stream_info(client: Client, args: list[bytes]) -> None:
         details = _contents(stream, limit)
     else:
         raise subcommand_error(args)
-    client.reply.value(_counters(stream) | _IDEMPOTENCE_FIELDS | details)
+    client.reply.value(_counters(stream) | details)
 
 
 @family.command("xinfo|groups key", 3, "readonly", _READ, summary="List a stream's groups.")
 def groups_info(client: Client, args: list[bytes]) -> None:
-    stream = _inspected(client, args[2])
+    stream = required_stream(client, args[2])
     client.reply.value(
         [
             {"name": name, "consumers": len(group.consumers), "pending": group.pending.count}
@@ -66,7 +56,7 @@ def groups_info(client: Client, args: list[bytes]) -> None:
     summary="List a group's consumers.",
 )
 def consumers_info(client: Client, args: list[bytes]) -> None:
-    group = required_group(_inspected(client, args[2]), args)
+    group = required_group(required_stream(client, args[2]), args)
     now = client.db.space.now
     client.reply.value(
         [
@@ -81,13 +71,6 @@ def consumers_info(client: Client, args: list[bytes]) -> None:
     )
 
 
-def _inspected(client: Client, key: bytes) -> Stream:
-    stream = client.db.find(key, Stream)
-    if stream is None:
-        raise CommandError("ERR no such key")
-    return stream
-
-
 def _counters(stream: Stream) -> dict[str, object]:
     return {
         "length": stream.count,
@@ -98,6 +81,12 @@ def _counters(stream: Stream) -> dict[str, object]:
         "max-deleted-entry-id": format_id(stream.max_deleted_id),
         "entries-added": stream.entries_added,
         "recorded-first-entry-id": format_id(stream.first_id()),
+        "idmp-duration": stream.producers.duration,
+        "idmp-maxsize": stream.producers.capacity,
+        "pids-tracked": len(stream.producers.ids),
+        "iids-tracked": stream.producers.count,
+        "iids-added": stream.producers.added,
+        "iids-duplicates": stream.producers.duplicates,
     }
 
 
@@ -125,9 +114,9 @@ def _whole_group(stream: Stream, group: Group, limit: int) -> dict[str, object]:
         "name": group.name,
         **_progress(stream, group),
         "pel-count": group.pending.count,
-        "nacked-count": 0,
+        "nacked-count": group.released,
         "pending": [
-            (format_id(delivery.id), delivery.owner, delivery.time, delivery.count)
+            (format_id(delivery.id), delivery.owner or b"", delivery.time, delivery.count)
             for delivery in group.pending.starting_at(0, limit)
         ],
         "consumers": [_whole_consumer(one, limit) for _, one in sorted(group.consumers.items())],
