@@ -33,6 +33,7 @@ from slotwise.proxy.proof import Connect, Prover
 from slotwise.proxy.services import ProxyServices
 from slotwise.proxy.session import Session
 from slotwise.proxy.settings import HOLD_TIMEOUT, NODE_LISTENER, PIPELINE_ORDER
+from slotwise.proxy.subscriptions import Subscriptions
 from slotwise.proxy.watcher import MapWatcher
 
 
@@ -52,14 +53,16 @@ def build_proxy(
     limits, pause = ClientLimits(engine), Pause(engine)
     logins = Logins(engine, limits)
     broker, tracking = Broker(engine), Tracking(engine)
-    settings, subscribers = ClusterSettings(overlay), Subscribers(engine, pool, limits)
+    subscriptions = pool.listener = Subscriptions(pool, broker, limits.monitors)
+    settings, subscribers = ClusterSettings(overlay), Subscribers(subscriptions, broker, limits)
 
     def follow(cluster: ClusterMap) -> None:
         prover.follow(cluster)
         logins.follow(cluster.config)
         settings.follow(cluster.config)
+        subscribers.follow(cluster.config)
         pool.follow(cluster)
-        subscribers.follow_map()
+        subscriptions.follow_map()
 
     seeds = [seed.client for seed in config[SEEDS]]
     watcher = MapWatcher(engine.scheduler, prover.dial, seeds, listener, follow)
@@ -75,6 +78,7 @@ def build_proxy(
         logins=logins,
         settings=settings,
         subscribers=subscribers,
+        subscriptions=subscriptions,
     )
     engine.attach([ServerInfo(engine), limits, pause, logins, broker, subscribers], proxy)
     return proxy

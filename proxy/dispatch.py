@@ -59,9 +59,6 @@ class Policy:
     def redirect(self, session: Session, command: Command, args: list[bytes]) -> None:
         """Raise the error that sends a cluster-aware client to a node, if the request has keys."""
 
-    def check_queueable(self, command: Command) -> None:
-        pass
-
 
 class ProxyDispatcher(Dispatcher):
     def __init__(self, engine: Engine, policy: Policy) -> None:
@@ -80,9 +77,8 @@ class ProxyDispatcher(Dispatcher):
         if session.is_cluster_aware:
             self._policy.redirect(session, command, args)
         if client.transaction is not None and not command.flags & table.UNQUEUED:
-            if kind == MULTISTEP:
-                self._policy.check_queueable(command)
-        elif kind >= FORWARD_IF_PLAIN and not self._may_start(session, kind, command, args):
+            return
+        if kind >= FORWARD_IF_PLAIN and not self._may_start(session, kind, command, args):
             client.engine.park(client, UNTIL_REPLIED)
             raise Postpone
 

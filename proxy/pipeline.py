@@ -252,7 +252,7 @@ class Pipeline:
             self.schedule()
             return None
         stream = self.pool.stream_for(request) if pinned is None else pinned.stream
-        if stream is not None and stream.is_ready():
+        if stream is not None and stream.is_open:
             return stream
         if not self.pool.may_come_up(request) or self.hold_has_expired():
             request.reply = UNREACHABLE

@@ -73,4 +73,4 @@ def _spread(request: Request, pool: Pool) -> i64:
 
 
 def _is_prompt(stream: Upstream | None) -> bool:
-    return stream is not None and stream.overdue == 0 and stream.is_ready()
+    return stream is not None and stream.overdue == 0 and stream.is_open

@@ -5,7 +5,6 @@ from slotwise.node.commands import table
 from slotwise.node.commands.routing import Span, ViaProxy
 from slotwise.node.commands.table import Command
 from slotwise.node.config.settings import Config
-from slotwise.node.wire.errors import CommandError
 from slotwise.proxy import dispatch
 from slotwise.proxy.commands import blocking, fan_out, topology
 from slotwise.proxy.multistep import MULTISTEP_HANDLERS, MultistepCommand
@@ -48,9 +47,3 @@ class CommandPolicy(dispatch.Policy):
 
     def redirect(self, session: Session, command: Command, args: list[bytes]) -> None:
         topology.redirect(session.pool, session.listener, command, args)
-
-    def check_queueable(self, command: Command) -> None:
-        if command.name.endswith("subscribe") or command.name == "monitor":
-            raise CommandError(
-                f"ERR '{command.name}' is not available inside a transaction through the proxy"
-            )

@@ -13,7 +13,7 @@ from slotwise.node.wire.interfaces import Outlet, Receiver
 from slotwise.proxy.one_shots import OneShotDriver
 from slotwise.proxy.request import ANY_SHARD, NAMED_PLACE, NodeRun, Request
 from slotwise.proxy.scripts import KnownScripts
-from slotwise.proxy.stream import Upstream
+from slotwise.proxy.stream import StreamListener, Upstream
 
 if TYPE_CHECKING:
     from slotwise.proxy.pipeline import Pipeline
@@ -47,6 +47,7 @@ class Pool:
         self.streams: dict[str, Upstream] = {}
         self.scripts = KnownScripts()
         self.one_shots = OneShotDriver(self)
+        self.listener = StreamListener()
         self.scheduled: list[Pipeline] = []
         self._clock = clock
         self._listener = listener
@@ -85,7 +86,7 @@ class Pool:
             stream = self._stream_to(self.places[request.place])
         else:
             stream = self.streams.get(request.place)
-        if stream is None or stream.node is None or stream.is_ready() or request.needs_leader:
+        if stream is None or stream.node is None or stream.is_open or request.needs_leader:
             return stream
         return self._stream_to(stream.node)
 
@@ -163,9 +164,9 @@ class Pool:
     def _any_shard(self) -> Upstream | None:
         found = None
         for stream in self.shards:
-            if stream.is_ready() and stream.overdue == 0:
+            if stream.is_open and stream.overdue == 0:
                 return stream
-            if stream.node is not None and (found is None or stream.is_ready()):
+            if stream.node is not None and (found is None or stream.is_open):
                 found = stream
         return found
 

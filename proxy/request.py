@@ -50,8 +50,6 @@ class NodeRun:
         self.boot = boot
         self.host = host
         self.port = port
-        # Set while its requests are held, until subscriptions have moved to it.
-        self.is_settling = False
 
 
 @mypyc_attr(acyclic=True)

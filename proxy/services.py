@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from slotwise.proxy.commands.pubsub import Subscribers
     from slotwise.proxy.pool import Pool
     from slotwise.proxy.session import Session
+    from slotwise.proxy.subscriptions import Subscriptions
     from slotwise.proxy.watcher import MapWatcher
 
 
@@ -24,6 +25,7 @@ class ProxyServices(CommonServices):
     logins: Logins
     settings: ClusterSettings
     subscribers: Subscribers
+    subscriptions: Subscriptions
     counters: Counters = field(default_factory=Counters)
 
 

@@ -18,7 +18,7 @@ from __future__ import annotations
 from math import inf
 from typing import TYPE_CHECKING, Final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from slotwise.node.network.bus.frames import FrameReader, frame
 from slotwise.node.proxied.messages import (
@@ -30,9 +30,11 @@ from slotwise.node.proxied.messages import (
     Event,
     Identity,
     Item,
+    Push,
     Replies,
     Resume,
     Resumed,
+    Retry,
     Run,
     decode_results,
     encode,
@@ -58,6 +60,20 @@ UNHURRIED_SECONDS: Final = 0.1
 _KEEP_MARGIN_SECONDS: Final = 5.0
 # A frame that was delayed understates the node's time, so the best recent sample counts.
 _CLOCK_SAMPLE_SECONDS: Final = 2.5
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class StreamListener:
+    """Follows the streams to shards, and takes their pushes."""
+
+    def opened(self, stream: Upstream) -> None:
+        """What it sends now comes before any request."""
+
+    def lost(self, stream: Upstream) -> None:
+        pass
+
+    def take(self, stream: Upstream, event: Event) -> None:
+        pass
 
 
 class OpenClient:
@@ -135,9 +151,6 @@ class Upstream:
         self._received = self._ever_received = 0
         self._sampled_at = -inf
         self._dial_at = 0.0
-
-    def is_ready(self) -> bool:
-        return self.is_open and self.node is not None and not self.node.is_settling
 
     def follow(self, node: NodeRun | None) -> None:
         if node is not self.node:
@@ -240,6 +253,8 @@ class Upstream:
                 else:
                     self._end_run(number, LOST, b"")
         self._pool.one_shots.stream_lost(self)
+        if was_open and len(self.shard) > 0:
+            self._pool.listener.lost(self)
         self._pool.tick_soon(0.0)
 
     def _flush_within(self, delay: float) -> None:
@@ -253,6 +268,8 @@ class Upstream:
             self._take_replies(event)
         elif type(event) is Resumed:
             self._open(event)
+        elif isinstance(event, Push):
+            self._pool.listener.take(self, event)
         else:
             self._pool.one_shots.take(self, event)
 
@@ -276,11 +293,15 @@ class Upstream:
 
     def _open(self, resumed: Resumed) -> None:
         self.is_open = True
+        if len(self.shard) > 0:
+            self._pool.listener.opened(self)
         if resumed.is_complete:
             in_doubt, self._in_doubt = self._in_doubt, []
-            for number in in_doubt:
-                if number in self._runs:
-                    self._end_run(number, UNKNOWN if resumed.has_dropped else LOST, b"")
+            lost = {n: len(self._runs[n].replies) for n in in_doubt if n in self._runs}
+            if len(lost) > 0 and not resumed.has_dropped:
+                self.send(Retry(lost))
+            for number in lost:
+                self._end_run(number, UNKNOWN if resumed.has_dropped else LOST, b"")
         self._pool.one_shots.stream_resumed(self, resumed.has_dropped)
         self._pool.retry_now()
 

@@ -1,211 +1,252 @@
-"""A subscriber's own connections to the nodes.
+"""What the proxy's clients listen to. Each topic is subscribed once, with its number of clients.
 
-Channels and patterns are subscribed at one primary, the home, where PUBLISH goes too: its counts
-are then those of one Redis, however many proxies there are. A shard channel is subscribed at its
-slot's primary, and keyspace events, which stay on their node, at every primary.
+    topic                     subscribed at
+    a channel or a pattern    the home: the primary of slot 0, where PUBLISH goes too
+    a shard channel           its slot's primary
+    the others                every primary, as keyspace events and the like stay on their node
+
+Invariants:
+- A stream gets its topics as it opens, and a moved topic as the map arrives, ahead of any request.
+- A cursor's positions cover every message that has been delivered for its topics. The next primary
+  replays what follows them, and a message that they cover is dropped.
+- A primary confirms changes in order, between the messages before and after them.
 """
 
-import re
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from slotwise.cluster.slots import key_slot
-from slotwise.node.pubsub.broker import EVENT_CHANNELS, NO_EVENT
-from slotwise.node.wire.interfaces import Outlet, Receiver
-from slotwise.node.wire.reply import encode_request
-from slotwise.node.wire.responses import ResponseSplitter, decode
-from slotwise.proxy.request import HOME_SLOT, NodeRun
-from slotwise.proxy.session import Session
+from slotwise.node.engine.client import Client
+from slotwise.node.proxied.messages import (
+    Event,
+    Monitored,
+    Overflowed,
+    Published,
+    Subscribe,
+    Subscribed,
+)
+from slotwise.node.pubsub.broker import (
+    CHANNEL,
+    EVENT_CHANNEL,
+    KEY_PREFIX,
+    SHARD_CHANNEL,
+    Broker,
+)
+from slotwise.node.pubsub.history import Positions, advance
+from slotwise.proxy.pool import Pool
+from slotwise.proxy.request import HOME_SLOT
+from slotwise.proxy.stream import StreamListener, Upstream
 
-_MARKER = encode_request([b"PROXY", b"EPOCH"])
-_MESSAGES = (b">3\r\n$7\r\nmessage\r\n", b">4\r\n$8\r\npmessage\r\n")
-_SHARD_MESSAGE = b">3\r\n$8\r\nsmessage\r\n"
-_SHARD_UNSUBSCRIBED = b">3\r\n$12\r\nsunsubscribe\r\n"
-_NO_RIGHT = (b"-NOPERM", b"-NOAUTH", b"-WRONGPASS")
-_GLOB_SIGN = re.compile(rb"[*?[\\]")
-
-
-class Topic(NamedTuple):
-    # The command that asks for it, in lower case.
-    verb: bytes
-    name: bytes
-
-    def is_on_every_shard(self) -> bool:
-        if self.verb == b"psubscribe":
-            fixed = _GLOB_SIGN.split(self.name, maxsplit=1)[0]
-            return any(fixed[: len(each)] == each[: len(fixed)] for each in EVENT_CHANNELS)
-        return self == MONITOR or (
-            self.verb == b"subscribe" and self.name.startswith(EVENT_CHANNELS)
-        )
+# A kind, as `pubsub.broker` lists them, and a name.
+Topic = tuple[int, bytes]
 
 
-MONITOR = Topic(b"monitor", b"")
+class Confirmation:
+    """Of one change, by the primaries that were sent it."""
+
+    def __init__(self) -> None:
+        self.awaited = 0
+        # False if a primary that counts the subscribers was down, or has been replaced since.
+        self.is_whole = True
+        self.arrived: Callable[[], None] = lambda: None
+
+    def take(self, is_whole: bool) -> None:
+        self.awaited -= 1
+        self.is_whole = self.is_whole and is_whole
+        if self.awaited == 0:
+            self.arrived()
 
 
-class Subscriber:
-    def __init__(self, session: Session, progressed: Callable[["Subscriber"], None]) -> None:
-        self.session = session
-        self.progressed = progressed
-        self.links: dict[NodeRun, SubscriptionLink] = {}
-        # Set when a node lacks a subscription that it should have.
-        self.needs_repair = False
-        # Messages that must not come before a confirmation that is being prepared.
-        self.held: list[bytes] | None = None
-        self._topics: set[Topic] = set()
+class _Cursor:
+    """Where the messages of the home's topics, or of one shard channel, come from."""
 
-    @property
-    def is_waiting(self) -> bool:
-        return any(link.unconfirmed for link in self.links.values())
+    def __init__(self, slot: int, stream: Upstream | None) -> None:
+        self.slot = slot
+        self.stream = stream
+        # None until a primary has confirmed a subscription.
+        self.positions: Positions | None = None
 
-    def add(self, topics: list[Topic]) -> None:
-        self._topics.update(topics)
-        if any(link.login != self.session.login for link in self.links.values()):
-            self.close()
-            topics = list(self._topics)
-        for peer, wanted in self._by_peer(topics).items():
-            self._link_to(peer).change(wanted, set())
 
-    def remove(self, topics: list[Topic]) -> None:
-        self._topics.difference_update(topics)
-        for link in self.links.values():
-            link.change(set(), set(topics))
+class _Change(NamedTuple):
+    item: Subscribe
+    cursors: set[_Cursor]
+    confirmation: Confirmation
 
-    def is_empty(self) -> bool:
-        return not self._topics
 
-    def repair(self) -> list[NodeRun]:
-        """Bring the links in line with the map. Returns the nodes that were asked for more."""
-        self.needs_repair = False
-        plan = self._by_peer(self._topics)
-        for peer in self.links.keys() - plan.keys():
-            self.links.pop(peer).close()
-        grown = []
-        for peer, wanted in plan.items():
-            link = self._link_to(peer)
-            if wanted - link.topics:
-                grown.append(peer)
-            link.change(wanted, link.topics - wanted)
-        return grown
+class Subscriptions(StreamListener):
+    def __init__(self, pool: Pool, broker: Broker, monitors: set[Client]) -> None:
+        # It is told of every stream that opens or is lost, and takes the events about keys.
+        self.key_listener = StreamListener()
+        self._pool = pool
+        self._broker = broker
+        self._monitors = monitors
+        self._counts: Counter[Topic] = Counter()
+        self._by_client: dict[Client, set[Topic]] = {}
+        self._home = _Cursor(HOME_SLOT, None)
+        self._shard_channels: dict[bytes, _Cursor] = {}
+        self._unconfirmed: dict[Upstream, deque[_Change]] = defaultdict(deque)
 
-    def close(self) -> None:
-        while self.links:
-            self.links.popitem()[1].close()
+    def topics_of(self, client: Client) -> set[Topic]:
+        return self._by_client.get(client, set())
 
-    def pass_on(self, message: bytes) -> None:
-        if message.startswith(b">") and not self.session.reply.resp3:
-            message = b"*" + message[1:]
-        if self.held is None:
-            self.session.push(message)
+    def add(self, client: Client, topics: list[Topic]) -> Confirmation:
+        held = self._by_client.setdefault(client, set())
+        self._counts.update(set(topics) - held)
+        held.update(topics)
+        for kind, name in topics:
+            if kind == SHARD_CHANNEL and name not in self._shard_channels:
+                slot = key_slot(name)
+                self._shard_channels[name] = _Cursor(slot, self._pool.owners[slot])
+        return self._announce(topics)
+
+    def remove(self, client: Client, topics: Iterable[Topic]) -> Confirmation:
+        held = self.topics_of(client)
+        removed = [topic for topic in dict.fromkeys(topics) if topic in held]
+        held.difference_update(removed)
+        if not held:
+            self._by_client.pop(client, None)
+        self._counts.subtract(removed)
+        for topic in removed:
+            if self._counts[topic] == 0:
+                del self._counts[topic]
+        confirmation = self._announce(removed)
+        # Otherwise the cursors go when it arrives, as messages may come until then.
+        if confirmation.awaited == 0 or not confirmation.is_whole:
+            self._drop_unused_cursors(removed)
+        return confirmation
+
+    def follow_map(self) -> None:
+        owners = self._pool.owners
+        left: dict[Upstream, list[tuple[int, bytes, int]]] = {}
+        moved: dict[Upstream, list[Topic]] = {}
+        for cursor, topics in self._by_cursor(self._counts).items():
+            new = owners[cursor.slot]
+            if new is not cursor.stream:
+                if cursor.stream is not None:
+                    left.setdefault(cursor.stream, []).extend((*topic, 0) for topic in topics)
+                if new is not None:
+                    moved.setdefault(new, []).extend(topics)
+        for cursor in (self._home, *self._shard_channels.values()):
+            cursor.stream = owners[cursor.slot]
+        for stream, counts in left.items():
+            self._send(stream, Subscribe(counts, None, {}), set(), Confirmation())
+        for stream, topics in moved.items():
+            self._resume(stream, topics)
+
+    def opened(self, stream: Upstream) -> None:
+        cursors = ((topic, self._cursor_of(*topic)) for topic in self._counts)
+        topics = [topic for topic, cursor in cursors if cursor is None or cursor.stream is stream]
+        if topics:
+            self._resume(stream, topics).arrived = lambda: self.key_listener.opened(stream)
+
+    def lost(self, stream: Upstream) -> None:
+        self.key_listener.lost(stream)
+        for _, cursors, confirmation in self._unconfirmed.pop(stream, ()):
+            confirmation.take(not cursors)
+        self._drop_unused_cursors([(SHARD_CHANNEL, name) for name in self._shard_channels])
+
+    def take(self, stream: Upstream, event: Event) -> None:
+        if type(event) is Published:
+            if event.kind == EVENT_CHANNEL:
+                self._broker.deliver(CHANNEL, event.channel, event.body)
+            elif self._is_new(stream, event):
+                self._broker.deliver(event.kind, event.channel, event.body)
+        elif type(event) is Subscribed:
+            self._confirm(stream, event.positions)
+        elif type(event) is Monitored:
+            for monitor in self._monitors:
+                monitor.push(event.line)
+        elif type(event) is Overflowed:
+            self._overflow(stream, set(event.topics))
         else:
-            self.held.append(message)
+            self.key_listener.take(stream, event)
 
-    def _by_peer(self, topics: Iterable[Topic]) -> dict[NodeRun, set[Topic]]:
-        pool = self.session.pool
-        plan: dict[NodeRun, set[Topic]] = {}
-        for topic in topics:
-            owner = pool.owners[key_slot(topic.name) if topic.verb == b"ssubscribe" else HOME_SLOT]
-            for stream in pool.shards if topic.is_on_every_shard() else [owner] if owner else []:
-                if stream.node is not None:
-                    plan.setdefault(stream.node, set()).add(topic)
-        return plan
+    def _is_new(self, stream: Upstream, message: Published) -> bool:
+        cursor = self._cursor_of(message.kind, message.channel)
+        if cursor is None or cursor.positions is None:
+            return False
+        # The last home lacks the topics that were added since, so it would skip numbers.
+        if cursor is self._home and cursor.stream is not stream:
+            return False
+        return advance(cursor.positions, message.origin, message.number)
 
-    def _link_to(self, peer: NodeRun) -> "SubscriptionLink":
-        if peer not in self.links:
-            link = self.links[peer] = SubscriptionLink(self, peer)
-            self.session.pool.dial(peer.host, peer.port, link, link.opened)
-        return self.links[peer]
+    def _confirm(self, stream: Upstream, positions: Positions) -> None:
+        item, cursors, confirmation = self._unconfirmed[stream].popleft()
+        self._drop_unused_cursors([(kind, name) for kind, name, _ in item.topics])
+        current = [cursor for cursor in cursors if cursor.stream is stream]
+        for cursor in current:
+            if cursor.positions is None:
+                cursor.positions = {}
+            for origin, number in positions.items():
+                advance(cursor.positions, origin, number)
+        confirmation.take(len(current) == len(cursors))
 
-
-class SubscriptionLink(Receiver):
-    """Speaks RESP3, in which messages cannot be mistaken for replies."""
-
-    def __init__(self, subscriber: Subscriber, peer: NodeRun) -> None:
-        self.login = subscriber.session.login
-        self.topics: set[Topic] = set()
-        # How many changes the node has not confirmed.
-        self.unconfirmed = 0
-        self._subscriber = subscriber
-        self._peer = peer
-        self._splitter = ResponseSplitter()
-        self._outlet: Outlet | None = None
-        self._unsent = encode_request([b"PROXY", b"READY"])
-        self._unsent += encode_request([b"PROXY", b"ATTACH", b"SHARED", b"0", *self.login, b"3"])
-        self._is_attached = False
-        self._may_be_event = True
-
-    def change(self, added: set[Topic], removed: set[Topic]) -> None:
-        added, removed = added - self.topics, removed & self.topics
-        if not (added or removed):
+    def _overflow(self, stream: Upstream, topics: set[Topic]) -> None:
+        """As Redis does with subscribers that fall too far behind. Caches are emptied instead."""
+        prefixes = [topic for topic in topics if topic[0] == KEY_PREFIX]
+        if prefixes:
+            self.key_listener.lost(stream)
+            self._resume(stream, prefixes).arrived = lambda: self.key_listener.opened(stream)
             return
-        self.topics |= added
-        self.topics -= removed
-        requests = [[topic.verb] if topic == MONITOR else [*topic] for topic in added]
-        requests += [[verb.replace(b"sub", b"unsub"), name] for verb, name in removed]
-        self.unconfirmed += 1
-        self._unsent += b"".join(map(encode_request, requests)) + _MARKER
-        self._flush()
+        for client, held in list(self._by_client.items()):
+            if not held.isdisjoint(topics):
+                self._broker.engine.outbox.overflows += 1
+                client.kill()
 
-    def opened(self, outlet: Outlet) -> None:
-        self._outlet = outlet
-        if self._is_current():
-            self._flush()
-        else:
-            outlet.abort()
-
-    def close(self) -> None:
-        if self._outlet is not None:
-            self._outlet.abort()
-
-    def received(self, data: bytes) -> None:
-        self._splitter.feed(data)
-        while self._is_current() and (reply := self._splitter.next()) is not None:
-            if reply.startswith(_MESSAGES):
-                self._pass_on_once(reply)
-            elif reply.startswith(_SHARD_MESSAGE) or (reply[:1] == b"+" and reply[1:2].isdigit()):
-                self._subscriber.pass_on(reply)
+    def _announce(self, topics: list[Topic]) -> Confirmation:
+        confirmation = Confirmation()
+        plan: dict[Upstream, list[Topic]] = {}
+        for topic in topics:
+            cursor = self._cursor_of(*topic)
+            if cursor is None:
+                for stream in self._pool.streams.values():
+                    if stream.shard:
+                        plan.setdefault(stream, []).append(topic)
+            elif cursor.stream is not None and cursor.stream.is_open:
+                plan.setdefault(cursor.stream, []).append(topic)
             else:
-                self._note(reply)
+                confirmation.is_whole = False
+        for stream, its in plan.items():
+            item = Subscribe(self._with_counts(its), None, {})
+            self._send(stream, item, set(self._by_cursor(its)), confirmation)
+        return confirmation
 
-    def closed(self) -> None:
-        if self._is_current():
-            del self._subscriber.links[self._peer]
-            self._subscriber.needs_repair = True
-            self._subscriber.progressed(self._subscriber)
+    def _resume(self, stream: Upstream, topics: list[Topic]) -> Confirmation:
+        item, cursors = Subscribe(self._with_counts(topics), None, {}), self._by_cursor(topics)
+        for cursor, its in cursors.items():
+            if cursor is self._home:
+                item.home_positions = cursor.positions
+            elif cursor.positions is not None:
+                item.shard_positions[its[0][1]] = cursor.positions
+        confirmation = Confirmation()
+        self._send(stream, item, set(cursors), confirmation)
+        return confirmation
 
-    def _pass_on_once(self, message: bytes) -> None:
-        # Every node gets what is published, so only the home's copy counts.
-        home = self._subscriber.session.pool.owners[HOME_SLOT]
-        is_home = home is not None and home.node is self._peer
-        may_be_event, self._may_be_event = self._may_be_event, True
-        if is_home or (may_be_event and _channel_of(message).startswith(EVENT_CHANNELS)):
-            self._subscriber.pass_on(message)
+    def _send(
+        self, stream: Upstream, item: Subscribe, cursors: set[_Cursor], confirmation: Confirmation
+    ) -> None:
+        if stream.is_open:
+            stream.send(item)
+            confirmation.awaited += 1
+            self._unconfirmed[stream].append(_Change(item, cursors, confirmation))
 
-    def _note(self, reply: bytes) -> None:
-        subscriber = self._subscriber
-        if reply.startswith(b":") and not self._is_attached:
-            self._is_attached = True
-        elif reply.startswith(b":"):
-            self.unconfirmed -= 1
-            subscriber.progressed(subscriber)
-        elif reply == NO_EVENT:
-            self._may_be_event = False
-        elif reply.startswith(_NO_RIGHT):
-            # As Redis does with a subscriber whose user has lost the right.
-            subscriber.session.kill()
-        elif reply.startswith((b"-", b"!")):
-            self.close()
-        elif reply.startswith(_SHARD_UNSUBSCRIBED) and not self.unconfirmed:
-            self.topics.discard(Topic(b"ssubscribe", cast(list[bytes], decode(reply))[1]))
-            subscriber.needs_repair = True
+    def _with_counts(self, topics: list[Topic]) -> list[tuple[int, bytes, int]]:
+        return [(*topic, self._counts[topic]) for topic in topics]
 
-    def _flush(self) -> None:
-        if self._outlet is not None:
-            self._outlet.send(self._unsent)
-            self._unsent = b""
+    def _cursor_of(self, kind: int, name: bytes) -> _Cursor | None:
+        if kind == SHARD_CHANNEL:
+            return self._shard_channels.get(name)
+        return self._home if kind < SHARD_CHANNEL else None
 
-    def _is_current(self) -> bool:
-        return self._subscriber.links.get(self._peer) is self
+    def _by_cursor(self, topics: Iterable[Topic]) -> dict[_Cursor, list[Topic]]:
+        groups: dict[_Cursor, list[Topic]] = {}
+        for topic in topics:
+            if cursor := self._cursor_of(*topic):
+                groups.setdefault(cursor, []).append(topic)
+        return groups
 
-
-def _channel_of(message: bytes) -> bytes:
-    return cast(list[bytes], decode(message))[-2]
+    def _drop_unused_cursors(self, topics: list[Topic]) -> None:
+        for kind, name in topics:
+            if kind == SHARD_CHANNEL and (kind, name) not in self._counts:
+                self._shard_channels.pop(name, None)

@@ -336,7 +336,7 @@ class Access(Service):
         user = self.users.get(client.user)
         if not client.authenticated:
             _set_authenticated(client, self._is_open())
-        elif user is None or not self._may_stay_subscribed(client, user):
+        elif user is None or not may_stay_subscribed(self._broker, client, user):
             log_out(client)
 
     def _recheck_late_logins(self, user: User, changed_at: int) -> None:
@@ -353,12 +353,13 @@ class Access(Service):
             else:
                 _set_authenticated(client, False)
 
-    def _may_stay_subscribed(self, client: Client, user: User) -> bool:
-        return not client.subscriptions or all(
-            any(selector.allows_channel(name, kind == PATTERN) for selector in user.selectors)
-            for kind, topics in enumerate(self._broker.topics)
-            for name in topics.names_of(client)
-        )
+
+def may_stay_subscribed(broker: Broker, client: Client, user: User) -> bool:
+    return not client.subscriptions or all(
+        any(selector.allows_channel(name, kind == PATTERN) for selector in user.selectors)
+        for kind, topics in enumerate(broker.topics)
+        for name in topics.names_of(client)
+    )
 
 
 def _definitions(users: dict[str, User]) -> dict[str, str]:

@@ -92,6 +92,9 @@ class ClientLimits(Service):
         MONITOR."""
         client.output_limit = self._limit_of(client).hard
 
+    def subscriber_limit(self) -> int:
+        return self._limits["pubsub"].hard
+
     def is_subscriber_or_monitor(self, client: Client) -> bool:
         return client.subscriptions > 0 or client in self.monitors
 

@@ -1,16 +1,16 @@
 """Carries published messages to other nodes: in order, and at most once, as Redis does."""
 
 import logging
+from functools import partial
 from typing import Final
-
-import msgspec
 
 from slotwise.cluster.map import NO_SHARD, ClusterMap, Member
 from slotwise.cluster.slots import key_slot
 from slotwise.node.clustering.channel import Network
 from slotwise.node.clustering.topology import Topology
 from slotwise.node.network.bus.connection import Connection
-from slotwise.node.pubsub.broker import CHANNEL, SHARD_CHANNEL, Broker, Relay
+from slotwise.node.pubsub.broker import SHARD_CHANNEL, Broker, Relay
+from slotwise.node.pubsub.history import History, Message, encode
 
 log: Final = logging.getLogger(__name__)
 
@@ -19,10 +19,6 @@ _BATCH_BYTES: Final = 1024**2
 _FRAME_LIMIT: Final = 2 * 1024**3
 # A node that falls this far behind misses messages.
 _BACKLOG_LIMIT: Final = 256 * 1024**2
-
-# Whether it is for a shard channel, the channel and the message.
-_Message = tuple[bool, bytes, bytes]
-_decode: Final = msgspec.msgpack.Decoder(list[_Message]).decode
 
 
 class _Outgoing:
@@ -67,42 +63,51 @@ class _Outgoing:
 class BusRelay(Relay):
     """A turn's messages leave as one frame for each node."""
 
-    def __init__(self, topology: Topology, bus: Network, broker: Broker) -> None:
+    def __init__(self, topology: Topology, bus: Network, broker: Broker, history: History) -> None:
         self._topology = topology
         self._broker = broker
+        self._history = history
         self._bus = bus
         self._feeds: dict[str, _Outgoing] = {}
-        self._batch: list[_Message] = []
+        self._batch: list[Message] = []
         self._batch_bytes = 0
-        broker.relays.append(self)
+        broker.relay = self
         bus.serve(_BUS_CHANNEL, self._listen)
         topology.listeners.append(self._follow)
 
-    def publish(self, kind: int, channel: bytes, message: bytes) -> None:
+    def publish(self, kind: int, channel: bytes, message: bytes) -> int:
+        numbered = self._history.add_own(kind, channel, message)
+        if numbered is None:
+            return self._broker.receivers(kind, channel)
+        # Other nodes must not show it before what was written ahead of it is committed.
+        self._topology.engine.outbox.after_commit(partial(self._queue, numbered))
+        return self._broker.deliver(kind, channel, message, numbered.origin, numbered.number)
+
+    def _queue(self, message: Message) -> None:
         if not self._batch:
             self._topology.engine.scheduler.soon(self.flush)
-        self._batch.append((kind == SHARD_CHANNEL, channel, message))
-        self._batch_bytes += len(channel) + len(message)
+        self._batch.append(message)
+        self._batch_bytes += len(message.channel) + len(message.body)
         if self._batch_bytes > _BATCH_BYTES:
             self.flush()
 
     def flush(self) -> None:
         batch, self._batch, self._batch_bytes = self._batch, [], 0
-        cluster = self._topology.map
-        if cluster is None:
-            return
-        # A transaction across shards may publish to another shard's channel.
-        owners = [cluster.slot_table[key_slot(each[1])] if each[0] else None for each in batch]
-        others = dict(cluster.members)
-        for index in sorted({owner for owner in owners if owner is not None} - {NO_SHARD}):
-            its = [each for each, to in zip(batch, owners, strict=True) if to in (None, index)]
-            self._send(its, [others.pop(node) for node in cluster.shards[index].nodes])
-        self._send([each for each in batch if not each[0]], list(others.values()))
-
-    def _send(self, batch: list[_Message], members: list[Member]) -> None:
         if not batch:
             return
-        payload = msgspec.msgpack.encode(batch)
+        payload, cluster = self._history.add_sent(batch), self._topology.map
+        if cluster is None:
+            return
+        others = dict(cluster.members)
+        if any(each.kind == SHARD_CHANNEL for each in batch):
+            for shard, its in _by_shard(cluster, batch).items():
+                self._send(encode(its), [others.pop(node) for node in cluster.shards[shard].nodes])
+            batch = [each for each in batch if each.kind != SHARD_CHANNEL]
+            payload = encode(batch)
+        if batch:
+            self._send(payload, list(others.values()))
+
+    def _send(self, payload: bytes, members: list[Member]) -> None:
         for member in members:
             if member.failed or member.id == self._topology.my_id:
                 continue
@@ -116,11 +121,28 @@ class BusRelay(Relay):
         connection.on_frame = self._deliver
 
     def _deliver(self, payload: bytes) -> None:
-        for is_for_shard, channel, message in _decode(payload):
-            self._broker.deliver(SHARD_CHANNEL if is_for_shard else CHANNEL, channel, message)
+        for each in self._history.add_received(payload):
+            self._broker.deliver(each.kind, each.channel, each.body, each.origin, each.number)
 
     def _follow(self, cluster: ClusterMap | None) -> None:
         for node, feed in list(self._feeds.items()):
             member = cluster.members.get(node) if cluster else None
             if member is None or member.failed or member.boot != feed.member.boot:
                 self._feeds.pop(node).close()
+
+
+def _by_shard(cluster: ClusterMap, batch: list[Message]) -> dict[int, list[Message]]:
+    """The messages for each shard that gets more than the ordinary channels', by its index."""
+    shards = [_shards_for(cluster, e.channel) if e.kind == SHARD_CHANNEL else None for e in batch]
+    return {
+        index: [each for each, to in zip(batch, shards, strict=True) if to is None or index in to]
+        for index in sorted({index for to in shards for index in to or ()} - {NO_SHARD})
+    }
+
+
+def _shards_for(cluster: ClusterMap, channel: bytes) -> list[int]:
+    """The slot's next owner gets them too, as proxies will resume their subscriptions there."""
+    slot = key_slot(channel)
+    targets = {m.target for m in cluster.moves if any(a <= slot <= b for a, b in m.slots)}
+    shards = enumerate(cluster.shards if targets else ())
+    return [cluster.slot_table[slot], *(index for index, shard in shards if shard.id in targets)]

@@ -170,13 +170,8 @@ class Client(Receiver):
         self.engine.outbox.add(self)
 
     def refuse_and_stop(self, error: CommandError) -> None:
-        """Refuse a proxy's request and drop all later ones, so that the proxy can retry them in
-        order. The error starts with "!" instead of "-", so that no script can forge it."""
-        message = self.new_message()
-        message.error(error.message)
-        self.reply.raw(b"!" + message.take()[1:])
-        self.parser = RequestParser()
-        self._is_stopped = True
+        """For a proxy's client: end its run here, so that the proxy can retry in order."""
+        raise NotImplementedError
 
     def ignore_input(self) -> None:
         """From now on. What has been received still runs."""

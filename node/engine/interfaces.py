@@ -92,6 +92,8 @@ ROUTING: Final = 20
 RESOURCES: Final = 30
 STATE: Final = 40
 PAUSE: Final = 50
+# For those that only watch what the others admit.
+LAST: Final = 1000
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

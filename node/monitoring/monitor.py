@@ -1,11 +1,13 @@
 """Shows the node's commands to the clients that have sent MONITOR."""
 
+from collections.abc import Callable
+
 from slotwise.node.clients.limits import ClientLimits
 from slotwise.node.commands import table
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.interfaces import PAUSE, Guard, Observer, Service
+from slotwise.node.engine.interfaces import LAST, Guard, Observer, Service
 from slotwise.node.monitoring.redaction import redacted
 from slotwise.node.wire.errors import (
     CommandError,
@@ -13,7 +15,6 @@ from slotwise.node.wire.errors import (
 )
 from slotwise.node.wire.inline import quote
 
-_AFTER_ALL_OTHERS = PAUSE + 1000
 _DATA = table.READONLY | table.WRITE | table.MAY_REPLICATE
 
 
@@ -22,6 +23,7 @@ class _MonitorFeed(Guard):
 
     def __init__(self, monitors: set[Client]) -> None:
         self._monitors = monitors
+        self.proxies: list[Callable[[bytes], None]] = []
 
     def check(self, client: Client, command: Command, args: list[bytes]) -> None:
         if client in self._monitors and command.flags & _DATA:
@@ -50,6 +52,8 @@ class _MonitorFeed(Guard):
         )
         for monitor in self._monitors:
             monitor.push(line)
+        for forward in self.proxies:
+            forward(line)
 
 
 class _ExecFeed(Observer):
@@ -77,18 +81,36 @@ class Monitors(Service):
     def add(self, client: Client) -> None:
         self._clients.add(client)
         self._limits.classify(client)
-        self.engine.dispatcher.add_guard(self._feed, _AFTER_ALL_OTHERS)
-        self.engine.dispatcher.add_observer(self._exec_feed)
+        self._install()
+
+    def forward(self, send: Callable[[bytes], None], is_wanted: bool) -> None:
+        """Start or stop giving the lines to a proxy."""
+        if (send in self._feed.proxies) != is_wanted:
+            others = [each for each in self._feed.proxies if each != send]
+            self._feed.proxies = [*others, send] if is_wanted else others
+            self._install()
+
+    def show(self, client: Client, command: Command, args: list[bytes]) -> None:
+        """A command that a proxy runs by itself."""
+        if self._clients or self._feed.proxies:
+            self._feed.show(client, command, args)
 
     def client_reset(self, client: Client) -> None:
         if client not in self._clients:
             return
         self._clients.remove(client)
         self._limits.classify(client)
-        if not self._clients:
-            self.engine.dispatcher.remove_guard(self._feed)
-            self.engine.dispatcher.remove_observer(self._exec_feed)
+        self._install()
 
     def describe_client(self, client: Client, fields: dict[str, object]) -> None:
         if client in self._clients:
             fields["flags"] = f"O{fields['flags']}"
+
+    def _install(self) -> None:
+        dispatcher = self.engine.dispatcher
+        if self._clients or self._feed.proxies:
+            dispatcher.add_guard(self._feed, LAST)
+            dispatcher.add_observer(self._exec_feed)
+        else:
+            dispatcher.remove_guard(self._feed)
+            dispatcher.remove_observer(self._exec_feed)

@@ -70,6 +70,7 @@ class ProxiedClient(Client):
         self._reply_bytes: i64 = 0
         # How many of `_replies` must be kept: all up to the last write's.
         self._to_keep: i64 = 0
+        self._has_published = False
 
     def start(self, run: Run) -> None:
         self._number, self._commands = run.number, run.commands
@@ -95,6 +96,12 @@ class ProxiedClient(Client):
         self._next += 1
         return self._commands[self._next - 1]
 
+    def note_publication(self) -> tuple[bytes, int, int, int]:
+        """Returns the running command's `Source`. Its reply will share a frame with the message, or
+        the proxy's subscribers could get that again after a retry."""
+        self._has_published = True
+        return self.stream_of.proxy, self.key, self._number, int(self._next) - 1
+
     def unsent(self) -> i64:
         return 0
 
@@ -113,14 +120,15 @@ class ProxiedClient(Client):
         return self._standing > MORE and self._reported == 0 and not self.saw_data
 
     def report(self) -> None:
-        """Give the stream the run's end. Before that, give it only what must be kept."""
+        """Give the stream the run's end. Before that, only what must be kept or has published."""
         self._collect()
         if self.closing and not self.running:
             if self._standing == MORE or (self._standing == DONE and not self.gone):
                 self._standing = CLOSED if self.gone else FATAL
             self.kill()
         replies, standing = self._replies, self._standing
-        if standing == _IDLE or (standing == MORE and self._to_keep == 0):
+        has_published, self._has_published = self._has_published, False
+        if standing == _IDLE or (standing == MORE and self._to_keep == 0 and not has_published):
             return
         self._replies = []
         if standing == MORE:

@@ -9,6 +9,7 @@ a `ProxiedClient` for each client that has used the stream.
     Run        Replies, in one piece or several
     Slice      Refused; or Granted if it asked to wait, and then Vote
     Outcome    Ended
+    Subscribe  the messages to replay, Subscribed, and from then on pushes
 
 Invariants:
 - An event that tells of a write is logged in the same frame as the write's effects, and is kept
@@ -112,7 +113,23 @@ class Settled(_Message, tag=6):
     number: int
 
 
-Item = Resume | Identity | Close | Run | Slice | Outcome | Settled
+class Subscribe(_Message, tag=20):
+    """See `proxied.subscriber`."""
+
+    # Each has a kind from `pubsub.broker`, a name, and its number of clients, which may be 0.
+    topics: list[tuple[int, bytes, int]]
+    # After which messages to replay: for channels and patterns, and by shard channel.
+    home_positions: dict[int, int] | None
+    shard_positions: dict[bytes, dict[int, int]]
+
+
+class Retry(_Message, tag=21):
+    """These runs were lost, and are sent again from that command. See `pubsub.history`."""
+
+    runs: dict[int, int]
+
+
+Item = Resume | Identity | Close | Run | Slice | Outcome | Settled | Subscribe | Retry
 
 # How a run stands after some replies.
 MORE: Final = 0
@@ -178,7 +195,47 @@ class Ended(_Message, tag=5):
     replies: list[list[bytes]] | None = None
 
 
-Event = Replies | Resumed | Granted | Refused | Vote | Ended
+class Push(_Message):
+    """An event for subscribers. None is kept."""
+
+
+class Subscribed(Push, tag=20):
+    positions: dict[int, int]
+
+
+class Published(Push, tag=21):
+    kind: int
+    channel: bytes
+    body: bytes
+    # Both are 0 for a keyspace event.
+    origin: int
+    number: int
+
+
+class Monitored(Push, tag=22):
+    line: bytes
+
+
+class Changed(Push, tag=23):
+    # None stands for every key.
+    key: bytes | None
+    # The client of this proxy that changed it, or 0.
+    writer: int
+
+
+class ScriptRead(Push, tag=24):
+    client: int
+    keys: list[bytes]
+
+
+class Overflowed(Push, tag=25):
+    """The node has dropped these topics, as the proxy reads too slowly."""
+
+    topics: list[tuple[int, bytes]]
+
+
+_Pushes = Subscribed | Published | Monitored | Changed | ScriptRead | Overflowed
+Event = Replies | Resumed | Granted | Refused | Vote | Ended | _Pushes
 
 # The number of the last kept frame that has arrived on this connection, and the items.
 Batch = tuple[int, list[Item]]

@@ -29,6 +29,7 @@ from slotwise.node.proxied.messages import (
 )
 from slotwise.node.proxied.slices import Slices
 from slotwise.node.proxied.stream import ProxyStream
+from slotwise.node.proxied.subscriber import StreamSubscribers
 from slotwise.node.replication.context import ShardContext
 from slotwise.node.replication.role import RoleListener
 from slotwise.node.scripting.runner import Runner
@@ -48,11 +49,13 @@ class ProxyStreams(Service, RoleListener):
         access: Access,
         marks: Marks,
         runner: Runner,
+        subscribers: StreamSubscribers,
     ) -> None:
         super().__init__(context.engine)
         self._context = context
         self._access = access
         self._marks = marks
+        self._subscribers = subscribers
         self._records = transactions.records
         self._one_shots = transactions.one_shots
         self._slices = Slices(self.engine, context.topology.router, transactions, runner)
@@ -111,8 +114,11 @@ class ProxyStreams(Service, RoleListener):
             self._one_shots.settled(one_shot_id(stream.proxy, item.number))
         elif type(item) is Resume:
             self._resume(stream, item)
+        else:
+            self._subscribers.take(stream, item)
 
     def stream_closed(self, stream: ProxyStream) -> None:
+        self._subscribers.stream_closed(stream)
         self._waiting.pop(stream, None)
         if self._open.get(stream.proxy) is stream:
             del self._open[stream.proxy]

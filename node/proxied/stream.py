@@ -54,7 +54,7 @@ class StreamOwner(Protocol):
     def identify(self, stream: ProxyStream, identity: Identity) -> None: ...
 
     def take(self, stream: ProxyStream, item: Item) -> None:
-        """Resume, and the items of one-shot transactions."""
+        """Resume, and the items of one-shot transactions and of subscriptions."""
 
     def stream_closed(self, stream: ProxyStream) -> None: ...
 
@@ -80,6 +80,8 @@ class ProxyStream(Carrier):
         self.is_closed = False
         # The size of the replies that are not in a frame yet.
         self.unsent_bytes: i64 = 0
+        # They follow the frame's other events.
+        self.pushes: list[Event] = []
         self._engine = connection.engine
         self._owner = owner
         self._records = records
@@ -122,6 +124,10 @@ class ProxyStream(Carrier):
     def tell(self, event: Event, shows_data: bool) -> None:
         self._events.append(event)
         self._shows_data = self._shows_data or shows_data
+        self._pack_soon()
+
+    def push(self, event: Event) -> None:
+        self.pushes.append(event)
         self._pack_soon()
 
     def tell_now(self, events: list[Event]) -> None:
@@ -265,6 +271,9 @@ class ProxyStream(Carrier):
             outbox.end_deferral()
             self._events += self._unconfirmed
             self._unconfirmed = []
+        if len(self.pushes) > 0:
+            self._events += self.pushes
+            self.pushes, self._shows_data = [], True
         if len(self._events) > 0 and not self.is_closed:
             connection.reply.raw(self._frame(number if self.is_complete else 0, self._events))
             connection.saw_data = connection.saw_data or self._shows_data

@@ -1,6 +1,5 @@
 """Pub/Sub on one node: its subscriptions, and the delivery of messages to them."""
 
-from functools import partial
 from typing import Final
 
 from mypy_extensions import mypyc_attr
@@ -14,21 +13,49 @@ from slotwise.node.wire.reply import encode_request
 CHANNEL: Final = 0
 PATTERN: Final = 1
 SHARD_CHANNEL: Final = 2
+# Only a proxy subscribes to these kinds, at every primary. The first two get keyspace events, which
+# its channels and patterns then do not. A key prefix gets the names of keys that change.
+EVENT_CHANNEL: Final = 3
+EVENT_PATTERN: Final = 4
+MONITOR: Final = 5
+KEY_PREFIX: Final = 6
 
 EVENT_CHANNELS: Final = (b"__keyspace@", b"__keyevent@")
-# A proxy takes keyspace events from every shard, but published messages from only one. This marker
-# precedes a message that a client published on an event channel, to tell them apart.
-NO_EVENT: Final = b">1\r\n+published\r\n"
 
 _PREFIXES: Final = (b"", b"p", b"s")
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Relay:
-    """Carries messages to other nodes, which hand them to `Broker.deliver`. It is called only
-    once what was written before the message is committed."""
+    """Numbers messages, and hands them to `Broker.deliver` on this node and the others."""
 
-    def publish(self, kind: int, channel: bytes, message: bytes) -> None:
+    def publish(self, kind: int, channel: bytes, message: bytes) -> int:
+        """Returns the number of receivers on this node."""
+        raise NotImplementedError
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class SharedSubscriber:
+    """Stands for all of one proxy's subscribers."""
+
+    def __init__(self) -> None:
+        # By kind and name, the number of its clients.
+        self.counts: list[dict[bytes, int]] = [{} for _ in range(KEY_PREFIX + 1)]
+
+    def topics_matching(self, kind: int, channel: bytes) -> list[tuple[int, bytes]]:
+        topics = [(kind, channel)] if channel in self.counts[kind] else []
+        if kind != SHARD_CHANNEL:
+            patterns = PATTERN if kind == CHANNEL else EVENT_PATTERN
+            topics += [(patterns, p) for p in self.counts[patterns] if glob_matches(p, channel)]
+        return topics
+
+    def receivers(self, kind: int, channel: bytes) -> int:
+        receivers = 0
+        for its_kind, name in self.topics_matching(kind, channel):
+            receivers += self.counts[its_kind][name]
+        return receivers
+
+    def send(self, kind: int, channel: bytes, body: bytes, origin: int, number: int) -> None:
         raise NotImplementedError
 
 
@@ -69,7 +96,8 @@ class Broker(Service):
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
         self.topics = [Topics(CHANNEL), Topics(PATTERN), Topics(SHARD_CHANNEL)]
-        self.relays: list[Relay] = []
+        self.shared: list[SharedSubscriber] = []
+        self.relay: Relay | None = None
 
     def subscribe(self, client: Client, kind: int, name: bytes) -> bytes:
         """Returns the confirmation, as `unsubscribe` does."""
@@ -88,31 +116,50 @@ class Broker(Service):
 
     def publish(self, kind: int, channel: bytes, message: bytes) -> int:
         """To the whole cluster. Returns the number of receivers on this node."""
-        for relay in self.relays:
-            self.engine.outbox.after_commit(partial(relay.publish, kind, channel, message))
-        return self.deliver(kind, channel, message)
+        if self.relay is None:
+            return self.deliver(kind, channel, message)
+        return self.relay.publish(kind, channel, message)
+
+    def names(self, kind: int) -> list[bytes]:
+        """Those that have subscribers."""
+        names = dict.fromkeys(self.topics[kind].listeners, 0)
+        for shared in self.shared:
+            names.update(shared.counts[kind])
+        return list(names)
+
+    def subscribers(self, kind: int, name: bytes) -> int:
+        count = len(self.topics[kind].listeners.get(name, ()))
+        for shared in self.shared:
+            count += shared.counts[kind].get(name, 0)
+        return count
 
     def receivers(self, kind: int, channel: bytes) -> int:
         """What `publish` would return."""
-        receivers = len(self.topics[kind].listeners.get(channel, ()))
+        receivers = self.subscribers(kind, channel)
         if kind == CHANNEL:
-            for pattern, clients in self.topics[PATTERN].listeners.items():
+            for pattern in self.names(PATTERN):
                 if glob_matches(pattern, channel):
-                    receivers += len(clients)
+                    receivers += self.subscribers(PATTERN, pattern)
         return receivers
 
-    def deliver(self, kind: int, channel: bytes, message: bytes, is_event: bool = False) -> int:
-        """To this node's subscribers only."""
+    def deliver(
+        self, kind: int, channel: bytes, message: bytes, origin: int = 0, number: int = 0
+    ) -> int:
+        """To this node's subscribers only. A keyspace event has the kind EVENT_CHANNEL."""
         receivers = 0
-        is_marked = kind == CHANNEL and not is_event and channel.startswith(EVENT_CHANNELS)
-        topics = self.topics[kind]
+        topics = self.topics[CHANNEL if kind == EVENT_CHANNEL else kind]
         if channel in topics.listeners:
             words = [topics.prefix + b"message", channel, message]
-            receivers += _send(topics.listeners[channel], words, is_marked)
-        if kind == CHANNEL:
+            receivers += _send(topics.listeners[channel], words)
+        if kind != SHARD_CHANNEL:
             for pattern, clients in self.topics[PATTERN].listeners.items():
                 if glob_matches(pattern, channel):
-                    receivers += _send(clients, [b"pmessage", pattern, channel, message], is_marked)
+                    receivers += _send(clients, [b"pmessage", pattern, channel, message])
+        for shared in self.shared:
+            count = shared.receivers(kind, channel)
+            if count > 0:
+                receivers += count
+                shared.send(kind, channel, message, origin, number)
         return receivers
 
     def client_reset(self, client: Client) -> None:
@@ -129,9 +176,9 @@ class Broker(Service):
         subscribers = {client for topics in self.topics for client in topics.by_client}
         sections["clients"]["pubsub_clients"] = len(subscribers)
         stats = sections["stats"]
-        stats["pubsub_channels"] = len(self.topics[CHANNEL].listeners)
-        stats["pubsub_patterns"] = len(self.topics[PATTERN].listeners)
-        stats["pubsubshard_channels"] = len(self.topics[SHARD_CHANNEL].listeners)
+        stats["pubsub_channels"] = len(self.names(CHANNEL))
+        stats["pubsub_patterns"] = len(self.names(PATTERN))
+        stats["pubsubshard_channels"] = len(self.names(SHARD_CHANNEL))
 
     def _confirmation(self, client: Client, kind: int, verb: bytes, name: bytes | None) -> bytes:
         count = self.topics[SHARD_CHANNEL].count_of(client)
@@ -145,11 +192,7 @@ class Broker(Service):
         return message.take()
 
 
-def _send(clients: dict[Client, None], words: list[bytes], is_marked: bool) -> int:
-    if is_marked:
-        for client in clients:
-            if client.proxied:
-                client.push(NO_EVENT)
+def _send(clients: dict[Client, None], words: list[bytes]) -> int:
     array = encode_request(words)
     push = b""
     for client in clients:

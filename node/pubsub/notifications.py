@@ -8,7 +8,7 @@ from slotwise.node.config.kinds import Kind
 from slotwise.node.config.settings import Setting
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Service
-from slotwise.node.pubsub.broker import CHANNEL, Broker
+from slotwise.node.pubsub.broker import EVENT_CHANNEL, Broker
 from slotwise.node.store import events
 from slotwise.node.store.database import Database
 from slotwise.node.store.events import KeyListener
@@ -63,10 +63,10 @@ class _Publisher(KeyListener):
         if event_class & self._classes:
             if self._by_key:
                 channel = b"__keyspace@%d__:%b" % (db.index, key)
-                self._broker.deliver(CHANNEL, channel, event, is_event=True)
+                self._broker.deliver(EVENT_CHANNEL, channel, event)
             if self._by_event:
                 channel = b"__keyevent@%d__:%b" % (db.index, event)
-                self._broker.deliver(CHANNEL, channel, key, is_event=True)
+                self._broker.deliver(EVENT_CHANNEL, channel, key)
 
 
 class Notifications(Service):

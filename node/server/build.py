@@ -50,7 +50,9 @@ from slotwise.node.monitoring.load_meter import LoadMeter
 from slotwise.node.monitoring.monitor import Monitors
 from slotwise.node.monitoring.slowlog import SlowLog
 from slotwise.node.proxied.service import ProxyStreams
+from slotwise.node.proxied.subscriber import StreamSubscribers
 from slotwise.node.pubsub.broker import Broker
+from slotwise.node.pubsub.history import History
 from slotwise.node.pubsub.notifications import Notifications
 from slotwise.node.pubsub.tracking import Tracking
 from slotwise.node.reconfiguration.service import ConfigService
@@ -99,6 +101,7 @@ def build_node(
 
     limits, pause = ClientLimits(engine), Pause(engine)
     broker, tracking = Broker(engine), Tracking(engine)
+    history = History(engine, membership.me.boot if membership else 0)
     latency, monitors = Latency(engine), Monitors(engine, limits)
     slowlog, memory = SlowLog(engine, latency), MemoryLimit(engine)
     denials, proofs = Denials(engine), Proofs(engine)
@@ -133,11 +136,13 @@ def build_node(
         config_service = ConfigService(context, network, access, keyring, overlay, random)
         replication = Replication(context, sync_waits)
         transactions = Transactions(context, network, txn_records, scripting, libraries, broker)
-        proxy_streams = ProxyStreams(context, transactions, access, marks, scripting.runner)
-        replication.listeners += [transactions, proxy_streams, config_service]
+        subscribers = StreamSubscribers(broker, history, monitors)
+        runner = scripting.runner
+        proxy_streams = ProxyStreams(context, transactions, access, marks, runner, subscribers)
+        replication.listeners += [transactions, proxy_streams, subscribers, config_service]
         new_metadata = partial(ShardMetadata, libraries, scripts, access)
         migrator = Migrator(replication, transactions, network, round_log, new_metadata)
-        BusRelay(topology, network, broker)
+        BusRelay(topology, network, broker, history)
         cluster = ClusterServices(
             control=environment.control,
             environment=environment,
@@ -202,7 +207,7 @@ def build_node(
     services += [sync_waits, exports]
     if cluster is not None:
         services += [cluster.replication_admin, TransactionHooks(engine, cluster.transactions)]
-        services += [cluster.proxy_streams]
+        services += [cluster.proxy_streams, history]
     engine.attach(services, node)
     return node
 

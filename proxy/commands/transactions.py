@@ -6,6 +6,7 @@ from slotwise.node.engine.client import WHOLE, Transaction
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.responses import ResponseSplitter
 from slotwise.proxy import dispatch
+from slotwise.proxy.commands.pubsub import QueuedSubscriptions
 from slotwise.proxy.multistep import (
     OK,
     Refused,
@@ -63,19 +64,50 @@ def exec_(session: Session, args: list[bytes]) -> Steps[bytes]:
         yield from _stop_watching(session)
         return here(session, args)
     session.transaction = None
+    if not any(QueuedSubscriptions.takes(queued) for _, queued in transaction.requests):
+        return b"".join((yield from _run(session, transaction)))
+    subscriptions = QueuedSubscriptions(session)
+    try:
+        return (yield from _run_with_subscriptions(session, transaction, subscriptions))
+    finally:
+        subscriptions.end()
+
+
+def _run(session: Session, transaction: Transaction) -> Steps[list[bytes]]:
+    """Returns the reply's header, and if it ran, each command's reply."""
     reply = yield from _commit(session, transaction)
     if not reply.startswith(b"*") or reply.startswith(b"*-1"):
-        return reply or (b"_\r\n" if session.reply.resp3 else b"*-1\r\n")
+        return [reply or (b"_\r\n" if session.reply.resp3 else b"*-1\r\n")]
     header, _, items = reply.partition(b"\r\n")
     splitter = ResponseSplitter()
     splitter.feed(items)
-    parts = [header, b"\r\n"]
+    parts = [header + b"\r\n"]
     for command, queued in transaction.requests:
         part = splitter.next() or b""
-        if _runs_after(session, command) and not part.startswith(b"-"):
+        is_due = _runs_after(session, command) and not QueuedSubscriptions.takes(queued)
+        if is_due and not part.startswith(b"-"):
             part = yield from _run_after(session, command, queued)
         parts.append(part)
-    return b"".join(parts)
+    return parts
+
+
+def _run_with_subscriptions(
+    session: Session, transaction: Transaction, subscriptions: QueuedSubscriptions
+) -> Steps[bytes]:
+    requests = enumerate((args for _, args in transaction.requests), 1)
+    taken = {place: args for place, args in requests if subscriptions.takes(args)}
+    try:
+        for args in taken.values():
+            yield from subscriptions.begin(args)
+    except Refused as refused:
+        yield from _stop_watching(session)
+        return b"-EXECABORT Transaction discarded because of: " + refused.reply[1:]
+    parts = yield from _run(session, transaction)
+    if len(parts) == 1:
+        return parts[0]
+    for place, args in taken.items():
+        parts[place] = subscriptions.confirm(args)
+    return b"".join(parts) + subscriptions.messages()
 
 
 def _commit(session: Session, transaction: Transaction) -> Steps[bytes]:
@@ -83,7 +115,7 @@ def _commit(session: Session, transaction: Transaction) -> Steps[bytes]:
     inside = Transaction()
     for command, args in transaction.requests:
         is_inside = not _runs_after(session, command) or command.name in _INSIDE_TOO
-        inside.add(command, args if is_inside or command.key_specs else [b"UNWATCH"])
+        inside.add(command, args if is_inside else [b"UNWATCH"])
     request = proxy_dispatcher.transaction_request(inside)
     request.pinned = session.watching
     reply = yield from ask(request)
@@ -98,7 +130,11 @@ def _commit(session: Session, transaction: Transaction) -> Steps[bytes]:
 def _runs_after(session: Session, command: Command) -> bool:
     kind = engine_of(session).proxy_dispatcher.kinds[command.index]
     is_multistep = kind == dispatch.MULTISTEP or command.name == "client|reply"
-    return is_multistep and not command.key_specs and command.name not in _INSIDE
+    return is_multistep and not _has_keys(command) and command.name not in _INSIDE
+
+
+def _has_keys(command: Command) -> bool:
+    return bool(command.key_specs) and command.group != "pubsub"
 
 
 def _run_after(session: Session, command: Command, args: list[bytes]) -> Steps[bytes]:

@@ -85,7 +85,7 @@ def test_a_cluster_without_a_secret_closes_itself_with_its_first_password(tmp_pa
                 "READY",
                 "MARK",
                 "INSPECT INFO",
-                "ATTACH SHARED 0 default x 2",
+                "STREAM",
             ):
                 assert error_of(run(f"PROXY {request}")).startswith("NOPERM")
         with start_node(tmp_path / "stranger", **seeds) as stranger:

@@ -10,7 +10,7 @@ from slotwise.node.wire.errors import CommandError
 from tests.simulation.runs import recording
 from tests.simulation.session import HUNG_UP, Session
 from tests.simulation.simulation import Simulation
-from tests.support.proxying import attach
+from tests.support.proxying import StreamClient
 from tests.support.replies import error_of
 
 NO_PROXY_SETTINGS = msgspec.msgpack.encode({})
@@ -40,7 +40,7 @@ def connect(sim, machine):
 
 
 def configure(sim, *words):
-    run = attach(connect(sim, sim.machines[0]), "PRIVATE")
+    run = StreamClient(sim.machines[0])
     assert isinstance(run("PROXY", "CONFIGURE", NO_PROXY_SETTINGS, *words), bytes)
 
 
@@ -203,7 +203,7 @@ def test_a_setting_sent_to_a_node_is_its_own_until_the_cluster_sets_it_again(sim
 
 
 def test_a_bad_value_changes_no_other(sim):
-    run = attach(connect(sim, sim.machines[0]), "PRIVATE")
+    run = StreamClient(sim.machines[0])
     words = "requirepass", "word", "slowlog-max-len", "1", "maxmemory", "much"
     assert "maxmemory" in error_of(run("PROXY", "CONFIGURE", NO_PROXY_SETTINGS, *words))
     assert values(sim, "slowlog-max-len") == [b"128"] * 5

@@ -52,7 +52,7 @@ class Rig:
         return self.proxy.process.services.pool
 
     def is_ready(self):
-        return self.pool.shards and all(stream.is_ready() for stream in self.pool.shards)
+        return self.pool.shards and all(stream.is_open for stream in self.pool.shards)
 
     def connect(self):
         caller = ProxyCaller(self.proxy)

@@ -6,16 +6,12 @@ from slotwise.node.access.secret import proxy_proof
 from slotwise.node.clustering.marks import Marks
 from tests.clustering.conftest import MappedNode
 from tests.proxy.support import key_on
+from tests.simulation.simulation import Simulation
 from tests.support.local import LocalNode
-from tests.support.proxying import attach, prove
+from tests.support.proxying import StreamClient, prove
 from tests.support.replies import error_of
 
 A = key_on(0)
-
-
-@pytest.fixture
-def run():
-    return attach(MappedNode().connect())
 
 
 def marks_of(node):
@@ -29,7 +25,7 @@ def test_only_the_secret_makes_a_proxy():
     run, other = node.connect(), node.connect()
     for key in (b"", b"guess"):
         assert error_of(prove(run, key)).startswith("WRONGPASS")
-    assert error_of(run("PROXY", "ATTACH", "SHARED", 0, "default", "", 2)).startswith("NOPERM")
+    assert error_of(run("PROXY", "STREAM")).startswith("NOPERM")
     proof = proxy_proof(b"secret", run("PROXY", "CHALLENGE", ""))
     other("PROXY", "CHALLENGE", "")
     assert error_of(other("PROXY", "PROVE", proof)).startswith("WRONGPASS")
@@ -70,7 +66,8 @@ def test_a_mark_holds_neither_under_another_map_nor_once_the_node_stops_listenin
     assert not marks.are_unchanged([A.encode()], mark)
 
 
-def test_bringing_a_script_is_no_way_around_eval(run):
+def test_bringing_a_script_is_no_way_around_eval():
+    run = StreamClient(Simulation(1, 1, 0).start().machines[0])
     run("ACL SETUSER default -eval -eval_ro -script|load")
     assert error_of(run("PROXY SCRIPT return")).startswith("NOPERM")
     assert b"number_of_cached_scripts:0" in run("INFO memory")

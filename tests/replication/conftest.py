@@ -3,9 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.simulation.runs import recording
-from tests.simulation.session import Session
 from tests.simulation.simulation import Simulation
-from tests.support.proxying import attach
 
 
 @pytest.fixture
@@ -25,20 +23,6 @@ def sim(new_cluster):
 def cast(sim):
     shard = sim.map.shards[0]
     return sim.machine_of(shard.primary), sim.machine_of(shard.replicas[0])
-
-
-def attach_as_proxy(sim, machine):
-    """The session, and a list that gets its later output undecoded."""
-    session, output = Session(machine), []
-
-    def run(*parts):
-        replies = []
-        session.request(parts, replies.append)
-        return sim.wait(lambda: replies)[0]
-
-    attach(run)
-    session.send = output.append
-    return session, output
 
 
 def logged(sim, text):

@@ -2,10 +2,13 @@
 
 import pytest
 
+from slotwise.node.engine.client import LOCAL
+from slotwise.node.proxied.messages import LATER
 from slotwise.node.replication.role import RoleListener
 from slotwise.node.storage.barrier import Barrier
-from tests.replication.conftest import attach_as_proxy, cast, logged
+from tests.replication.conftest import cast, logged
 from tests.simulation.session import Session
+from tests.support.proxying import StreamClient
 from tests.support.replies import error_of
 
 
@@ -117,19 +120,18 @@ def test_a_password_set_while_a_primary_starts_is_logged(new_cluster):
 @pytest.mark.parametrize("read", ["DBSIZE", "KEYS *", "SCAN 0", "RANDOMKEY"])
 def test_a_proxy_with_an_old_map_gets_no_keyless_read_from_a_replica(sim, read):
     _, replica = cast(sim)
-    proxy, output = attach_as_proxy(sim, replica)
-    proxy.request([read], None)
-    assert sim.wait(lambda: output)[0].startswith(b"!CLUSTERDOWN")
+    ended = StreamClient(replica).run(read, reach=LOCAL)
+    assert (ended.standing, ended.error[:12]) == (LATER, b"-CLUSTERDOWN")
 
 
 @pytest.mark.parametrize("change", ["SCRIPT LOAD return", "SCRIPT FLUSH"])
 def test_a_proxy_is_not_told_that_a_change_which_met_a_handover_was_made(sim, change):
     primary, replica = cast(sim)
-    proxy, output = attach_as_proxy(sim, primary)
+    proxy = StreamClient(primary)
     sim.send(replica, "CLUSTER FAILOVER")
     sim.wait(lambda: primary.cluster.replication.is_handing_over, step=0.0001)
-    proxy.request([change], None)
-    assert sim.wait(lambda: output)[0].startswith(b"!CLUSTERDOWN")
+    ended = proxy.run(change, reach=LOCAL)
+    assert (ended.standing, ended.error[:12]) == (LATER, b"-CLUSTERDOWN")
 
 
 def test_features_hear_of_each_term_that_a_node_leads(sim):

@@ -9,7 +9,7 @@ from slotwise.node.store.set import Set
 from slotwise.node.store.sorted_set import SortedSet
 from slotwise.node.store.value import size_of
 from slotwise.node.txn import dry_runs
-from tests.support.proxying import attach
+from tests.support.proxying import StreamClient
 from tests.txn.harness import A, B, C, Caller, code_of, engines, is_at_rest, key_on
 
 A2 = key_on(0, "other")
@@ -264,10 +264,10 @@ def test_a_delayed_write_is_dropped_if_its_client_has_left(sim):
 
 
 def test_a_proxys_write_is_given_back_rather_than_delayed(sim):
-    caller, down = attach(Caller(sim), "PRIVATE"), sim.primary_of(B)
+    caller, down = StreamClient(sim.primary_of(A)), sim.primary_of(B)
     down.kill()
     began = sim.now
-    assert caller.raw("MSET", A, 1, B, 1).startswith(b"!TRYAGAIN")
+    assert caller.run("MSET", A, 1, B, 1).error.startswith(b"-TRYAGAIN")
     assert sim.now - began < 0.2
     down.start()
     sim.wait(sim.is_settled)

@@ -16,12 +16,10 @@ from slotwise.node.access.updates import Update
 from slotwise.node.commands import table
 from slotwise.node.commands.arguments import as_int, syntax_error
 from slotwise.node.commands.table import Family
-from slotwise.node.engine.client import LOCAL, WHOLE, Client
+from slotwise.node.engine.client import Client
 from slotwise.node.handlers.context import common_of, node_of
-from slotwise.node.handlers.data.databases import as_database
 from slotwise.node.handlers.server.cluster import NO_CLUSTER_SUPPORT, topology_of
 from slotwise.node.handlers.server.config import parse_values, set_values
-from slotwise.node.handlers.server.cross_shard import set_reach
 from slotwise.node.handlers.server.help import declare_help
 from slotwise.node.proxied.client import ProxiedClient
 from slotwise.node.storage.barrier import LOADING
@@ -105,7 +103,7 @@ def inspect(client: Client, args: list[bytes]) -> None:
     "proxy|ready",
     2,
     TRAITS.replace("loading ", ""),
-    summary="Fail while the node is loading, and so does not yet know all its users.",
+    summary="A launcher's PING. It fails while the node is loading.",
 )
 def ready(client: Client, args: list[bytes]) -> None:
     _require_proof(client)
@@ -144,32 +142,13 @@ def unblock(client: Client, args: list[bytes]) -> None:
 
 
 @family.command(
-    "proxy|attach <SHARED | PRIVATE> database username password-hash <2 | 3>",
-    7,
-    f"{TRAITS} skip_slowlog",
-    summary="Act as a user, for many clients at once or for one, and give the connection's id.",
-)
-def attach(client: Client, args: list[bytes]) -> None:
-    _require_proof(client)
-    if args[2].lower() not in (b"shared", b"private") or args[6] not in (b"2", b"3"):
-        raise syntax_error()
-    db = as_database(client, args[3])
-    node_of(client).access.act_as(client, args[4], args[5])
-    client.db = db
-    client.reply.resp3 = args[6] == b"3"
-    client.proxied = True
-    set_reach(client, LOCAL if args[2].lower() == b"shared" else WHOLE)
-    client.reply.integer(client.id)
-
-
-@family.command(
     "proxy|configure proxy-settings [<setting value> ...]",
     -3,
     f"{TRAITS.replace('fast allow_busy ', '')} skip_slowlog",
     summary="CONFIG SET for the whole cluster. Gives the map that has the change.",
 )
 def configure(client: Client, args: list[bytes]) -> None:
-    require_attached(client)
+    _require_proxied(client)
     engine = client.engine
     _require_permission(client, [b"config", b"set", b"", b""])
     values = parse_values(engine.config, args[3:])
@@ -194,8 +173,9 @@ def configure(client: Client, args: list[bytes]) -> None:
     summary="Fail as the command would if the user may not run it.",
 )
 def check(client: Client, args: list[bytes]) -> None:
-    require_attached(client)
+    _require_proxied(client)
     _require_permission(client, args[2:])
+    node_of(client).monitors.show(client, table.lookup(args[2:]), args[2:])
     client.reply.ok()
 
 
@@ -206,7 +186,7 @@ def check(client: Client, args: list[bytes]) -> None:
     summary="Cache a script as EVAL does, if the user could load it in any way.",
 )
 def script(client: Client, args: list[bytes]) -> None:
-    require_attached(client)
+    _require_proxied(client)
     source, cache = args[2], node_of(client).scripts
     ways = [[b"eval", source, b"0"], [b"eval_ro", source, b"0"], [b"script", b"load", source]]
     if not any(client.engine.dispatcher.permits(client, table.lookup(way), way) for way in ways):
@@ -219,16 +199,16 @@ def script(client: Client, args: list[bytes]) -> None:
 @family.command(
     "proxy|epoch",
     2,
-    f"{TRAITS} while_subscribed nondeterministic_output",
+    f"{TRAITS} nondeterministic_output",
     summary="The epoch of the map that this node goes by, or -1.",
 )
 def epoch(client: Client, args: list[bytes]) -> None:
-    require_attached(client)
+    _require_proxied(client)
     cluster = node_of(client).topology.map
     client.reply.integer(cluster.epoch if cluster else -1)
 
 
-def require_attached(client: Client) -> None:
+def _require_proxied(client: Client) -> None:
     if not client.proxied:
         raise CommandError(NOT_A_PROXY)
 

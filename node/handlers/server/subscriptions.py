@@ -69,7 +69,7 @@ def _declare_queries(kind: int, prefix: str, noun: str) -> None:
         if len(args) > 3:
             raise subcommand_error(args)
         pattern = args[2] if len(args) == 3 else b"*"
-        names = common_of(client).broker.topics[kind].listeners
+        names = common_of(client).broker.names(kind)
         client.reply.bulks([name for name in names if glob_matches(pattern, name)])
 
     @family.command(
@@ -80,11 +80,10 @@ def _declare_queries(kind: int, prefix: str, noun: str) -> None:
         via_proxy=via_proxy,
     )
     def numsub(client: Client, args: list[bytes]) -> None:
-        listeners = common_of(client).broker.topics[kind].listeners
         client.reply.array(2 * len(args[2:]))
         for name in args[2:]:
             client.reply.bulk(name)
-            client.reply.integer(len(listeners.get(name, ())))
+            client.reply.integer(common_of(client).broker.subscribers(kind, name))
 
 
 _declare_subscription(CHANNEL, "", "channel", "channels")
@@ -105,4 +104,4 @@ _declare_queries(SHARD_CHANNEL, "shard", "shard channels")
     via_proxy=ViaProxy.ANY_SHARD,
 )
 def numpat(client: Client, args: list[bytes]) -> None:
-    client.reply.integer(len(common_of(client).broker.topics[PATTERN].listeners))
+    client.reply.integer(len(common_of(client).broker.names(PATTERN)))
