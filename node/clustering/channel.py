@@ -16,7 +16,7 @@ M = TypeVar("M")
 _MOST_WAITING_BYTES: Final = 256 * 2**20
 _MESSAGE_OVERHEAD: Final = 512
 
-_encode: Final = msgspec.msgpack.Encoder().encode
+_encode: Final[Callable[[object], bytes]] = msgspec.msgpack.Encoder().encode
 
 
 class CompanionControl(Protocol):
@@ -68,7 +68,7 @@ class PeerLink(Generic[M]):
         self._scheduler = scheduler
         self._waiting_bytes = 0
         connection.on_frame = self._receive
-        connection.on_drained = partial(scheduler.soon, lambda: self.on_drained())
+        connection.on_drained = partial(scheduler.soon, self._report_drained)
         connection.on_closed = partial(scheduler.soon, self._report_loss)
 
     @property
@@ -92,16 +92,31 @@ class PeerLink(Generic[M]):
         # One huge value must not leave the next message without room.
         size = min(len(payload), _MOST_WAITING_BYTES // 4) + _MESSAGE_OVERHEAD
         self._waiting_bytes += size
-        self._scheduler.soon(partial(self._deliver, self._decode(payload), size))
+        self._scheduler.soon(_Delivery(self, self._decode(payload), size))
 
-    def _deliver(self, message: M, size: int) -> None:
+    def deliver(self, message: M, size: int) -> None:
         self._waiting_bytes -= size
         self.on_message(message)
+
+    def _report_drained(self) -> None:
+        self.on_drained()
 
     def _report_loss(self) -> None:
         on_closed = self.on_closed
         self.close()
         on_closed()
+
+
+class _Delivery(Generic[M]):
+    """Compiled, this costs far less than a `partial`."""
+
+    def __init__(self, link: PeerLink[M], message: M, size: int) -> None:
+        self._link = link
+        self._message = message
+        self._size = size
+
+    def __call__(self) -> None:
+        self._link.deliver(self._message, self._size)
 
 
 class Channel(Generic[M]):

@@ -63,7 +63,6 @@ class Migrator(RoleListener):
         context.storage.postpone_compaction_while(lambda: self._records.is_receiving)
         self._channel.serve(self._accept)
         self._topology.listeners.append(lambda _: self._reconcile())
-        context.writer.listeners.append(self._log_progressed)
         replication.listeners.append(self)
 
     def started_leading(self, shard: Shard) -> None:
@@ -74,10 +73,6 @@ class Migrator(RoleListener):
     def stopped_leading(self) -> None:
         if self._endpoint is not None:
             self._endpoint.abandon("this primary has stopped serving")
-
-    def _log_progressed(self) -> None:
-        if self._endpoint is not None:
-            self._endpoint.review_soon()
 
     def _reconcile(self) -> None:
         cluster, shard = self._topology.map, self._topology.my_shard
@@ -125,6 +120,7 @@ class Migrator(RoleListener):
             self._retry_seconds = _FIRST_RETRY_SECONDS
         self._was_flushed = isinstance(endpoint, Target) and endpoint.was_flushed
         self._endpoint = None
+        self._context.writer.listeners.remove(endpoint.review_soon)
         endpoint.close()
 
     def _start_sending(self, cluster: ClusterMap, shard: Shard) -> None:
@@ -143,6 +139,7 @@ class Migrator(RoleListener):
                 self._channel,
                 self._new_metadata,
             )
+            context.writer.listeners.append(self._endpoint.review_soon)
 
     def _start_receiving(self, cluster: ClusterMap, shard: Shard) -> None:
         if self._pending_link is None or self._pending_link[1].epoch > cluster.epoch:
@@ -159,6 +156,7 @@ class Migrator(RoleListener):
                 link,
                 abandons_on_flush,
             )
+            self._context.writer.listeners.append(self._endpoint.review_soon)
         else:
             link.close()
 

@@ -4,7 +4,7 @@ import contextlib
 from math import inf
 
 from slotwise.node.replication.context import ShardContext
-from slotwise.node.replication.role import Role
+from slotwise.node.replication.gate import Role
 from slotwise.node.wire.errors import CommandError
 
 

@@ -1,23 +1,55 @@
 """Holds each turn's replies until what they show is committed and is known to be current."""
 
-from collections import deque
 from collections.abc import Callable
 from math import inf
-from typing import NamedTuple
 
-from slotwise.node.replication.role import Role
+from mypy_extensions import i64, mypyc_attr
+
+from slotwise.cluster.map import ClusterMap, Shard
 from slotwise.node.storage.gate import LogGate
 from slotwise.node.storage.settings import DURABILITY
 from slotwise.node.storage.storage import Storage
 from slotwise.node.store.effects import Effect
-from slotwise.node.system.scheduler import Scheduler
+from slotwise.node.system.scheduler import Action, Scheduler
 
 
-class _Turn(NamedTuple):
-    ticket: int
-    # The log's offset that memory showed, and when.
-    offset: int
-    time: float
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Role:
+    """A node's part in its shard for one term. This base class is that of a node outside every
+    shard. Unless noted, methods run between commands, and none runs after `end`."""
+
+    def follow(self, cluster: ClusterMap, shard: Shard) -> None:
+        """A newer map, of the same term."""
+
+    def review(self) -> None:
+        """The storage has synced, failed, recovered or loaded."""
+
+    def beat(self) -> None:
+        pass
+
+    def end(self) -> None:
+        pass
+
+    def ship(self, header: bytes, payload: bytes) -> None:
+        """At the end of a turn: this node has logged a frame of its own."""
+
+    def turn_ended(self, now: float) -> None:
+        """At the end of a turn whose replies show data: request the lease or commit that they
+        need."""
+
+    def oldest_needed(self) -> int | None:
+        return None
+
+    def replicas_holding(self, offset: int, on_disk: bool) -> int:
+        return 0
+
+
+class _Turn:
+    def __init__(self, ticket: int, offset: int, time: float) -> None:
+        self.ticket = ticket
+        # The log's offset that memory showed, and when.
+        self.offset = offset
+        self.time = time
 
 
 class ReplicatedGate(LogGate):
@@ -33,7 +65,7 @@ class ReplicatedGate(LogGate):
         # Called with each batch before it is logged.
         self.tap: Callable[[list[Effect]], None] | None = None
         # The turns whose replies wait, oldest first.
-        self.held: deque[_Turn] = deque()
+        self.held: list[_Turn] = []
         # No other primary can have answered anything before this time.
         self._lease_until = inf
         self._ticket = 0
@@ -42,10 +74,11 @@ class ReplicatedGate(LogGate):
         self._outbox = storage.writer.engine.outbox
         self._scheduler = scheduler
         self._is_review_due = False
+        self._review_action: Action = self._review
         storage.writer.engine.config.watch(DURABILITY, self._set_durability)
         storage.writer.use_gate(self)
 
-    def submit(self, effects: list[Effect]) -> int:
+    def submit(self, effects: list[Effect]) -> i64:
         writer = self.writer
         if self.tap is not None:
             self.tap(effects)
@@ -67,10 +100,12 @@ class ReplicatedGate(LogGate):
         if commit > self.commit:
             self.commit = commit
         self._lease_until = lease_until
-        held, ticket = self.held, 0
-        while held and self._may_show(held[0].offset, held[0].time):
-            ticket = held.popleft().ticket
-        if ticket:
+        held, count = self.held, 0
+        while count < len(held) and self._may_show(held[count].offset, held[count].time):
+            count += 1
+        if count:
+            ticket = held[count - 1].ticket
+            self.held = held[count:]
             self._outbox.release(ticket)
 
     def set_spare(self, is_spare: bool) -> None:
@@ -83,8 +118,7 @@ class ReplicatedGate(LogGate):
     def refuse_held(self, message: str) -> None:
         """Their clients get an error. Actions that wait for the commit go on waiting."""
         self._outbox.refuse_held(message)
-        while len(self.held) > 1:
-            self.held.popleft()
+        self.held = self.held[-1:]
 
     def has_batch_in_flight(self) -> bool:
         return not self.is_async and self.commit < self.writer.end
@@ -95,14 +129,15 @@ class ReplicatedGate(LogGate):
     def progressed(self) -> None:
         if not self._is_review_due:
             self._is_review_due = True
-            self._scheduler.soon(self._review)
+            self._scheduler.soon(self._review_action)
 
     def loaded(self) -> None:
         """The log may have become shorter. Replies that depended on the lost part were
         abandoned."""
         end = self.writer.end
         self.commit = min(max(self.commit, self._storage.directory.manifest.offset), end)
-        self.held = deque(turn._replace(offset=min(turn.offset, end)) for turn in self.held)
+        for turn in self.held:
+            turn.offset = min(turn.offset, end)
         self.progressed()
 
     def committed(self) -> int:

@@ -32,6 +32,7 @@ from slotwise.node.clustering.channel import PeerLink
 from slotwise.node.replication.comparison import compare_logs
 from slotwise.node.replication.context import BEATS_PER_TIMEOUT, ShardContext
 from slotwise.node.replication.feed import Feed
+from slotwise.node.replication.gate import Role
 from slotwise.node.replication.messages import (
     Ack,
     Message,
@@ -41,7 +42,6 @@ from slotwise.node.replication.messages import (
     mark_of,
     position_in,
 )
-from slotwise.node.replication.role import Role
 from slotwise.node.storage.history import common_end
 from slotwise.node.storage.log import Log
 from slotwise.node.wire.errors import CommandError
@@ -152,7 +152,7 @@ class Primary(Role):
         return sum((feed.durable if on_disk else feed.logged) >= offset for feed in feeds)
 
     def find_successor(self) -> Feed | None:
-        in_sync = (feed for feed in self.feeds.values() if feed.node in self.shard.in_sync)
+        in_sync = [feed for feed in self.feeds.values() if feed.node in self.shard.in_sync]
         return next((feed for feed in in_sync if feed.link and feed.silence <= 1), None)
 
     def _watch_disk(self) -> None:

@@ -23,6 +23,7 @@ from slotwise.cluster.map import ClusterMap, Shard
 from slotwise.node.clustering.channel import PeerLink
 from slotwise.node.replication.backup import Backup
 from slotwise.node.replication.context import BEATS_PER_TIMEOUT, ShardContext
+from slotwise.node.replication.gate import Role
 from slotwise.node.replication.messages import (
     Ack,
     Copy,
@@ -36,7 +37,6 @@ from slotwise.node.replication.messages import (
     is_of_shard,
     mark_of,
 )
-from slotwise.node.replication.role import Role
 from slotwise.node.storage.frames import BadFrame, FrameParser
 from slotwise.node.storage.incoming import IncomingSnapshot
 from slotwise.node.system.errors import StartError
@@ -47,6 +47,8 @@ log: Final = logging.getLogger(__name__)
 _FIRST_RETRY_SECONDS: Final = 0.01
 # A broken link is often the first sign of a failover, which is over by then.
 _FAILOVER_SECONDS: Final = 0.2
+# After this long without a reader, the engine's thread may wait for the disk itself.
+_IDLE_SECONDS: Final = 1.0
 
 
 class Replica(Role):
@@ -70,6 +72,10 @@ class Replica(Role):
         self._received = 0
         self._stamp = -inf
         self._last_ack: Ack | None = None
+        # About the Entries that `_sync_entries` has yet to see.
+        self._has_new_entries = self._has_new_frames = self._is_urgent = False
+        # When a client was last shown data.
+        self._read_at = -inf
         self._is_dialling = False
         self._dial_at = -inf
         self._pause = _FIRST_RETRY_SECONDS
@@ -117,6 +123,7 @@ class Replica(Role):
         self._context.scheduler.cancel(self.review)
 
     def turn_ended(self, now: float) -> None:
+        self._read_at = now
         if self._gate.held and self.is_streaming:
             self._send_ack()
 
@@ -208,17 +215,26 @@ class Replica(Role):
         self._stamp, self.primary_commit = entries.stamp, entries.committed
         self._received += len(entries.data)
         parser.feed(entries.data)
+        self._is_urgent = entries.is_urgent
+        if not self._has_new_entries:
+            # After the other messages that have arrived, so that one sync covers them all.
+            self._has_new_entries = True
+            self._context.scheduler.soon(self._sync_entries)
         writer = self._writer
-        if frames := list(iter(parser.next, None)):
-            writer.receive(frames)
+        while (frame := parser.next()) is not None:
+            self._has_new_frames = True
+            writer.receive(frame)
         if not self._context.is_verified and writer.log is not None:
             self._context.is_verified = writer.log.term == mark_of(self.shard)
         self._gate.advance(min(entries.committed, writer.end), inf)
-        if entries.is_urgent and writer.durable < writer.end and writer.log is not None:
-            writer.log.sync()
-        # Applying holds the GIL, which the thread that syncs needs first.
-        if not (frames and entries.is_urgent):
-            self._acknowledge()
+
+    def _sync_entries(self) -> None:
+        has_frames, self._has_new_entries, self._has_new_frames = self._has_new_frames, False, False
+        is_idle = self._context.scheduler.now() > self._read_at + _IDLE_SECONDS
+        self._writer.sync_received(self._is_urgent, is_idle)
+        # Otherwise it follows the sync. Applying holds the GIL, which the worker needs first.
+        if not (has_frames and self._is_urgent):
+            self.review()
 
     def _acknowledge(self) -> None:
         """No client runs between the Ack and the apply, so a read here shows every answered

@@ -9,11 +9,12 @@ from slotwise.cluster.changes import without
 from slotwise.cluster.map import ClusterMap, Shard
 from slotwise.node.clustering.channel import PeerLink
 from slotwise.node.replication.context import BEATS_PER_TIMEOUT, ShardContext
+from slotwise.node.replication.gate import Role
 from slotwise.node.replication.handover import Handover
 from slotwise.node.replication.messages import Message, ReplicaHello
 from slotwise.node.replication.primary import TAKEOVER_HINT, Primary
 from slotwise.node.replication.replica import Replica
-from slotwise.node.replication.role import Role, RoleListener
+from slotwise.node.replication.role import RoleListener
 from slotwise.node.replication.settings import MIN_REPLICAS, TOO_FEW_REPLICAS
 from slotwise.node.storage.waits import SyncWaits
 from slotwise.node.wire.errors import Code, CommandError, Refusal

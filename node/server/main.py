@@ -10,7 +10,8 @@ from slotwise.node.clustering.client_ports import client_ports
 from slotwise.node.clustering.settings import STATE_FILE
 from slotwise.node.config.general import CLUSTER_ENABLED, DIR, SUPERVISED, UNIXSOCKET
 from slotwise.node.config.settings import Config
-from slotwise.node.engine.interfaces import Clock, Host
+from slotwise.node.engine.interfaces import Clock
+from slotwise.node.engine.reactor_host import ReactorHost
 from slotwise.node.metrics.endpoint import open_endpoint
 from slotwise.node.metrics.health import metrics, unready_reason
 from slotwise.node.metrics.settings import METRICS_PORT
@@ -32,7 +33,7 @@ from slotwise.node.wire.reactor import Reactor
 log = logging.getLogger(__name__)
 
 
-class NodeServer(Host):
+class NodeServer:
     node: NodeServices
 
     def __init__(self, config: Config) -> None:
@@ -40,12 +41,6 @@ class NodeServer(Host):
         self.reactor = Reactor()
         self.transport = Transport(config, self.reactor)
         self._stopping = trio.Event()
-
-    def wake(self) -> None:
-        self.reactor.wake()
-
-    def poll(self) -> None:
-        self.reactor.turn(0.0)
 
     def shut_down(self) -> None:
         if self.node.engine.busy:
@@ -65,7 +60,8 @@ class NodeServer(Host):
             if config[CLUSTER_ENABLED]:
                 membership = await real_membership(config, disk, self.transport, tasks)
             files = Files(disk, ThreadWorker(reactor), ThreadWorker(reactor))
-            self.node = node = build_node(config, Clock(), self, files, membership)
+            host = ReactorHost(reactor, self.shut_down)
+            self.node = node = build_node(config, Clock(), host, files, membership)
             engine = node.engine
             # Not only once it is in the map: that may wait for nodes that start after this one.
             assert node.storage is not None

@@ -1,18 +1,18 @@
 """The log's frame format: a header and one batch of effects, as stored and as replicated."""
 
-import struct
 from collections.abc import Callable
 from typing import Final
 
 import anycrc
 import msgpack
 import msgspec
+from librt.strings import BytesWriter, read_u32_le, read_u64_le, write_u32_le, write_u64_le
+from mypy_extensions import u32, u64
 
 from slotwise.node.store.effects import Effect
 
 # The segment's marker and the offset that was durable when the frame was written, which are each
 # node's own; then the term, the offset, and the payload's size and CRC-32. Their CRC-32 follows.
-_FIELDS: Final = struct.Struct("<IQQQQI")
 _FIELDS_SIZE: Final = 40
 HEADER_SIZE: Final = 44
 
@@ -51,8 +51,15 @@ class Frame:
 def pack_header(
     marker: int, synced: int, term: int, offset: int, size: int, checksum: int
 ) -> bytes:
-    fields = _FIELDS.pack(marker, synced, term, offset, size, checksum)
-    return fields + crc32(fields).to_bytes(4, "little")
+    header = BytesWriter()
+    write_u32_le(header, u32(marker))
+    write_u64_le(header, u64(synced))
+    write_u64_le(header, u64(term))
+    write_u64_le(header, u64(offset))
+    write_u64_le(header, u64(size))
+    write_u32_le(header, u32(checksum))
+    write_u32_le(header, u32(crc32(header.getvalue())))
+    return header.getvalue()
 
 
 def read_header(data: bytes, position: int, offset: int) -> Frame | None:
@@ -61,10 +68,10 @@ def read_header(data: bytes, position: int, offset: int) -> Frame | None:
     if len(data) < position + HEADER_SIZE:
         return None
     fields = data[position:middle]
-    if crc32(fields) != int.from_bytes(data[middle : middle + 4], "little"):
+    if crc32(fields) != int(read_u32_le(data, middle)) or int(read_u64_le(fields, 20)) != offset:
         return None
-    _, synced, term, stated_offset, size, checksum = _FIELDS.unpack(fields)
-    return Frame(synced, term, offset, size, checksum) if stated_offset == offset else None
+    synced, term = int(read_u64_le(fields, 4)), int(read_u64_le(fields, 12))
+    return Frame(synced, term, offset, int(read_u64_le(fields, 28)), int(read_u32_le(fields, 36)))
 
 
 class FrameParser:
@@ -105,7 +112,9 @@ class FrameParser:
         if self._unread < self._needed:
             return False
         if len(self._data) - self._position < self._needed:
-            self._data = b"".join([self._data[self._position :]] + self._chunks)
+            if self._position < len(self._data):
+                self._chunks.insert(0, self._data[self._position :])
+            self._data = b"".join(self._chunks)
             self._position = 0
             self._chunks = []
         return True

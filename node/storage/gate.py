@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from mypy_extensions import i64, mypyc_attr
+
 from slotwise.node.engine.interfaces import CommitGate
 from slotwise.node.store.effects import Effect
 
@@ -14,13 +16,14 @@ if TYPE_CHECKING:
     from slotwise.node.storage.writer import Writer
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class LogGate(CommitGate):
     """The gate of a standalone node. Its tickets are log offsets."""
 
     def __init__(self, writer: Writer) -> None:
         self.writer = writer
 
-    def submit(self, effects: list[Effect]) -> int:
+    def submit(self, effects: list[Effect]) -> i64:
         writer = self.writer
         writer.write(effects)
         if not writer.waits_for_disk:

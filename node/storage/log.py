@@ -13,7 +13,17 @@ from slotwise.node.storage.scan import LogScan
 from slotwise.node.storage.segments import Preallocator, Segment, Sizes, cut_log
 from slotwise.node.system.disk import Disk, Worker
 
-_Write = tuple[Segment, int, tuple[bytes, ...]]
+
+class _Write:
+    def __init__(self, segment: Segment, position: int, header: bytes, rest: bytes) -> None:
+        self.segment = segment
+        self.position = position
+        self.header = header
+        self.rest = rest
+
+    def make(self) -> None:
+        # In one write: recovery can tell a lost sector from damage, but not half of a sector.
+        self.segment.file.write(self.position, self.header, self.rest)
 
 
 class Log:
@@ -49,6 +59,10 @@ class Log:
         # A sync may have failed in the last run, which leaves pages that only look written.
         self._must_rewrite = True
         self._unsynced = self._read_back()
+        # What the running sync covers. Only the worker uses these meanwhile.
+        self._syncing: list[_Write] = []
+        self._syncing_to = 0
+        self._syncs_names = False
         self._cut: Callable[[], None] | None = None
         if scan.has_tail:
             self._cut = partial(cut_log, disk, current, self.end, scan.later_names())
@@ -69,26 +83,28 @@ class Log:
             self._make_room(end)
         segment = self._current
         header = pack_header(segment.marker, self.durable, term, offset, len(payload), checksum)
-        position = segment.position(offset)
-        # In one write: recovery can tell a lost sector from damage, but not half of a sector.
-        segment.file.write(position, header, payload)
-        self._unsynced.append((segment, position, (header, payload)))
+        write = _Write(segment, segment.position(offset), header, payload)
+        write.make()
+        self._unsynced.append(write)
         self.end = end
         history.extend(self.history, term, end)
         return header
 
-    def sync(self) -> None:
-        """Start to make all that has been appended durable, now or after the running sync."""
+    def sync(self, may_block: bool = False) -> None:
+        """Start to make all that has been appended durable, now or after the running sync. With
+        `may_block`, that may be over when this returns."""
         if self.is_syncing:
             self._wants_sync = True
         elif self.durable < self.end or self._must_rewrite:
             self.is_syncing, self._wants_sync = True, False
             self._preallocator.writes_zeros = self.end - self.durable < self._sizes.large_sync
-            writes, self._unsynced = self._unsynced, []
-            rewrite, has_new_names = self._must_rewrite, self._has_new_names
-            self._must_rewrite = self._has_new_names = False
-            flush = partial(self._flush, writes, rewrite, has_new_names)
-            self._worker.run(flush, partial(self._flushed, writes, self.end))
+            self._syncing, self._unsynced = self._unsynced, self._syncing
+            self._syncing_to = self.end
+            self._syncs_names, self._has_new_names = self._has_new_names, False
+            if may_block and not (self._syncs_names or self._must_rewrite):
+                self._worker.run_or_call(self._flush, self._flushed)
+            else:
+                self._worker.run(self._flush, self._flushed)
 
     def seal(self) -> None:
         """Record that all is durable, so that recovery does not mistake damage to the last frames
@@ -172,27 +188,31 @@ class Log:
             end = self.end if following is None else following.start
             if offset < end:
                 data = self.read(offset, end - offset)
-                writes.append((segment, segment.position(offset), (data,)))
+                writes.append(_Write(segment, segment.position(offset), b"", data))
                 offset = end
         return writes
 
-    def _flush(self, writes: list[_Write], rewrite: bool, has_new_names: bool) -> None:
+    def _flush(self) -> None:
         """On the worker."""
-        if rewrite:
+        if self._must_rewrite:
             if self._cut is not None:
                 self._cut()
-            for segment, position, parts in writes:
-                segment.file.write(position, *parts)
-        for segment in dict.fromkeys([write[0] for write in writes]):
-            segment.file.sync()
-        if has_new_names:
+            for write in self._syncing:
+                write.make()
+        synced: Segment | None = None
+        for write in self._syncing:
+            if write.segment is not synced:
+                synced = write.segment
+                synced.file.sync()
+        if self._syncs_names:
             self._disk.sync_names()
 
-    def _flushed(self, writes: list[_Write], end: int, error: OSError | None) -> None:
-        self.is_syncing = False
+    def _flushed(self, error: OSError | None) -> None:
+        writes, self._syncing = self._syncing, []
+        self.is_syncing = self._must_rewrite = False
         self.error = error
         if error is None:
-            self.durable = end
+            self.durable = self._syncing_to
             self._cut = None
             if self._wants_sync:
                 self.sync()

@@ -20,9 +20,10 @@ class SyncWaits(Service):
         self.answer_waits()
 
     def answer_waits(self) -> None:
-        for client, wait in list(self.waits.items()):
-            if wait.is_met():
-                self.engine.time_out(client)
+        if len(self.waits) > 0:
+            for client, wait in list(self.waits.items()):
+                if wait.is_met():
+                    self.engine.time_out(client)
 
 
 class SyncWait(Wait):

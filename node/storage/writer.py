@@ -23,6 +23,7 @@ import contextlib
 import logging
 from collections import deque
 from collections.abc import Callable
+from typing import Final
 
 from slotwise.node.engine.engine import Engine
 from slotwise.node.storage.barrier import LOADING, Barrier, may_write, needs_log, uses_data
@@ -35,10 +36,11 @@ from slotwise.node.storage.segments import Preallocator
 from slotwise.node.store.effects import Effect
 from slotwise.node.wire.errors import CommandError
 
-logger = logging.getLogger(__name__)
+logger: Final = logging.getLogger(__name__)
 
-_EVERYSEC_SECONDS = 0.9
-_RETRY_SECONDS = 0.25
+_EVERYSEC_SECONDS: Final = 0.9
+_RETRY_SECONDS: Final = 0.25
+_SMALL_SYNC: Final = 16 * 2**10
 
 
 class Writer:
@@ -115,17 +117,24 @@ class Writer:
             if self._reads.is_closed:
                 raise CommandError(_unknown_outcome(self.error))
 
-    def receive(self, frames: list[Frame]) -> None:
-        """Log a primary's frames, which continue the log, and keep them for `apply_received`.
-        Raises CommandError if the disk refuses them."""
+    def receive(self, frame: Frame) -> None:
+        """Log a primary's frame, which continues the log, and keep it for `apply_received`. Call
+        `sync_received` soon. Raises CommandError if the disk refuses it."""
         log = self._open_log()
         if self.error is not None:
             raise CommandError(_refusal(self.error))
-        for frame in frames:
-            assert frame.offset == log.end
-            self._append_frame(log, frame.term, frame.payload, frame.checksum)
-        self._received += frames
-        self._start_sync(log)
+        assert frame.offset == log.end
+        self._append_frame(log, frame.term, frame.payload, frame.checksum)
+        self._received.append(frame)
+
+    def sync_received(self, is_urgent: bool, is_idle: bool) -> None:
+        """`is_urgent` overrides the policy. `is_idle` says that the engine has nothing else to do,
+        so it may wait for a small sync itself."""
+        log = self.log
+        if log is not None and log.durable < log.end:
+            if is_urgent:
+                log.sync(is_idle and log.end - log.durable < _SMALL_SYNC)
+            self._start_sync(log)
 
     def apply_received(self) -> None:
         """Raises CommandError or BadFrame if a frame does not replay."""
@@ -200,8 +209,9 @@ class Writer:
     def _append(self, payload: bytes) -> None:
         log = self._open_log()
         header = self._append_frame(log, self._term, payload, crc32(payload))
-        self._start_sync(log)
+        # The replicas first, as they have further to go.
         self.gate.appended(header, payload)
+        self._start_sync(log)
 
     def _append_frame(self, log: Log, term: int, payload: bytes, checksum: int) -> bytes:
         try:
@@ -242,7 +252,7 @@ class Writer:
         log = self.log
         if log is not None:
             self.durable = log.durable
-        sync_error = log and log.error
+        sync_error = None if log is None else log.error
         error = sync_error or self.preallocator.error
         if error is not None:
             self._refuse(error, sync_error is not None and self.settled < self.end)

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
+from slotwise.node.system.real_file import RealFile
+
 Done = Callable[[OSError | None], None]
 
 
@@ -65,44 +67,10 @@ class Worker(Protocol):
     def run(self, work: Callable[[], object], done: Done) -> None:
         """`done` is called later on the engine thread, with what `work` raised, if anything."""
 
-
-class RealFile:
-    def __init__(self, descriptor: int) -> None:
-        self.descriptor = descriptor
-
-    def size(self) -> int:
-        return os.fstat(self.descriptor).st_size
-
-    def read(self, position: int, size: int) -> bytes:
-        data = os.pread(self.descriptor, size, position)
-        while 0 < len(data) < size:
-            more = os.pread(self.descriptor, size - len(data), position + len(data))
-            if not more:
-                break
-            data += more
-        return data
-
-    def write(self, position: int, *parts: bytes) -> None:
-        written = os.pwritev(self.descriptor, parts, position)
-        while written < sum(map(len, parts)):
-            written += os.pwrite(self.descriptor, b"".join(parts)[written:], position + written)
-
-    def truncate(self, size: int) -> None:
-        os.ftruncate(self.descriptor, size)
-
-    def allocate(self, size: int) -> None:
-        os.posix_fallocate(self.descriptor, 0, size)
-
-    def sync(self) -> None:
-        os.fdatasync(self.descriptor)
-
-    def uncache(self) -> None:
-        os.posix_fadvise(self.descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-
-    def close(self) -> None:
-        descriptor, self.descriptor = self.descriptor, -1
-        if descriptor >= 0:
-            os.close(descriptor)
+    def run_or_call(self, work: Callable[[], object], done: Done) -> None:
+        """For a caller that has nothing else to do. While calls are quick, this may block to make
+        the call itself, and then call `done`."""
+        self.run(work, done)
 
 
 class RealDisk:

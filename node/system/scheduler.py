@@ -11,7 +11,6 @@ A task is a generator. It works for about a millisecond, and then yields what it
 Whatever raises here stops the process, whose state is then unknown.
 """
 
-from collections import deque
 from collections.abc import Callable, Generator
 from enum import Enum
 from heapq import heapify, heappop, heappush
@@ -39,7 +38,7 @@ class Scheduler:
         """`now` gives steady seconds. `wake` asks the owner for a turn."""
         self.now = now
         self._wake = wake
-        self._events: deque[Action] = deque()
+        self._events: list[Action] = []
         # Each timer's entry in the heap. Replaced entries stay there until they reach the top.
         self._timers: dict[Action, tuple[float, int, Action]] = {}
         self._heap: list[tuple[float, int, Action]] = []
@@ -88,15 +87,9 @@ class Scheduler:
         """Events, then timers. A timer that these set waits for the next call."""
         self._is_running = True
         self._run_events()
-        due: list[tuple[float, int, Action]] = []
-        while len(self._heap) > 0 and self._heap[0][0] <= now:
-            due.append(heappop(self._heap))
-        for entry in due:
-            if self._is_current(entry):
-                del self._timers[entry[2]]
-                entry[2]()
-        self._drop_replaced()
-        self._run_events()
+        if self.is_due(now):
+            self._run_timers(now)
+            self._run_events()
         self._is_running = False
 
     def run_tasks(self) -> None:
@@ -124,7 +117,19 @@ class Scheduler:
 
     def _run_events(self) -> None:
         while len(self._events) > 0:
-            self._events.popleft()()
+            events, self._events = self._events, []
+            for action in events:
+                action()
+
+    def _run_timers(self, now: float) -> None:
+        due: list[tuple[float, int, Action]] = []
+        while len(self._heap) > 0 and self._heap[0][0] <= now:
+            due.append(heappop(self._heap))
+        for entry in due:
+            if self._is_current(entry):
+                del self._timers[entry[2]]
+                entry[2]()
+        self._drop_replaced()
 
     def _is_current(self, entry: tuple[float, int, Action]) -> bool:
         return entry[2] in self._timers and self._timers[entry[2]][1] == entry[1]

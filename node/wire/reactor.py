@@ -23,6 +23,7 @@ _SLICE_SECONDS: Final = 0.002
 _LINGER_SECONDS: Final = 0.001
 _IDLE_SECONDS: Final = 60.0
 _EVENTS_PER_TURN: Final = 256
+_monotonic: Final[Callable[[], float]] = time.monotonic
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -79,12 +80,12 @@ class Reactor:
         """Serve one batch, and say whether there was any."""
         was_active = self._serve_ready(timeout)
         if was_active and self.should_linger():
-            end = time.monotonic() + _LINGER_SECONDS
+            end = _monotonic() + _LINGER_SECONDS
             while self._serve_ready(_LINGER_SECONDS):
-                if not self.should_linger() or time.monotonic() >= end:
+                if not self.should_linger() or _monotonic() >= end:
                     break
         self._woken = False
-        now = time.monotonic()
+        now = _monotonic()
         if self.scheduler.is_due(now):
             self.scheduler.run_due(now)
         delay = _IDLE_SECONDS
@@ -111,9 +112,11 @@ class Reactor:
         with others.watching():
             while True:
                 timeout = others.seconds_until_needed()
-                if timeout <= 0.0:
+                if timeout > 0.0:
+                    self.turn(max(0.0, min(timeout, self._delay)))
+                else:
                     await self._yield_to_trio()
-                self._run_slice(max(0.0, min(timeout, self._delay)))
+                    self._run_slice()
 
     async def _yield_to_trio(self) -> None:
         if self._delay <= 0.0:
@@ -124,13 +127,13 @@ class Reactor:
             await trio.lowlevel.wait_readable(self._epoll.fileno())
         self._sleep = None
 
-    def _run_slice(self, timeout: float) -> None:
-        has_input = self.turn(timeout)
-        now = time.monotonic()
+    def _run_slice(self) -> None:
+        has_input = self.turn(0.0)
+        now = _monotonic()
         slice_end = now + _SLICE_SECONDS
         # After a long sleep, more input is unlikely to follow at once.
         active = has_input and now < self._slice_ended_at + _LINGER_SECONDS
         while (active or self._delay <= 0.0) and now < slice_end:
             active = self.turn(_LINGER_SECONDS if self._delay > 0.0 else 0.0)
-            now = time.monotonic()
+            now = _monotonic()
         self._slice_ended_at = now

@@ -14,7 +14,7 @@ _LONGEST_SECONDS: Final = 0.1
 _CACHE_SECONDS: Final = 0.02
 
 
-class OtherTasks(trio.abc.Instrument):
+class OtherTasks:
     def __init__(self) -> None:
         # Trio's own count leaves out the tasks that follow the running one in its batch.
         self._runnable: set[trio.lowlevel.Task] = set()
@@ -25,11 +25,12 @@ class OtherTasks(trio.abc.Instrument):
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        trio.lowlevel.add_instrument(self)
+        instrument = _Instrument(self)
+        trio.lowlevel.add_instrument(instrument)
         try:
             yield
         finally:
-            trio.lowlevel.remove_instrument(self)
+            trio.lowlevel.remove_instrument(instrument)
 
     def task_scheduled(self, task: trio.lowlevel.Task) -> None:
         self._runnable.add(task)
@@ -42,12 +43,25 @@ class OtherTasks(trio.abc.Instrument):
 
     def seconds_until_needed(self) -> float:
         """How long the caller may go on without yielding. It may be zero or less."""
-        if self._runnable or self._steps_to_wait:
+        if len(self._runnable) > 0 or self._steps_to_wait:
             return 0.0
         now = time.monotonic()
         if now > self._asked_at + _CACHE_SECONDS:
             self._asked_at, self._needed_at = now, now + _ask_trio()
         return min(self._needed_at - now, _LONGEST_SECONDS)
+
+
+class _Instrument(trio.abc.Instrument):
+    """A class of its own, as mypyc cannot make a subclass of Trio's fast."""
+
+    def __init__(self, tasks: OtherTasks) -> None:
+        self._tasks = tasks
+
+    def task_scheduled(self, task: trio.lowlevel.Task) -> None:
+        self._tasks.task_scheduled(task)
+
+    def before_task_step(self, task: trio.lowlevel.Task) -> None:
+        self._tasks.before_task_step(task)
 
 
 def _ask_trio() -> float:

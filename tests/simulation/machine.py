@@ -64,10 +64,24 @@ class _Worker(Worker):
         if len(self._waiting) == 1:
             self._later(self._work)
 
+    def run_or_call(self, work, done):
+        if self._waiting or self._slowness() > 1 or self._process.sim.random.random() < 0.5:
+            self.run(work, done)
+            return
+        try:
+            work()
+        except OSError as error:
+            done(error)
+        else:
+            done(None)
+
+    def _slowness(self):
+        machine = self._process.machine
+        return machine.disk_slowness * (machine.log_slowness if self._syncs_log else 1)
+
     def _later(self, action):
-        process, machine = self._process, self._process.machine
-        slowness = machine.disk_slowness * (machine.log_slowness if self._syncs_log else 1)
-        process.after(process.sim.random.uniform(0.0001, 0.001) * slowness, action)
+        process = self._process
+        process.after(process.sim.random.uniform(0.0001, 0.001) * self._slowness(), action)
 
     def _work(self):
         try:

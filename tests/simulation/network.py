@@ -4,6 +4,8 @@ from collections import deque
 from functools import partial
 
 from slotwise.cluster.detector import MOST_VOUCHES
+from slotwise.node.network.bus.connection import Connection
+from slotwise.node.wire.interfaces import Outlet
 
 _SOCKET_BUFFER = 4096
 _HANG_UP = None
@@ -13,15 +15,15 @@ def _ignore(*_):
     pass
 
 
-class End:
-    """One end of a connection. It stands in for `node.bus.connection.Connection`."""
+class End(Connection):
+    """One end of a connection. It stands in for a real one."""
 
     def __init__(self, process, node, channel, dialled):
         self.process = process
-        self.node = node
+        self.node = node or ""
         self.channel = channel
         self.dialled = dialled
-        self.outlet = self
+        self.outlet = Outlet()
         self.peer = None
         self.is_open = True
         self.on_frame = self.on_drained = self.on_closed = _ignore
@@ -33,11 +35,11 @@ class End:
 
     @property
     def backlog(self):
-        return max(0, self._unsent - _SOCKET_BUFFER)
+        return self.outlet.backlog
 
     def send(self, payload):
         if self.is_open:
-            self._unsent += len(payload)
+            self._count_unsent(len(payload))
             self._sim.observe_frame(self.process.machine, self.peer.process.machine, payload)
             self._transmit(payload)
 
@@ -70,6 +72,10 @@ class End:
         self._is_moving = True
         sim.after(sim.latency(self.process.machine, self.peer.process.machine), self._arrive)
 
+    def _count_unsent(self, change):
+        self._unsent += change
+        self.outlet.backlog = max(0, self._unsent - _SOCKET_BUFFER)
+
     def _transmit(self, payload):
         self._in_flight.append(payload)
         if not self._is_moving:
@@ -100,7 +106,7 @@ class End:
                 self.vanish()
                 self.on_closed()
             else:
-                sender._unsent -= len(payload)
+                sender._count_unsent(-len(payload))
                 self.on_frame(payload)
         if had_backlog and sender.is_open and not sender.backlog:
             sender.process.after(0, lambda: sender.on_drained())

@@ -44,7 +44,9 @@ def catch_up(replica, source):
     while chunk := source.writer.log.read(offset, 333):
         offset += len(chunk)
         parser.feed(chunk)
-        replica.writer.receive(list(iter(parser.next, None)))
+        for frame in iter(parser.next, None):
+            replica.writer.receive(frame)
+        replica.writer.sync_received(is_urgent=False, is_idle=False)
         replica.writer.apply_received()
     return replica.work()
 

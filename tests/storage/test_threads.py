@@ -6,7 +6,8 @@ import select
 import pytest
 
 from slotwise.node.storage.threads import ThreadWorker
-from slotwise.node.system.disk import RealDisk, RealFile
+from slotwise.node.system.disk import RealDisk
+from slotwise.node.system.real_file import RealFile
 from slotwise.node.wire.reactor import Reactor
 from tests.support.processes import wait_until
 

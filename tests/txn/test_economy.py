@@ -33,10 +33,10 @@ def test_a_pop_that_finds_its_first_key_asks_no_other_shard(sim, rounds):
     assert rounds == []
 
 
-def test_an_outcome_shares_the_participants_next_commit(sim, monkeypatch):
+def test_an_outcome_shares_the_participants_next_commit(sim):
     caller, writer = Caller(sim), sim.primary_of(B).process.storage.writer
-    batches, write = [], writer.write
-    monkeypatch.setattr(writer, "write", lambda effects: (batches.append(effects), write(effects)))
+    batches = []
+    writer.gate.tap = batches.append
     for number in range(10):
         assert caller("MSET", A, number, B, number) == b"OK"
     sim.wait(lambda: is_at_rest(sim))

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from slotwise.node.network.bus.frames import FrameReader, frame
 from slotwise.node.network.bus.handshake import FRAME_LIMIT, Handshake, printable, refusal
 from slotwise.node.wire.interfaces import Outlet, Receiver
@@ -14,6 +16,7 @@ def _ignore(*_: object) -> None:
     pass
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Connection(Receiver):
     """`opened` gets it once the peer is proved, and sets the `on_` callbacks and the limit.
 
