@@ -18,6 +18,7 @@ from typing import IO
 from cyclopts import run
 from harness import HOST, REDIS, SLOTWISE, Comparison, Sample, Server, load, start
 
+from slotwise.local.cluster import LocalCluster
 from slotwise.local.ports import claim_free_ports
 from slotwise.node.wire.reply import encode_request
 
@@ -96,7 +97,6 @@ def _empty(server: Server) -> None:
     """Returns once the server is at rest, so that it takes nothing from the other's round."""
     with server.connect() as client:
         client.flushall()
-        client.waitaof(1, 1, 0)
     before = 0.0
     while (used := server.cpu_seconds()) > before + 0.02:
         before = used
@@ -164,6 +164,9 @@ def compare_writes(ours: Server, rounds: int, seconds: float, piped: int) -> Non
             requests.write(_sets(range(piped)))
             pipe = partial(pipe_in, requests=requests, count=piped)
             weaker.add(f"redis-cli --pipe of {piped:,} SETs", ours, peer, pipe)
+            with LocalCluster(3, 1, relays=False) as cluster:
+                proxy = Server(cluster.proxy.port, [each.pid for each in cluster.processes])
+                weaker.add("the same through a proxy to three shards", proxy, peer, pipe)
     equal.show()
     weaker.show()
 

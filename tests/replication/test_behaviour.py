@@ -246,3 +246,18 @@ def test_a_spare_with_a_leftover_log_serves_channels(new_cluster):
 
 def test_no_founder_says_that_it_is_its_own_replica(sim):
     assert logged(sim, "Replica of") == 1
+
+
+def test_a_replica_never_waits_for_its_disk_while_it_has_readers(sim, monkeypatch):
+    primary, replica = cast(sim)
+    worker, offers = replica.process.storage.directory.sync_worker, []
+    monkeypatch.setattr(worker, "run_or_call", lambda *call: offers.append(worker.run(*call)))
+    sim.run(1.1)
+    sim.ask(primary, "SET k v")
+    assert len(offers) == 1
+    reader = Session(replica)
+    for request in ([b"READONLY"], [b"GET", b"k"]):
+        reader.request(request, lambda reply: None)
+    sim.run(0.1)
+    sim.ask(primary, "SET k w")
+    assert len(offers) == 1

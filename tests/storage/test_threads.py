@@ -2,6 +2,8 @@ import contextlib
 import errno
 import os
 import select
+import threading
+import time
 
 import pytest
 
@@ -68,3 +70,32 @@ def test_a_bug_in_what_follows_a_sync_stops_the_node(reactor, worker, file):
     worker.run(file.sync, lambda error: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         wait_until(lambda: reactor.turn(0.1) and False)
+
+
+def thread_of(reactor, worker, work=lambda: None):
+    threads, reports = [], []
+    worker.run_or_call(lambda: (threads.append(threading.current_thread()), work()), reports.append)
+    wait_until(lambda: reports or (reactor.turn(0.1) and reports))
+    return threads[0]
+
+
+def wait_until_it_calls_here(reactor, worker):
+    wait_until(lambda: thread_of(reactor, worker) is threading.current_thread())
+
+
+def test_the_caller_makes_a_call_itself_only_after_a_quick_one(reactor, worker):
+    here = threading.current_thread()
+    assert thread_of(reactor, worker) is not here
+    wait_until_it_calls_here(reactor, worker)
+    thread_of(reactor, worker, lambda: time.sleep(0.002))
+    assert thread_of(reactor, worker) is not here
+
+
+def test_a_call_never_overtakes_one_that_the_thread_has(reactor, worker):
+    wait_until_it_calls_here(reactor, worker)
+    may_end, order = threading.Event(), []
+    worker.run(may_end.wait, lambda error: order.append("first"))
+    worker.run_or_call(lambda: None, lambda error: order.append("second"))
+    may_end.set()
+    wait_until(lambda: reactor.turn(0.1) and len(order) == 2)
+    assert order == ["first", "second"]
