@@ -17,6 +17,8 @@ WRITES = 10
 
 def write_and_damage(sim, victims, damage="put back"):
     """Afterwards every node is down."""
+    # A lone voter that is put back to before a change of the map would use its epoch again.
+    sim.run(sim.timeout / 4)
     sim.ask(sim.primary_of(b"k"), "RPUSH k first")
     backups = {each: each.disk.contents() for each in victims}
     for number in range(1, WRITES):

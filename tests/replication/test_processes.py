@@ -152,6 +152,7 @@ def test_every_node_killed_and_restarted(cluster, primary):
     for node in cluster.nodes:
         node.start()
     cluster.wait_until_up()
+    wait_until(lambda: info(cluster.primary_of(0), "persistence")["loading"] == "0")
     assert 0 <= int(ask(cluster.primary_of(0), "GET count")) - counter.answered <= 4
 
 
