@@ -152,7 +152,8 @@ def test_every_node_killed_and_restarted(cluster, primary):
     for node in cluster.nodes:
         node.start()
     cluster.wait_until_up()
-    wait_until(lambda: info(cluster.primary_of(0), "persistence")["loading"] == "0")
+    # The primary refuses requests until the copy that started last has dialled it.
+    wait_until(lambda: not isinstance(ask(cluster.primary_of(0), "GET count"), CommandError))
     assert 0 <= int(ask(cluster.primary_of(0), "GET count")) - counter.answered <= 4
 
 
