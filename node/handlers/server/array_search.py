@@ -14,12 +14,14 @@ from slotwise.node.handlers.data.arrays import (
     write_entries,
     write_index,
 )
+from slotwise.node.handlers.regular_expressions import compile_search
 from slotwise.node.store.glob import glob_matches
 from slotwise.node.store.sparse_array import MAX_INDEX
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.numbers import INT64_MAX
 
 _MOST_CONDITIONS = 250
+_LONGEST_EXPRESSION = 2048
 
 Test = Callable[[bytes], object]
 
@@ -55,13 +57,19 @@ class _Search:
         return tests[0] if len(tests) == 1 else lambda value: combine(test(value) for test in tests)
 
     def _add(self, kind: bytes, operand: bytes) -> None:
-        if kind not in (b"exact", b"match", b"glob"):
+        if kind not in (b"exact", b"match", b"glob", b"re"):
             raise syntax_error()
         if len(self._conditions) == _MOST_CONDITIONS:
             raise CommandError(f"ERR too many predicates, maximum is {_MOST_CONDITIONS}")
+        if kind == b"re" and len(operand) > _LONGEST_EXPRESSION:
+            raise CommandError(
+                f"ERR regular expression is too long, maximum is {_LONGEST_EXPRESSION} bytes"
+            )
         self._conditions.append((kind, operand))
 
     def _test(self, kind: bytes, operand: bytes) -> Test:
+        if kind == b"re":
+            return compile_search(operand, self._ignores_case)
         test = _plain_test(kind, operand.lower() if self._ignores_case else operand)
         return (lambda value: test(value.lower())) if self._ignores_case else test
 
@@ -76,7 +84,7 @@ def _plain_test(kind: bytes, operand: bytes) -> Test:
 
 
 @family.command(
-    "argrep key <start | -> <end | +> <EXACT value | MATCH value | GLOB pattern>"
+    "argrep key <start | -> <end | +> <EXACT value | MATCH value | GLOB pattern | RE expression>"
     " ... [AND | OR] [LIMIT count] [WITHVALUES] [NOCASE]",
     -6,
     "readonly",
