@@ -26,7 +26,7 @@ from slotwise.node.process.service_manager import is_under_systemd
 from slotwise.node.store.database import Database
 from slotwise.node.wire.errors import encoded, text
 
-REDIS_VERSION = "7.4.0"
+REDIS_VERSION = "8.8.0"
 
 _ORDER = (
     "server clients memory persistence stats replication cpu hotkeys modules commandstats"

@@ -48,19 +48,46 @@ def test_commands_are_described_as_redis_describes_them(redis):
     assert differences == []
 
 
-def test_nothing_of_redis_7_4_is_missing_but_what_the_manual_names(redis):
+def test_no_core_command_of_redis_is_missing_but_what_the_manual_names(redis):
     section = MANUAL.read_text().split("## What is absent")[1].split("\n## ")[0]
     first_column = " ".join(re.findall(r"(?m)^\|(.+?)\|", section))
     absent = {name.lower().replace(" ", "|") for name in re.findall("`(.+?)`", first_column)}
     missing = [
         name.decode()
         for name, doc in documented(redis("COMMAND DOCS"))
-        if doc[b"group"] != b"module"
-        and [*map(int, doc[b"since"].split(b"."))] < [7, 5]
-        and table.named(name) is None
+        if doc[b"group"] != b"module" and table.named(name) is None
     ]
     assert sorted(set(missing) - absent) == []
     assert [name for name in absent if table.named(name.encode())] == []
+
+
+def keywords(arguments):
+    for argument in arguments:
+        if b"token" in argument:
+            yield argument[b"token"].decode().upper()
+        yield from keywords(argument.get(b"arguments", []))
+
+
+def test_no_keyword_of_redis_is_missing(redis):
+    missing = [
+        (name, keyword)
+        for name, doc in documented(redis("COMMAND DOCS"))
+        if (command := table.named(name))
+        for keyword in keywords(doc.get(b"arguments", []))
+        if keyword not in re.split(r"[][<>| ]+", command.syntax)
+    ]
+    # It is taken, as an older word for REPLICA.
+    assert missing == [(b"client|kill", "SLAVE")]
+
+
+def test_the_version_is_that_of_redis_wherever_it_shows(redis):
+    def versions(run):
+        in_lua = run("EVAL", "return {redis.REDIS_VERSION, redis.REDIS_VERSION_NUM / 256}", 0)
+        in_info = re.search(rb"redis_version:(\S+)", run("INFO server"))[1]
+        names = [run("HELLO 3")[b"version"], in_info, in_lua[0]]
+        return [name.rpartition(b".")[0] for name in names], in_lua[1]
+
+    assert versions(LocalNode().connect()) == versions(redis)
 
 
 def test_what_is_called_our_own_is_not_in_redis(redis):

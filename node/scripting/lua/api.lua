@@ -73,7 +73,7 @@ end
 
 -- What a library may use while it loads.
 local basics = { LOG_DEBUG = 0, LOG_VERBOSE = 1, LOG_NOTICE = 2, LOG_WARNING = 3 }
-basics.REDIS_VERSION, basics.REDIS_VERSION_NUM = "7.4.0", 0x070400
+basics.REDIS_VERSION, basics.REDIS_VERSION_NUM = "8.8.0", 0x080800
 
 function basics.log(...)
   local count, words = select("#", ...), { ... }
