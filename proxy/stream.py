@@ -41,7 +41,7 @@ from slotwise.node.proxied.messages import (
 )
 from slotwise.node.wire.interfaces import Outlet, Receiver
 from slotwise.node.wire.reply import encode_request
-from slotwise.proxy.request import NodeRun, Subrequest
+from slotwise.proxy.request import COMPOUND, NodeRun, Subrequest
 
 if TYPE_CHECKING:
     from slotwise.proxy.pool import Pool
@@ -54,6 +54,7 @@ UNKNOWN: Final = -2
 
 _ACCEPTED: Final = b"+OK\r\n"
 _REDIAL_SECONDS: Final = 0.02
+_LINGER_SECONDS: Final = 0.002
 # What nobody waits for goes with the next batch, or after this long.
 UNHURRIED_SECONDS: Final = 0.1
 # A shard keeps events this much longer than the proxy would wait for them.
@@ -147,6 +148,11 @@ class Upstream:
         self._items: list[Item] = []
         self._runs: dict[int, Subrequest] = {}
         self._in_doubt: list[int] = []
+        # How many runs write, and whether the unsent items have any.
+        self._writing: i64 = 0
+        self._has_writes = False
+        # Until then, or their replies, the last batch's writes are taken to be committing.
+        self._committing_until = 0.0
         # The last kept frame on this connection, and on any.
         self._received = self._ever_received = 0
         self._sampled_at = -inf
@@ -205,8 +211,14 @@ class Upstream:
 
     def start(self, sent: Subrequest, run: Run) -> None:
         sent.sent_at = self._pool.now
+        self._writing += sent.writes
         self._runs[run.number] = sent
-        self.send(run)
+        is_logged = sent.writes and sent.requests[0].form <= COMPOUND
+        # A write could not be committed before the last ones anyway, and one large batch costs
+        # both sides far less than several small ones.
+        is_behind = is_logged and self._pool.now < self._committing_until
+        self._has_writes = self._has_writes or is_logged
+        self.send(run, _LINGER_SECONDS if is_behind else 0.0)
 
     def send(self, item: Item, delay: float = 0.0) -> None:
         if self.is_open:
@@ -217,6 +229,9 @@ class Upstream:
         connection, self.flush_at = self.connection, inf
         if connection is not None and self.is_open:
             items, self._items = self._items, []
+            if self._has_writes:
+                self._has_writes = False
+                self._committing_until = self._pool.now + _LINGER_SECONDS
             connection.outlet.send(frame(encode((self._received, items))))
 
     def resume(self, outlet: Outlet) -> None:
@@ -229,11 +244,16 @@ class Upstream:
         now = self._pool.read_clock()
         if time - now > self.clock_offset or now - self._sampled_at > _CLOCK_SAMPLE_SECONDS:
             self.clock_offset, self._sampled_at = time - now, now
+        writing = self._writing
         for event in events:
             self._take(event)
         if number != 0:
             self._received = self._ever_received = number
             self._flush_within(UNHURRIED_SECONDS)
+        if self._writing < writing:
+            self._committing_until = 0.0
+            if self._has_writes:
+                self._flush_within(0.0)
 
     def disconnect(self) -> None:
         connection, self.connection = self.connection, None
@@ -307,4 +327,5 @@ class Upstream:
 
     def _end_run(self, number: int, standing: i64, error: bytes) -> None:
         sent = self._runs.pop(number)
+        self._writing -= sent.writes
         sent.pipeline.run_ended(sent, standing, error)

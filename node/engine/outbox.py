@@ -35,6 +35,8 @@ class Outbox:
         self._deferrable: i64 = 0
         self._clients: list[Client] = []
         self._carriers: list[Carrier] = []
+        # What is added meanwhile is about to be sent, and needs no further turn.
+        self._is_flushing = False
         self._actions: list[Callable[[], None]] = []
         self._held: deque[_HeldReplies] = deque()
 
@@ -46,7 +48,7 @@ class Outbox:
                 client.carrier.add(client)
                 return
             self._clients.append(client)
-            if len(self._clients) == 1:
+            if len(self._clients) == 1 and not self._is_flushing:
                 self._host.wake()
 
     def add_carrier(self, carrier: Carrier) -> None:
@@ -73,7 +75,9 @@ class Outbox:
 
     def flush(self, include_deferrable: bool = True) -> None:
         """End a turn: hand its effects to the gate, and send or hold its replies."""
+        self._is_flushing = True
         self.pack()
+        self._is_flushing = False
         clients, self._clients = self._clients, []
         if include_deferrable or len(self._actions) > 0:
             self._deferrable = 0
