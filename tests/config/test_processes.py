@@ -83,7 +83,7 @@ def test_a_cluster_without_a_secret_closes_itself_with_its_first_password(tmp_pa
             for request in (
                 "WATCH",
                 "READY",
-                "MARK",
+                "EPOCH",
                 "INSPECT INFO",
                 "STREAM",
             ):

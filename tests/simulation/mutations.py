@@ -242,6 +242,15 @@ RULES = {
 STORY_SEEDS = "0:500:5"
 # By a rule's first word. No story has slot moves, transactions or a proxy.
 SEEDS = {"moves": "3:2000:20", "txn": "1:4000:10", "proxy": "4:4000:10"}
+PROXY_STORY_SEEDS = "9:4000:40"
+PROXY_STORY_RULES = {
+    f"proxy-{rule}"
+    for rule in (
+        *("kept-replies-have-no-gap", "resume-ends-the-old-stream", "votes-after-commit"),
+        *("unlocking-counts-as-a-change", "validates-reads", "retries-only-a-final-abort"),
+        *("fenced-slices-refuse-aborts", "refused-slices-never-run", "commits-are-remembered"),
+    )
+}
 
 
 def mutated_sources(rule):
@@ -256,7 +265,8 @@ def mutated_sources(rule):
 def first_failure(rule, seeds=None):
     """What the simulator says of the first seed that fails without the rule, if any does. The
     copy leaves out compiled modules, so that the edited source is what runs."""
-    seeds = seeds or SEEDS.get(rule.partition("-")[0], STORY_SEEDS)
+    usual = SEEDS.get(rule.partition("-")[0], STORY_SEEDS)
+    seeds = seeds or (PROXY_STORY_SEEDS if rule in PROXY_STORY_RULES else usual)
     with tempfile.TemporaryDirectory() as scratch:
         for package in PACKAGES:
             shutil.copytree(

@@ -17,10 +17,10 @@ from tests.simulation.simulation import Workload
 _FINAL = ("MISCONF", "NOREPLICAS", "EXECABORT")
 _REFUSALS = ("CLUSTERDOWN", "TRYAGAIN", "LOADING", *_FINAL)
 
-_LISTS = [b"{%b}list" % tag for tag in KEYS]
+LISTS = [b"{%b}list" % tag for tag in KEYS]
 _CLIENTS_PER_PROXY = 3
 # It takes pairs of a key and a value to append. An empty value asks for the last item.
-_SCRIPT = """
+SCRIPT = """
 local replies = {}
 for i = 1, #ARGV, 2 do
   if ARGV[i + 1] == '' then
@@ -103,7 +103,7 @@ class Pipelines(Workload):
         sim = self.sim
         for client in self._clients[::_CLIENTS_PER_PROXY]:
             sim.wait(partial(self._is_served, client), f"{client.proxy} to serve again")
-        finals = {key: sim.read(key, "LRANGE", key, 0, -1) for key in _LISTS}
+        finals = {key: sim.read(key, "LRANGE", key, 0, -1) for key in LISTS}
         for keys in zip(*map(_row, range(self._rows + 1)), strict=True):
             values = sim.read(keys[0], "MGET", *keys)
             finals |= {key: [v] if v else [] for key, v in zip(keys, values, strict=True)}
@@ -118,7 +118,7 @@ class Pipelines(Workload):
 
     def _is_served(self, client):
         client.connect()
-        steps = [(key, b"") for key in _LISTS]
+        steps = [(key, b"") for key in LISTS]
         transaction = self._send(client, *self._in_multi(steps))
         self.sim.wait(lambda: not client.unanswered, f"{client.proxy} to answer")
         return bool(transaction.operations)
@@ -185,7 +185,7 @@ class Pipelines(Workload):
 
     def _list_steps(self):
         random = self.sim.random
-        keys = random.sample(_LISTS, random.randint(1, len(_LISTS)))
+        keys = random.sample(LISTS, random.randint(1, len(LISTS)))
         return [(key, random.choice([b"", self._value(), self._value()])) for key in keys]
 
     def _recent_row(self):
@@ -193,11 +193,11 @@ class Pipelines(Workload):
         return _row(max(0, self._rows - self.sim.random.choice([0, 1, 1, 1, 2])))
 
     def _rpush(self):
-        step = self.sim.random.choice(_LISTS), self._value()
+        step = self.sim.random.choice(LISTS), self._value()
         return [_list_command(*step)], [step]
 
     def _lindex(self):
-        step = self.sim.random.choice(_LISTS), b""
+        step = self.sim.random.choice(LISTS), b""
         return [_list_command(*step)], [step]
 
     def _get(self):
@@ -224,4 +224,4 @@ class Pipelines(Workload):
         steps = self._list_steps()
         declared = self.sim.random.choice([[], [key for key, _ in steps]])
         arguments = [word for step in steps for word in step]
-        return [["EVAL", _SCRIPT, len(declared), *declared, *arguments]], steps
+        return [["EVAL", SCRIPT, len(declared), *declared, *arguments]], steps

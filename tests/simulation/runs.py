@@ -13,6 +13,7 @@ from tests.simulation.pipelines import Pipelines
 from tests.simulation.proxies import ProxyMachine
 from tests.simulation.proxy_bank import ProxyBank
 from tests.simulation.proxy_faults import PROXY_FAULTS
+from tests.simulation.proxy_stories import PROXY_STORIES, ProxyStage
 from tests.simulation.simulation import Simulation
 from tests.simulation.stories import STORIES, Stage
 
@@ -38,6 +39,7 @@ _SEEDS_PER_STORY = 5
 _SEEDS_PER_MOVES = 20
 _SEEDS_PER_BANK = 10
 _SEEDS_PER_PROXIES = 20
+_SEEDS_PER_PROXY_STORY = 40
 
 
 class _Recorder(logging.Handler):
@@ -89,6 +91,9 @@ def run_seed(seed):
     if seed % _SEEDS_PER_PROXIES == 14:
         workloads = [Moves, ProxyBank, Pipelines]
         return _run_random_faults(seed, MOVE_SHAPES, [{}], workloads, has_proxies=True)
+    if seed % _SEEDS_PER_PROXY_STORY == 9:
+        story = PROXY_STORIES[seed // _SEEDS_PER_PROXY_STORY % len(PROXY_STORIES)]
+        return _run_proxy_story(seed, story)
     return _run_random_faults(seed, SHAPES, SETTINGS, WORKLOADS)
 
 
@@ -101,6 +106,23 @@ def _run_story(seed, tell, shape):
         tell(Stage(sim.start(), appends))
         sim.converge()
         appends.check()
+    return sim
+
+
+def _run_proxy_story(seed, tell):
+    with recording(Simulation(seed, 3, 1)) as sim:
+        sim.note(f"story {tell.__name__}")
+        for _ in range(2):
+            ProxyMachine(sim, pipeline_order="strict", proxy_hold_timeout=10_000).start()
+        stage = ProxyStage(sim.start())
+        stage.begin()
+        tell(stage)
+        sim.heal()
+        for proxy in sim.proxies:
+            proxy.start()
+        stage.drain()
+        sim.converge()
+        stage.check()
     return sim
 
 
