@@ -211,6 +211,8 @@ class Simulation:
             # Until a node has seen its disk work again, its own effects wait in memory.
             is_well = not storage.is_loading and writer.error is None
             is_ready = is_well and writer.applied == writer.settled == writer.end
+            # A transaction's outcome waits there for the next batch.
+            is_ready = is_ready and not writer.engine.space.effect_buffer.effects
             return (writer.log.term, writer.end) if is_ready else node
 
         return self.is_settled() and all(
