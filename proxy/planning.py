@@ -62,7 +62,7 @@ def _spread(request: Request, pool: Pool) -> i64:
     for operation in request.operations:
         if not (is_splittable(operation) or is_on_one_shard(operation, owners)):
             return _ONLY_IN_A_RUN
-        if request.has_script and pool.scripts.must_load(operation, owners[operation.slots[0]]):
+        if request.has_script and pool.scripts.needs_a_run(operation, owners[operation.slots[0]]):
             return _ONLY_IN_A_RUN
         for slot in operation.slots:
             if owners[slot] is not first:

@@ -16,7 +16,11 @@ _MOST_SCRIPTS: Final = 500
 _MOST_BYTES: Final = 32 * 1024**2
 _WITH_SOURCE: Final = ("eval", "eval_ro")
 _BY_DIGEST: Final = ("evalsha", "evalsha_ro")
-_REFUSALS: Final = (b"-ERR", b"-NOPERM", b"-EXECABORT", b"-BUSY", b"-CLUSTERDOWN", b"*-1")
+# The replies that a node gives before it has cached the script. A script may return any error.
+_REFUSALS: Final = (
+    *(b"-NOPERM User", b"-NOPERM No permissions", b"-BUSY Redis", b"-CLUSTERDOWN", b"-EXECABORT"),
+    *(b"-ERR Number of keys", b"-ERR unknown command", b"*-1"),
+)
 _NOT_COMPILED: Final = b"-ERR Error compiling script"
 _LONG_SECONDS: Final = 0.05
 
@@ -42,18 +46,18 @@ class KnownScripts:
             return slot if now - sent.sent_at > _LONG_SECONDS else -1
         return -1
 
-    def must_load(self, operation: Operation, stream: Upstream | None) -> bool:
-        if stream is None or len(self.sources) == 0 or operation.command.name not in _BY_DIGEST:
-            return False
-        digest = operation.args[1]
-        return digest not in stream.scripts and _is_missing(digest.lower(), self.sources, stream)
+    def needs_a_run(self, operation: Operation, stream: Upstream | None) -> bool:
+        """Whether it brings a source or needs one. Later requests may depend on either."""
+        if operation.command.name in _WITH_SOURCE:
+            return operation.args[1] not in self._digests
+        return self._must_load(operation, stream)
 
     def add_loads(self, request: Request, sent: Subrequest) -> None:
         """Have the run carry the source of any script that its node may lack."""
         self._running[sent] = int(request.slot)
         request.script_loads = NO_COMMANDS
         for operation in request.operations:
-            if self.must_load(operation, sent.stream):
+            if self._must_load(operation, sent.stream):
                 load = [b"PROXY", b"SCRIPT", self.sources[operation.args[1].lower()]]
                 if load not in sent.commands:
                     request.script_loads = [*request.script_loads, load]
@@ -81,6 +85,12 @@ class KnownScripts:
             if is_new and _has_run(request):
                 self._keep(operation.args[1])
 
+    def _must_load(self, operation: Operation, stream: Upstream | None) -> bool:
+        if stream is None or len(self.sources) == 0 or operation.command.name not in _BY_DIGEST:
+            return False
+        digest = operation.args[1]
+        return digest not in stream.scripts and _is_missing(digest.lower(), self.sources, stream)
+
     def _keep(self, source: bytes) -> None:
         digest = self._digests[source] = hashlib.sha1(source).hexdigest().encode()
         self.sources[digest] = source
@@ -97,6 +107,6 @@ def _is_missing(digest: bytes, sources: dict[bytes, bytes], stream: Upstream) ->
 
 def _has_run(request: Request) -> bool:
     reply = request.reply or b""
-    if len(request.preamble) > 0 and _NOT_COMPILED in reply:
+    if _NOT_COMPILED in reply:
         return False
     return not reply.startswith(_REFUSALS) or b" script: " in reply

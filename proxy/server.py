@@ -12,7 +12,8 @@ from slotwise.node.clustering.client_ports import client_ports
 from slotwise.node.clustering.settings import SEEDS
 from slotwise.node.config.general import SUPERVISED
 from slotwise.node.config.settings import Config
-from slotwise.node.engine.interfaces import Clock, Host
+from slotwise.node.engine.interfaces import Clock
+from slotwise.node.engine.reactor_host import ReactorHost
 from slotwise.node.metrics.endpoint import open_endpoint
 from slotwise.node.metrics.settings import METRICS_PORT
 from slotwise.node.network.transport import Transport
@@ -34,18 +35,16 @@ _PROBE_SECONDS = 5
 _SILENCE_SECONDS = 20
 
 
-class Proxy(Host):
+class Proxy:
     def __init__(self, config: Config, tasks: trio.Nursery) -> None:
         self._config = config
         self._tasks = tasks
         self._reactor = Reactor()
         self._listeners: list[Listener] = []
         self._transport = Transport(config, self._reactor)
-        self._proxy = proxy = build_proxy(config, Clock(), self, self._connect, SystemRandom())
+        host = ReactorHost(self._reactor, tasks.cancel_scope.cancel)
+        self._proxy = proxy = build_proxy(config, Clock(), host, self._connect, SystemRandom())
         self._reactor.before_sleep += [proxy.engine.finish_turn, proxy.pool.finish_turn]
-
-    def wake(self) -> None:
-        self._reactor.wake()
 
     async def run(self) -> None:
         self._listen()
@@ -101,7 +100,7 @@ class Proxy(Host):
         if link is not None:
             _notice_silence(link)
         connected(link)
-        self.wake()
+        self._reactor.wake()
 
 
 def _notice_silence(link: Duplex) -> None:

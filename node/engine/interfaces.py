@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from librt.time import time as wall_time
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
 
 InfoSections = dict[str, dict[str, object]]
 
+_clock_gettime: Final[Callable[[int], float]] = time.clock_gettime
+_BOOTTIME: Final[int] = time.CLOCK_BOOTTIME
+
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Clock:
@@ -26,7 +30,7 @@ class Clock:
 
     def steady(self) -> float:
         """Never steps back, and keeps running while the machine is suspended."""
-        return time.clock_gettime(time.CLOCK_BOOTTIME)
+        return _clock_gettime(_BOOTTIME)
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

@@ -20,7 +20,9 @@ from slotwise.node.commands import table
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import WHOLE, Client
 from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.eviction import used_memory
 from slotwise.node.engine.interfaces import Postpone, Supervisor
+from slotwise.node.engine.memory_limit import MAXMEMORY
 from slotwise.node.proxied.client import PREFETCHED, ProxiedClient
 from slotwise.node.proxied.messages import Granted, Refused, Slice, Vote
 from slotwise.node.proxied.stream import ProxyStream
@@ -36,6 +38,9 @@ from slotwise.node.wire.errors import CommandError
 _LARGEST_REPLIES: Final = 256 * 1024
 # Other clients' requests wait for a script in a slice, on several shards.
 _LONGEST_SCRIPT_SECONDS: Final = 0.02
+# Nothing can be evicted or refused in the middle of a slice, so it may pass `maxmemory` a little.
+_OVERSHOOT_DIVISOR: Final = 64
+_MAY_ADD_DATA: Final = table.DENYOOM | table.MAY_REPLICATE
 
 
 class _AdmittedPart:
@@ -71,13 +76,14 @@ class Slices(Supervisor):
         self.waiting: dict[tuple[ProxyStream, int], _WaitingSlice] = {}
         self._engine = engine
         self._router = router
-        self._transactions = transactions
         self._runner = runner
         self._locks = transactions.participant.locks
         self._holds = transactions.holds
         self._one_shots = transactions.one_shots
         self._held = KeySet(set())
         self._is_cut_short = False
+        self._maxmemory = self._most_memory = 0
+        engine.config.watch(MAXMEMORY, self._set_maxmemory)
 
     def take(self, stream: ProxyStream, item: Slice, has_waited: bool = False) -> None:
         name = one_shot_id(stream.proxy, item.number)
@@ -120,12 +126,11 @@ class Slices(Supervisor):
         _refuse(stream, item, refused or [part.client.key for part in parts])
 
     def run_nested(self, client: Client, command: Command, args: list[bytes]) -> None:
-        if is_publication(command):
-            self._transactions.defer_publication(client, command, args)
-            return
         footprint = Footprint()
         footprint.add(command, args, True)
-        if not footprint.is_shard_wide and self._lock_more(footprint.keys):
+        # A message would wait for the outcome, and later ones would overtake it.
+        fits = not (footprint.is_shard_wide or is_publication(command))
+        if fits and self._lock_more(footprint.keys):
             self._engine.dispatcher.call(client, command, args)
         else:
             self._cut_short()
@@ -169,6 +174,8 @@ class Slices(Supervisor):
         engine, refused = self._engine, []
         space, dispatcher = engine.space, engine.dispatcher
         replies: list[list[bytes]] = []
+        limit = self._maxmemory
+        self._most_memory = limit and max(limit, used_memory(space)) + limit // _OVERSHOOT_DIVISOR
         usual, dispatcher.supervisor = dispatcher.supervisor, self
         # Locked keys do not expire, except for the branch that holds their locks.
         self._held, space.has_locks = branch.held, False
@@ -202,6 +209,9 @@ class Slices(Supervisor):
             if index % PREFETCHED == 0 and index + 1 < len(part.commands):
                 coming = part.requests[index : index + PREFETCHED]
                 engine.space.prefetcher.requests(client.db.table, coming)
+            if part.commands[index].flags & _MAY_ADD_DATA and self._is_out_of_room():
+                self._is_cut_short = True
+                break
             client.last_command = part.commands[index]
             engine.dispatcher.run(client, part.commands[index], part.requests[index])
             reply = client.reply.take()
@@ -212,6 +222,12 @@ class Slices(Supervisor):
                 break
         client.now, client.may_block, client.has_logged, client.saw_data = 0, True, False, False
         return replies
+
+    def _is_out_of_room(self) -> bool:
+        return self._most_memory > 0 and used_memory(self._engine.space) > self._most_memory
+
+    def _set_maxmemory(self, limit: int) -> None:
+        self._maxmemory = limit
 
     def _lock_more(self, keys: list[bytes]) -> bool:
         """For the keys of a script's command, which it may not have declared."""

@@ -34,8 +34,7 @@ SCRIPTS = [
     "return redis.call('append', KEYS[1], ARGV[1])",
     "redis.call('del', KEYS[1]); return redis.call('rpush', KEYS[#KEYS], 'a', 1.5)",
     "redis.call('incr', 'number'); return redis.error_reply('NO luck')",
-    # Nested, as the proxy takes a plain ERR for a refusal, and does not learn the script's digest.
-    "#!lua flags=no-writes\nreturn {redis.pcall('del', KEYS[1])}",
+    "#!lua flags=no-writes\nreturn redis.pcall('del', KEYS[1])",
     "redis.setresp(3); return {redis.call('zscore', 'z1', 'a'), true, false, 3.7}",
     "return (",
 ]

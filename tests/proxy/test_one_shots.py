@@ -1,5 +1,7 @@
 """Pipelines and commands that the proxy splits among shards."""
 
+from hashlib import sha1
+
 import pytest
 
 from tests.proxy.rig import A, B, C, Rig, simulated
@@ -44,11 +46,12 @@ def test_an_error_in_a_pipeline_or_a_multi_stays_in_its_place(rig):
 
 
 def test_many_clients_share_a_transaction_even_on_the_same_keys(rig):
-    clients = [rig.connect() for _ in range(8)]
+    clients, script = [rig.connect() for _ in range(8)], "return redis.call('incr', KEYS[1])"
+    clients[0]("EVAL", script, 1, key_on(2, "other"))
     for client in clients:
-        client.post(["INCR", A], ["INCR", B], ["EVAL", "return redis.call('incr', KEYS[1])", 1, C])
-    counts = sorted([client.read() for _ in range(3)] for client in clients)
-    assert counts == [[number] * 3 for number in range(1, 9)]
+        client.post(["INCR", A], ["INCR", B], ["EVAL", script, 1, C])
+    counts = [[client.read() for _ in range(3)] for client in clients]
+    assert [sorted(column) for column in zip(*counts, strict=True)] == [list(range(1, 9))] * 3
     assert rig.pool.one_shots.commits <= 3 and rig.pool.one_shots.aborts == coordinated(rig) == 0
 
 
@@ -65,8 +68,9 @@ def test_two_proxies_take_turns_on_the_same_keys(rig):
 def test_a_script_that_leaves_its_shard_runs_once_and_in_order(rig):
     client, script = rig.connect(), "redis.call('incr', KEYS[1]) return redis.call('incr', ARGV[1])"
     stays, leaves = ["EVAL", script, 1, A, b"{%b}2" % A], ["EVAL", script, 1, A, C]
-    assert client.pipeline(["INCR", C], stays, leaves, ["INCR", B], ["INCR", C]) == [1, 1, 2, 1, 3]
-    assert client("GET", A) == b"2"
+    assert client(*stays) == 1
+    assert client.pipeline(["INCR", C], stays, leaves, ["INCR", B], ["INCR", C]) == [1, 2, 2, 1, 3]
+    assert client("GET", A) == b"3"
 
 
 def test_a_shard_that_refuses_its_piece_leaves_the_command_without_effect(rig):
@@ -81,6 +85,36 @@ def test_a_shard_that_refuses_its_piece_leaves_the_command_without_effect(rig):
     other.post(["INCR", C], ["INCR", A])
     assert [error_of(client.read())[:6] for _ in range(3)] == ["NOPERM"] * 3
     assert (other.read(), other.read(), other("GET", B)) == (1, 1, None)
+
+
+def test_a_pipeline_across_shards_stops_at_maxmemory(rig):
+    client = rig.connect()
+    assert client("CONFIG SET maxmemory 20mb") == b"OK"
+    keys = [b"{%b}%d" % (tag, number) for number in range(15) for tag in (A, B)]
+    replies = client.pipeline(*[["SETRANGE", key, 4_000_000, "x"] for key in keys])
+    assert 4 <= replies.count(4_000_001) <= 12 and error_of(replies[-1]).startswith("OOM")
+
+
+@pytest.mark.parametrize("script", ["return 7", "return redis.error_reply('ERR mine')"])
+def test_a_digest_works_straight_after_its_source(rig, script):
+    client = rig.connect()
+    for send in (client.pipeline, client.multi):
+        script += " "
+        digest = sha1(script.encode()).hexdigest()
+        first, second = send(["EVAL", script, 1, A], ["EVALSHA", digest, 1, B])
+        assert str(first) == str(second) == str(client("EVALSHA", digest, 1, C))
+
+
+def test_scripts_on_several_shards_publish_in_the_order_of_their_pipeline(rig):
+    client, listener, script = (
+        rig.connect(),
+        rig.connect(),
+        "redis.call('publish', 'news', ARGV[1])",
+    )
+    listener("SUBSCRIBE news")
+    client.pipeline(*[["EVAL", script, 1, key, number] for number, key in enumerate([A, B, C] * 3)])
+    listener.post(*["PING"] * 9)
+    assert [int(listener.read()[2]) for _ in range(9)] == list(range(9))
 
 
 def test_a_user_without_multi_gets_no_transaction(rig):
