@@ -71,6 +71,18 @@ def start(command: list[str], directory: str | None = None, **settings: object) 
 
 
 @contextmanager
+def durable_redis() -> Iterator[Server]:
+    """A Redis with a replica, both of which sync every write."""
+    durable = {"appendonly": "yes", "appendfsync": "always", "repl_diskless_sync_delay": 0}
+    with start(REDIS, **durable) as primary, start(REDIS, **durable) as replica:
+        with replica.connect() as client:
+            client.replicaof(HOST, primary.port)
+            while client.info("replication")["master_link_status"] != "up":
+                time.sleep(0.05)
+        yield Server(primary.port, primary.pids + replica.pids)
+
+
+@contextmanager
 def start_sharded(command: list[str], **settings: object) -> Iterator[Server]:
     """Like `start`, but in cluster mode and with every slot."""
     with start(command, cluster_enabled="yes", **settings) as server:

@@ -2,19 +2,19 @@
 import { createInterface } from "node:readline";
 import { Queue, Worker } from "bullmq";
 
-const [port, workers] = process.argv.slice(1).map(Number);
+const [port, concurrency, producers] = process.argv.slice(1).map(Number);
 const options = { connection: { host: "127.0.0.1", port } };
-const queue = new Queue("bench", options);
+const queues = Array.from({ length: producers }, () => new Queue("bench", options));
 let unfinished = 0;
 
-for (let started = 0; started < workers; started++) {
-  new Worker("bench", async () => {}, options).on("completed", () => {
-    if (--unfinished === 0) console.log("done");
-  });
-}
+new Worker("bench", async () => {}, { ...options, concurrency }).on("completed", () => {
+  if (--unfinished === 0) console.log("done");
+});
 
 for await (const line of createInterface({ input: process.stdin })) {
-  const count = Number(line);
-  unfinished = count;
-  for (let added = 0; added < count; added++) await queue.add("nothing", {});
+  let unsent = (unfinished = Number(line));
+  const produce = async (queue) => {
+    while (unsent-- > 0) await queue.add("nothing", {});
+  };
+  await Promise.all(queues.map(produce));
 }

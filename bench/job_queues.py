@@ -1,7 +1,7 @@
 """Jobs a second for Celery, RQ and BullMQ: through the proxy on three shards, and on one Redis.
 
-One producer adds jobs that do nothing, one by one, while workers run them. The clock stops at the
-last result. `make test-clients` installs the libraries.
+Each producer adds jobs that do nothing, one by one, while workers run them. The clock stops at
+the last result. `make test-clients` installs the libraries.
 """
 
 import os
@@ -12,12 +12,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import rq
 from celery import Celery
 from cyclopts import run
-from harness import HOST, REDIS, Server, start
+from harness import HOST, Server, durable_redis
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -26,6 +27,7 @@ from slotwise import LocalCluster
 
 HERE = Path(__file__).parent
 WORKERS = 2
+BULLMQ_CONCURRENCY = 8
 POLL_SECONDS = 0.005
 WARM_UP_JOBS = 20
 
@@ -92,9 +94,10 @@ def rq_jobs(server: Server) -> Iterator[Work]:
 
 
 @contextmanager
-def bullmq_jobs(server: Server) -> Iterator[Work]:
+def bullmq_jobs(producers: int, server: Server) -> Iterator[Work]:
     source = (HERE / "job_queues.js").read_text()
-    command = ["node", "--input-type=module", "--eval", source, str(server.port), str(WORKERS)]
+    numbers = map(str, (server.port, BULLMQ_CONCURRENCY, producers))
+    command = ["node", "--input-type=module", "--eval", source, *numbers]
     with running(*command, folder=HERE.parent / "tests" / "clients") as program:
 
         def work(count: int) -> None:
@@ -103,6 +106,14 @@ def bullmq_jobs(server: Server) -> Iterator[Work]:
                 raise RuntimeError("BullMQ stopped")
 
         yield work
+
+
+LIBRARIES = {
+    "Celery": celery_jobs,
+    "RQ": rq_jobs,
+    "BullMQ, 1 producer": partial(bullmq_jobs, 1),
+    "BullMQ, 16 producers": partial(bullmq_jobs, 16),
+}
 
 
 def measure(library: Callable, server: Server, count: int) -> tuple[float, float]:
@@ -116,17 +127,21 @@ def measure(library: Callable, server: Server, count: int) -> tuple[float, float
         return count / (time.perf_counter() - started), (server.cpu_seconds() - cpu) / count * 1000
 
 
-def main(rounds: int = 3, jobs: int = 1000, replicas: int = 1, durability: str = "sync") -> None:
-    """Redis runs alone, with appendonly yes. Slotwise's CPU is that of its proxy and all nodes."""
+def main(
+    rounds: int = 3, jobs: int = 1000, replicas: int = 1, durability: str = "sync", only: str = ""
+) -> None:
+    """Redis has appendfsync always and a replica. CPU figures are those of all processes."""
     title = f"Three shards, --replicas {replicas} --durability {durability}, against one Redis"
     columns = "", "jobs/s", "Redis jobs/s", "ratio", "CPU ms", "Redis CPU ms"
     table = Table(*columns, title=title, box=box.MARKDOWN)
     with (
         LocalCluster(3, replicas, relays=False, durability=durability) as cluster,
-        start(REDIS, appendonly="yes") as peer,
+        durable_redis() as peer,
     ):
         ours = Server(cluster.proxy.port, [process.pid for process in cluster.processes])
-        for name, library in {"Celery": celery_jobs, "RQ": rq_jobs, "BullMQ": bullmq_jobs}.items():
+        for name, library in LIBRARIES.items():
+            if only not in name:
+                continue
             samples = [
                 measure(library, ours, jobs) + measure(library, peer, jobs) for _ in range(rounds)
             ]

@@ -14,8 +14,8 @@ from harness import HOST, Server
 from slotwise import LocalCluster
 from slotwise.local.ports import claim_free_ports
 
-SPIN = """local function now() local t = redis.call('TIME') return t[1] + t[2] / 1e6 end
-local stop = now() + 5 while now() < stop do end return redis.call('INCR', KEYS[1])"""
+SPIN = """local stop = os.clock() + 5
+while os.clock() < stop do end return redis.call('INCR', KEYS[1])"""
 MIXED = ["-t", "set,get,incr,hset,sadd,zadd,mset", "-r", "1000000", "-d", "64", "-n", "200000"]
 
 

@@ -30,6 +30,8 @@ class Dispatcher:
         self.slow_seconds = _NEVER
         self.slow_observer = Observer()
         self.supervisor = Supervisor()
+        # What TIME adds to `Keyspace.now`. It too stands still during a request.
+        self.microseconds = 0
         self._engine = engine
         self._space = engine.space
         self._clock = engine.clock
@@ -113,6 +115,7 @@ class Dispatcher:
         client.running = True
         if outer is None:
             self._space.now = client.now or int(self._clock_read_at * 1000.0)
+            self.microseconds = 0 if client.now else int(self._clock_read_at * 1e6) % 1000
         added = self._space.effect_buffer.added
         if client.reach or self._space.has_locks:
             self.supervisor.run(client, command, args)

@@ -27,7 +27,7 @@ class Runner(ScriptSession):
         # The running program, and the request that started it.
         self.program: Program | None = None
         self.request: list[bytes] = []
-        # Called regularly to suspend a script that can be undone. Such a script never causes BUSY.
+        # Called regularly to suspend a script that can be undone. The node then stays free.
         self.yield_hook: Callable[[], None] | None = None
         self._engine = engine
         self._clock = engine.clock
@@ -38,6 +38,7 @@ class Runner(ScriptSession):
         self._killed = False
         self._is_interrupted = False
         self._is_busy = False
+        self._is_guarding = False
         self._started = 0.0
         self._next_check = 0.0
 
@@ -77,6 +78,10 @@ class Runner(ScriptSession):
             self.program is not None
             and self.seconds() * 1000.0 >= self._engine.config[BUSY_THRESHOLD]
         )
+
+    def is_busy(self) -> bool:
+        """Whether the script has been logged as running past `busy-reply-threshold`."""
+        return self._is_busy
 
     def seconds(self) -> float:
         return self._clock.wall() - self._started
@@ -158,8 +163,9 @@ class Runner(ScriptSession):
 
     def _end(self) -> None:
         self.program = self._client.caller = None
-        if self._is_busy:
-            self._is_busy = False
+        self._is_busy = False
+        if self._is_guarding:
+            self._is_guarding = False
             self._dispatcher.remove_guard(self._guard)
 
     def _check(self, command: Command, args: list[bytes]) -> None:
@@ -175,16 +181,17 @@ class Runner(ScriptSession):
         if now < self._started:  # the clock was set back
             self._started = now
         self._next_check = now + _CHECK_SECONDS
-        if self.yield_hook is not None:
-            self.yield_hook()
-            return
         threshold = engine.config[BUSY_THRESHOLD]
         if not self._is_busy and 0 < threshold <= (now - self._started) * 1000.0:
             assert self.program is not None
             log.warning("Script %s has run for %d ms", text(self.program.name), threshold)
             self._is_busy = True
-            self._dispatcher.add_guard(self._guard, STATE)
-        if self._is_busy and not self._killed:
+        if self.yield_hook is not None:
+            self.yield_hook()
+        elif self._is_busy and not self._killed:
+            if not self._is_guarding:
+                self._is_guarding = True
+                self._dispatcher.add_guard(self._guard, STATE)
             engine.answer_while_busy()
 
 

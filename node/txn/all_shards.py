@@ -3,9 +3,9 @@
 from slotwise.node.commands.arguments import as_cursor
 from slotwise.node.commands.routing import Span
 from slotwise.node.commands.table import Command
-from slotwise.node.txn.attempt import PendingResult
+from slotwise.node.txn.branch_handle import PendingResult
 from slotwise.node.txn.multi_key import is_error, split_array, sum_of
-from slotwise.node.txn.step_builder import Answer, StepBuilder
+from slotwise.node.txn.step_builder import Answer, StepBuilder, ready
 from slotwise.node.wire.reply import Reply
 from slotwise.node.wire.responses import decode
 
@@ -47,28 +47,24 @@ def randomkey(builder: StepBuilder, command: Command, args: list[bytes]) -> Answ
 
 def scan(builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
     """The cursor's low bits name a shard, and the rest is that shard's own cursor."""
-    branches = builder.attempt.all_branches()
     cursor, first = divmod(as_cursor(args[1]), 1 << _SHARD_BITS)
-    parts = [builder.send(branches[min(first, len(branches) - 1)], _at(args, cursor), ())]
+    branches = builder.attempt.all_branches()
+    found: list[bytes] = []
+    following = 0
     # A page goes on into the next shard, so a small keyspace takes one call, as on one Redis.
-    parts += [builder.send(branch, _at(args, 0), ()) for branch in branches[first + 1 :]]
-
-    def answer() -> bytes:
-        found: list[bytes] = []
-        following = 0
-        for index, part in enumerate(parts, first):
-            page = decode(part())
-            if not isinstance(page, list):
-                return part()
-            found += page[1]
-            if page[0] != b"0":
-                following = int(page[0]) << _SHARD_BITS | index
-                break
-        reply = Reply()
-        reply.value([b"%d" % following, found])
-        return reply.take()
-
-    return answer
+    for index in range(min(first, len(branches) - 1), len(branches)):
+        part = builder.send(branches[index], _at(args, cursor), [])
+        builder.attempt.flush()
+        page, cursor = decode(part()), 0
+        if not isinstance(page, list):
+            return part
+        found += page[1]
+        if page[0] != b"0":
+            following = int(page[0]) << _SHARD_BITS | index
+            break
+    reply = Reply()
+    reply.value([b"%d" % following, found])
+    return ready(reply.take())
 
 
 def _at(args: list[bytes], cursor: int) -> list[bytes]:
@@ -76,4 +72,4 @@ def _at(args: list[bytes], cursor: int) -> list[bytes]:
 
 
 def _on_every_shard(builder: StepBuilder, args: list[bytes]) -> list[PendingResult]:
-    return [builder.send(branch, args, ()) for branch in builder.attempt.all_branches()]
+    return [builder.send(branch, args, []) for branch in builder.attempt.all_branches()]

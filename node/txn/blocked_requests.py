@@ -1,7 +1,10 @@
 """Blocked requests whose keys span shards. The keys' owners send Wake when to try again."""
 
 from collections.abc import Callable
+from itertools import islice
 
+from slotwise.node.commands.routing import Span
+from slotwise.node.store.value import Value
 from slotwise.node.txn.attempt import Attempt
 from slotwise.node.txn.messages import Listen, Wake
 from slotwise.node.txn.peers import PrimaryLink
@@ -32,7 +35,7 @@ class BlockedRequests:
 
     def register(self, request: SpanningRequest, attempt: Attempt) -> None:
         """Call before each attempt, so that no change between its read and its blocking is lost."""
-        db_keys = [(request.client.db.index, key) for key in sorted(request.keys.keys)]
+        db_keys = _awaited_by(request)
         self._states.setdefault(request, _BlockedState(db_keys)).has_missed_a_change = False
         for db_key in db_keys:
             queue = self._queues.setdefault(db_key, _KeyQueue())
@@ -77,6 +80,19 @@ class BlockedRequests:
             elif message.may_exist:
                 self._wake_request(next(iter(requests)), db_key)
 
+    def wake_earlier(self, request: SpanningRequest) -> None:
+        """Before a request that may block takes an item: those that already wait come first."""
+        for db_key in _awaited_by(request):
+            queue = self._queues.get(db_key)
+            value = request.client.db.table.peek(db_key[1])
+            if queue is None or queue.peer is None or request.command.group == "stream":
+                continue
+            # How many items another shard has is not known here.
+            count = value.length() if isinstance(value, Value) else int(queue.peer.link is not None)
+            for earlier in islice(queue.requests.get(request.command.group, {}), count):
+                if earlier.number < request.number:
+                    self._wake_request(earlier, db_key)
+
     def wake_all(self, through: PrimaryLink | None = None) -> None:
         """For when a Wake may have been lost. The new attempts register with the current owners."""
         for db_key, queue in self._queues.items():
@@ -91,6 +107,12 @@ class BlockedRequests:
         state.has_missed_a_change = True
         if not request.is_running:
             self._run(request)
+
+
+def _awaited_by(request: SpanningRequest) -> list[DbKey]:
+    keys = request.command.keys(request.args)
+    sources = keys[:1] if request.command.span is Span.MOVE_ITEM else sorted(set(keys))
+    return [(request.client.db.index, key) for key in sources]
 
 
 def _stop_listening(queue: _KeyQueue, db_key: DbKey) -> None:

@@ -88,7 +88,7 @@ class Branch:
 def _may_write(step: Step) -> bool:
     if step.action is Action.RUN:
         return not table.lookup(step.args).flags & table.READONLY
-    return step.action is Action.PUT
+    return step.action is Action.PUT and not all(each.is_only_read for each in step.key_copies)
 
 
 def _is_function(step: Step) -> bool:

@@ -6,46 +6,12 @@ from collections.abc import Sequence
 from slotwise.node.commands import table
 from slotwise.node.engine.blocking import KeyWait
 from slotwise.node.engine.client import Client
-from slotwise.node.rdb.payload import dump_value, restore_value
 from slotwise.node.store import events
 from slotwise.node.store.database import Database
+from slotwise.node.txn.key_copies import pack, unpack
 from slotwise.node.txn.messages import KeyCopy, StepResult
 from slotwise.node.txn.uncommitted import CHANGE, UncommittedChanges
 from slotwise.node.wire.errors import CommandError
-from slotwise.node.wire.numbers import INT64_MAX
-
-
-def pack(db: Database, key: bytes, exists_only: bool = False) -> KeyCopy:
-    value = db.get(key)
-    if value is None:
-        return KeyCopy(db.index, key)
-    if exists_only:
-        return KeyCopy(db.index, key, dump_value(b"", False))
-    return KeyCopy(db.index, key, dump_value(value, False), db.deadline(key))
-
-
-def put(client: Client, key_copy: KeyCopy) -> None:
-    """Store the copy, log that, and publish its keyspace events."""
-    key = key_copy.key
-    if any(event_class == events.NEW for event_class, _ in key_copy.events):
-        # The command removed any old key first. Storing the value will then say that it is new.
-        _unpack(client, KeyCopy(key_copy.db, key))
-    db = _unpack(client, key_copy)
-    if key_copy.payload is None:
-        effect = [b"DEL", key]
-    else:
-        effect = [
-            b"RESTORE",
-            key,
-            b"%d" % key_copy.deadline,
-            key_copy.payload,
-            b"ABSTTL",
-            b"REPLACE",
-        ]
-    db.space.effect_buffer.add(db.index, effect)
-    for event_class, event in key_copy.events:
-        if event_class != events.NEW:
-            db.changed(key, event_class, event)
 
 
 def dry_run(client: Client, args: list[bytes], copies: Sequence[KeyCopy]) -> StepResult:
@@ -58,7 +24,7 @@ def dry_run(client: Client, args: list[bytes], copies: Sequence[KeyCopy]) -> Ste
     engine.space.writing = True
     try:
         for key_copy in copies:
-            _unpack(client, key_copy)
+            unpack(engine.space, key_copy)
         changes.events.clear()
         try:
             command.handler(client, args)
@@ -94,14 +60,5 @@ class _DryRunChanges(UncommittedChanges):
         key_copies = []
         for (db, key), its_events in announced.items():
             key_copies.append(pack(db, key))
-            key_copies[-1].events = tuple(its_events)
+            key_copies[-1].events = ((CHANGE, b""), *its_events)
         return tuple(key_copies)
-
-
-def _unpack(client: Client, key_copy: KeyCopy) -> Database:
-    db = client.engine.space.databases[key_copy.db]
-    if key_copy.payload is not None:
-        db.put(key_copy.key, restore_value(key_copy.payload, INT64_MAX), key_copy.deadline)
-    elif (old := db.take(key_copy.key)) is not None:
-        db.space.lazy_free.discard(old)
-    return db

@@ -1,11 +1,12 @@
 """The general plan for a multi-key command: copy its operands to one shard and run it there.
 
-It suits commands such as SINTERSTORE, whose cost grows with their values anyway.
+It is for operands that are too large for `copies`. It suits commands such as SINTERSTORE, whose
+cost grows with their values anyway.
 """
 
 from slotwise.node.commands.table import Command
 from slotwise.node.txn import messages
-from slotwise.node.txn.attempt import BranchHandle
+from slotwise.node.txn.branch_handle import BranchHandle
 from slotwise.node.txn.messages import Action, KeyCopy, StepResult
 from slotwise.node.txn.step_builder import Answer, StepBuilder, ready
 

@@ -1,54 +1,112 @@
-"""Groups requests into shared transactions, so that they share locks, messages and log records."""
+"""The coordinator's queue. It puts requests into groups, each of which is one transaction.
+
+A group is *open* until it has its locks, and a request that shares a key with it joins it. One that
+shares a key with a closed group waits, and starts the next group with all who wait for those keys.
+Requests that have met no lock share one group, which waits for none.
+
+Invariants:
+- A key belongs to at most one group.
+- No request passes an earlier one that shares a key with it, unless one of them runs apart.
+"""
 
 from typing import Final
 
-from slotwise.node.txn.locks import KeySet
 from slotwise.node.txn.request import SpanningRequest
 
 _LARGEST_GROUP: Final = 256
-# A group's scripts run in sequence, and a conflict in one repeats them all.
-_LONGEST_CHAIN: Final = 16
 
 
-class Grouping:
-    """Simple reads go together, and so do simple writes, and scripts that declare a common key."""
+class Group:
+    def __init__(self, waits: bool, is_open: bool) -> None:
+        # Whether it waits for its locks.
+        self.waits = waits
+        self.is_open = is_open
+        self.requests: list[SpanningRequest] = []
+        self.keys: list[bytes] = []
 
-    def __init__(self, under_way: list[KeySet]) -> None:
-        self.groups: list[list[SpanningRequest]] = []
-        self._taken = KeySet(set().union(*(each.keys for each in under_way)))
-        # The latest group of simple requests, by whether they only read.
-        self._simple: dict[bool, list[SpanningRequest]] = {}
-        self._chains: dict[bytes, list[SpanningRequest]] = {}
+    def has_room(self) -> bool:
+        return self.is_open and len(self.requests) < _LARGEST_GROUP
 
-    def place(self, request: SpanningRequest) -> bool:
-        """False for a write whose keys are in use. It stays queued and joins a later, larger group,
-        which is cheaper than waiting alone for the locks."""
-        if not request.may_group:
-            self.groups.append([request])
+    def close(self) -> None:
+        self.is_open = False
+        self.requests.sort(key=_arrival)
+
+
+class RequestQueue:
+    def __init__(self) -> None:
+        self.waiting: list[SpanningRequest] = []
+        self._owners: dict[bytes, Group] = {}
+        self._unstarted: list[Group] = []
+        self._is_sorted = True
+
+    def add(self, request: SpanningRequest) -> None:
+        if len(self.waiting) > 0 and request.number < self.waiting[-1].number:
+            self._is_sorted = False
+        self.waiting.append(request)
+
+    def has_work(self) -> bool:
+        return len(self.waiting) > 0 or len(self._unstarted) > 0
+
+    def place(self) -> None:
+        """Put every request that need not wait into a group."""
+        queue, self.waiting = self.waiting, []
+        if not self._is_sorted:
+            self._is_sorted = True
+            queue.sort(key=_arrival)
+        passed: set[bytes] = set()
+        shared: Group | None = None
+        for request in queue:
+            if request.is_over:
+                continue
+            if request.runs_apart:
+                self._new_group(request).requests.append(request)
+                continue
+            group = self._owner_of(request)
+            if not (passed.isdisjoint(request.keys) and self._may_join(request, group)):
+                request.is_contended = True
+                passed.update(request.keys)
+                self.waiting.append(request)
+                continue
+            if group is None and request.may_group and not request.is_contended:
+                if shared is None or not shared.has_room():
+                    shared = self._new_group(request)
+                group = shared
+            self._join(request, self._new_group(request) if group is None else group)
+
+    def take_new_groups(self) -> list[Group]:
+        groups, self._unstarted = self._unstarted, []
+        return groups
+
+    def end(self, group: Group) -> None:
+        for key in group.keys:
+            del self._owners[key]
+
+    def _owner_of(self, request: SpanningRequest) -> Group | None:
+        for key in request.keys:
+            group = self._owners.get(key)
+            if group is not None:
+                return group
+        return None
+
+    def _may_join(self, request: SpanningRequest, group: Group | None) -> bool:
+        if group is None:
             return True
-        is_free = request.only_reads or not request.keys.overlaps(self._taken)
-        if is_free and request.has_script:
-            is_free = self._chain(request)
-        elif is_free:
-            self._join_simple(request)
-        if not is_free:
-            self._taken.add(request.keys)
-        return is_free
-
-    def _join_simple(self, request: SpanningRequest) -> None:
-        group = self._simple.get(request.only_reads)
-        if group is None or len(group) == _LARGEST_GROUP:
-            group = self._simple[request.only_reads] = []
-            self.groups.append(group)
-        group.append(request)
-
-    def _chain(self, request: SpanningRequest) -> bool:
-        common = request.keys.keys & self._chains.keys()
-        chain = self._chains[min(common)] if common else []
-        if len(chain) == _LONGEST_CHAIN:
+        if not (request.may_group and group.has_room()):
             return False
-        if not chain:
-            self.groups.append(chain)
-        chain.append(request)
-        self._chains.update(dict.fromkeys(request.keys.keys, chain))
-        return True
+        return all(self._owners.get(key, group) is group for key in request.keys)
+
+    def _new_group(self, first: SpanningRequest) -> Group:
+        group = Group(first.is_contended, first.may_group and not first.runs_apart)
+        self._unstarted.append(group)
+        return group
+
+    def _join(self, request: SpanningRequest, group: Group) -> None:
+        group.requests.append(request)
+        for key in request.keys:
+            if key not in self._owners:
+                self._owners[key] = group
+                group.keys.append(key)
+
+
+def _arrival(request: SpanningRequest) -> int:
+    return request.number

@@ -1,27 +1,33 @@
 """A shard's lock table: exclusive locks on key names, or on the whole shard.
 
     take      Grants all of the keys at once, or none. It never waits.
+    refused   Says which of the keys `take` would not grant.
     wait      Queues a waiter. Its `granted` is called once its keys are free.
     release   Frees a holder's keys. Blocked clients are served next, then waiters, oldest first.
 
 Invariants:
 - A key has at most one holder, and a holder of the whole shard is the only holder.
-- A waiter holds no lock on this shard.
+- Waiters are served in order. Only one that holds other keys here goes first, as the rest may be
+  waiting for those.
 - A newcomer cannot take a key that a waiter wants. A current holder may still take more keys ahead
   of a waiter for the whole shard, or the whole shard if it is the only holder.
 - The locked keys are kept in the keyspace (`locked`, `all_locked`), where commands check them.
 """
 
 from collections.abc import Callable
+from typing import Final
 
 from slotwise.node.engine.engine import Engine
 from slotwise.node.system.scheduler import Scheduler
+from slotwise.node.wire.errors import Code, CommandError, Refusal
+
+IN_DOUBT: Final = Refusal(
+    Code.TRYAGAIN, "A key is locked by a transaction that waits for a shard which cannot be reached"
+)
 
 
 class KeySet:
     """Key names, which stand for that key in every database; or all keys."""
-
-    __slots__ = ("everything", "keys")
 
     def __init__(self, keys: set[bytes], everything: bool = False) -> None:
         self.keys = keys
@@ -31,7 +37,7 @@ class KeySet:
         return self.everything or bool(self.keys)
 
     def add(self, other: "KeySet") -> None:
-        self.keys |= other.keys
+        self.keys.update(other.keys)
         self.everything |= other.everything
 
     def overlaps(self, other: "KeySet") -> bool:
@@ -43,8 +49,6 @@ class KeySet:
 class LockWaiter:
     """A transaction or a client in the queue for locks."""
 
-    __slots__ = ("granted", "refused", "wanted")
-
     def __init__(
         self, wanted: KeySet, granted: Callable[[], None], refused: Callable[[], None]
     ) -> None:
@@ -52,6 +56,8 @@ class LockWaiter:
         # Called between commands, while the keys are free.
         self.granted = granted
         self.refused = refused
+        # Why, once it is refused.
+        self.refusal: CommandError | None = None
 
 
 class Locks:
@@ -82,12 +88,16 @@ class Locks:
         self.hold(held, wanted)
         return True
 
+    def refused(self, held: KeySet, keys: list[bytes]) -> list[bytes]:
+        return [key for key in keys if not self._may_take(held, KeySet({key}))]
+
     def hold(self, held: KeySet, wanted: KeySet) -> None:
         """Take keys that nobody holds, ahead of any waiter."""
         space = self._space
-        self._holders += bool(wanted) and not held
+        if wanted and not held:
+            self._holders += 1
         held.add(wanted)
-        space.locked |= wanted.keys
+        space.locked.update(wanted.keys)
         space.all_locked |= wanted.everything
         space.has_locks = self._holders > 0
 
@@ -96,7 +106,7 @@ class Locks:
             return
         space = self._space
         self._holders -= 1
-        space.locked -= held.keys
+        space.locked.difference_update(held.keys)
         space.all_locked &= not held.everything
         space.has_locks = self._holders > 0
         for listener in space.registered_listeners:
@@ -108,18 +118,26 @@ class Locks:
         self._waiters[waiter] = None
         self._reserved.add(waiter.wanted)
 
+    def wait_first(self, waiter: LockWaiter) -> None:
+        self._waiters = {waiter: None, **self._waiters}
+        self._reserved.add(waiter.wanted)
+        self._review_soon()
+
     def cancel_wait(self, waiter: LockWaiter) -> None:
         if waiter in self._waiters:
             del self._waiters[waiter]
             self._review_soon(True)
 
-    def refuse_waiters_for(self, held: KeySet) -> None:
+    def refuse_waiters_for(self, held: KeySet, refusal: CommandError = IN_DOUBT) -> None:
         for waiter in list(self._waiters):
             if waiter in self._waiters and waiter.wanted.overlaps(held):
                 self.cancel_wait(waiter)
+                waiter.refusal = refusal
                 waiter.refused()
 
     def _may_take(self, held: KeySet, wanted: KeySet) -> bool:
+        if held.everything:
+            return True
         if not held:
             return self.is_free(wanted) and not wanted.overlaps(self._reserved)
         # A waiter for the whole shard waits for this holder anyway, so it is not a conflict.

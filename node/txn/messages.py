@@ -22,6 +22,8 @@ class Action(IntEnum):
     PUT = 4
     WATCH = 5
     CHECK_WATCH = 6
+    # Like FETCH, but of a large value it gives only the type.
+    COPY = 7
 
 
 # A step's flags.
@@ -46,6 +48,11 @@ class KeyCopy(Struct, array_like=True, gc=False):
     deadline: int = 0
     # The class and name of each keyspace event to publish when it is stored.
     events: tuple[tuple[int, bytes], ...] = ()
+    # Its LRU or LFU stamp. That is all that goes back of a copy that was only read.
+    stamp: int | None = None
+    is_only_read: bool = False
+    # Set in place of all that for a value that stays at its owner.
+    large_type: bytes = b""
 
 
 class Step(Struct, array_like=True, gc=False):
@@ -58,7 +65,7 @@ class Step(Struct, array_like=True, gc=False):
 
 
 class StepResult(Struct, array_like=True, gc=False):
-    """The result of a FETCH or a DRY_RUN."""
+    """The result of a FETCH, a COPY or a DRY_RUN."""
 
     reply: bytes = b""
     # The keys that were fetched, or that the command would change.
@@ -71,10 +78,10 @@ class StepResult(Struct, array_like=True, gc=False):
 
 
 class Locking(IntEnum):
-    # Read without locks. The last round checks that nothing read has changed.
-    NONE = 0
     TRY = 1
     WAIT = 2
+    # Take the keys that are free, and name the others. The only steps are COPYs.
+    SOME = 3
 
 
 class Phase(IntEnum):
@@ -121,7 +128,7 @@ class Work(_TxnMessage):
     # To lock the whole shard: the slots that the coordinator takes it to have.
     slots: SlotRanges | None
     steps: list[Step]
-    # The time for expiry on every shard, in Unix ms. 0 until the transaction has a step to run.
+    # The time for expiry on every shard, in Unix ms.
     now: int
 
 
@@ -133,6 +140,8 @@ class WorkResult(_TxnMessage):
     results: list[bytes | StepResult]
     has_written: bool = False
     error: bytes = b""
+    # The keys that it could not lock.
+    refused: list[bytes] = []
 
 
 class Commit(_TxnMessage):
@@ -156,6 +165,13 @@ class Ask(_TxnMessage):
 
 class Running(_TxnMessage):
     id: str
+
+
+class Overdue(_TxnMessage):
+    """Its script has run for too long, so whoever waits for its locks gets this error."""
+
+    id: str
+    error: str
 
 
 class Inquire(_TxnMessage):
@@ -189,7 +205,7 @@ class Wake(_TxnMessage):
 
 
 _Outcomes = Commit | Abort | CommitAck | Ask | Running | Inquire | StillPrepared
-Message = Work | WorkResult | _Outcomes | Unwatch | Listen | Wake
+Message = Work | WorkResult | _Outcomes | Overdue | Unwatch | Listen | Wake
 
 
 class Prepared(Struct, array_like=True):

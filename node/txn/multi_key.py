@@ -4,9 +4,9 @@ values."""
 from typing import Final
 
 from slotwise.node.commands.keyspec import CountedKeys, Keys
-from slotwise.node.commands.table import WRITE, Command, wrong_arity
+from slotwise.node.commands.table import BLOCKING, WRITE, Command, wrong_arity
 from slotwise.node.txn import messages
-from slotwise.node.txn.attempt import BranchHandle, PendingResult
+from slotwise.node.txn.branch_handle import BranchHandle, PendingResult
 from slotwise.node.txn.messages import Action, StepResult
 from slotwise.node.txn.step_builder import Answer, StepBuilder, ready
 from slotwise.node.wire.responses import ResponseSplitter
@@ -15,11 +15,16 @@ _ZERO: Final = b":0\r\n"
 _ONE: Final = b":1\r\n"
 _NULLS: Final = (b"$-1\r\n", b"*-1\r\n", b"_\r\n")
 _NO_TYPE: Final = b"+none\r\n"
+_USUAL_ENDS: Final = [b"right", b"left"]
 _TYPES: Final = {"list": b"+list\r\n", "sorted-set": b"+zset\r\n"}
 
 
 def is_error(reply: bytes) -> bool:
     return reply.startswith(b"-")
+
+
+def is_null(reply: bytes) -> bool:
+    return reply in _NULLS
 
 
 def split_array(reply: bytes) -> tuple[int, bytes]:
@@ -29,6 +34,8 @@ def split_array(reply: bytes) -> tuple[int, bytes]:
 
 
 def sum_of(parts: list[PendingResult]) -> Answer:
+    if len(parts) == 1:
+        return parts[0]
     return lambda: b":%d\r\n" % sum(int(part()[1:]) for part in parts)
 
 
@@ -77,7 +84,7 @@ def mset_if(builder: StepBuilder, command: Command, args: list[bytes]) -> Answer
     if command.name == "msetnx" or options & {b"nx", b"xx"}:
         builder.admit(args, keys)
         checks = [builder.send_internal(b"EXISTS", key) for key in keys]
-        builder.attempt.flush()
+        builder.attempt.wait_for(checks)
         if any(check() != (_ONE if b"xx" in options else _ZERO) for check in checks):
             return ready(_ZERO)
     return _on_each_shard(builder, command, args)
@@ -90,11 +97,11 @@ def pop_first(builder: StepBuilder, command: Command, args: list[bytes]) -> Answ
         return ready(on_empty.reply)
     positions = command.key_positions(args)
     # Check a local first key on its own: that needs no message, and usually finds an item.
-    own = builder.attempt.is_local(builder.attempt.branch_of(args[positions[0]]))
-    for batch in filter(None, (positions[:own], positions[own:])):
+    own = 1 if builder.attempt.branch_of(args[positions[0]]).is_local else 0
+    for batch in (positions[:own], positions[own:]):
         builder.admit(args, [args[at] for at in batch])
         types = {at: builder.send_internal(b"TYPE", args[at]) for at in batch}
-        builder.attempt.flush()
+        builder.attempt.wait_for(list(types.values()))
         for at, found in types.items():
             if found() == _TYPES[command.group] or not (builder.has_waited or found() == _NO_TYPE):
                 step = builder.step(Action.RUN, _narrowed(command, args, [at]))
@@ -104,24 +111,25 @@ def pop_first(builder: StepBuilder, command: Command, args: list[bytes]) -> Answ
 
 def move_item(builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
     """LMOVE, RPOPLPUSH and their blocking forms."""
-    on_empty = builder.run_on_empty(args)
-    if is_error(on_empty.reply):
-        return ready(on_empty.reply)
-    source, target = args[1:3]
-    ends = args[3:5] if command.name.endswith("lmove") else (b"right", b"left")
-    from_left, to_left = (end.lower() == b"left" for end in ends)
+    attempt, db, source, target = builder.attempt, builder.client.db.index, args[1], args[2]
+    ends = [end.lower() for end in args[3:5]] if command.name.endswith("lmove") else _USUAL_ENDS
+    if command.flags & BLOCKING or ends[0] not in _USUAL_ENDS or ends[1] not in _USUAL_ENDS:
+        on_empty = builder.run_on_empty(args)
+        if is_error(on_empty.reply):
+            return ready(on_empty.reply)
     builder.admit(args, [source, target])
-    item = builder.send_internal(b"LINDEX", source, b"0" if from_left else b"-1")
-    length = builder.send_internal(b"LLEN", target)
-    builder.attempt.flush()
-    if item() in _NULLS or (is_error(item()) and builder.has_waited):
-        return builder.found_nothing(on_empty)
+    item = builder.send_internal(b"LINDEX", source, b"0" if ends[0] == b"left" else b"-1")
+    is_list = attempt.copies.is_large_list(db, target)
+    length = PendingResult(None) if is_list else builder.send_internal(b"LLEN", target)
+    attempt.wait_for([item, length])
+    if is_null(item()) or (is_error(item()) and builder.has_waited):
+        return builder.found_nothing(builder.run_on_empty(args))
     if is_error(item()) or is_error(length()):
         return item if is_error(item()) else length
-    builder.send_internal(
-        b"LPUSH" if to_left else b"RPUSH", target, item().partition(b"\n")[2][:-2]
-    )
-    builder.send_internal(b"LPOP" if from_left else b"RPOP", source)
+    content = item().partition(b"\n")[2][:-2]
+    builder.send_internal(b"LPUSH" if ends[1] == b"left" else b"RPUSH", target, content)
+    builder.send_internal(b"LPOP" if ends[0] == b"left" else b"RPOP", source)
+    attempt.copies.note_large_list(db, target)
     return item
 
 
@@ -131,7 +139,7 @@ def move_member(builder: StepBuilder, command: Command, args: list[bytes]) -> An
     size = builder.send_internal(b"SCARD", source)
     deadline = builder.send_internal(b"PEXPIRETIMEMEMBER", source, member)
     is_there = builder.send_internal(b"SISMEMBER", target, member)
-    builder.attempt.flush()
+    builder.attempt.wait_for([size, deadline, is_there])
     if size() == _ZERO or is_error(size()):
         return size
     if is_error(is_there()):

@@ -3,7 +3,8 @@
 A transaction has one branch on each shard that it locks:
 
     state      event                          next
-    (none)     first Work                     running, or waiting if Locking.WAIT finds a lock
+    (none)     first Work                     running
+    running    Locking.WAIT finds a lock      waiting
     waiting    the keys are free              running
     running    last round, has written        prepared: logs a prepare record, votes once committed
     running    CONFIRM, has only read         ended: releases its locks, votes
@@ -12,8 +13,7 @@ A transaction has one branch on each shard that it locks:
     prepared   Abort                          ended: rolled back
     prepared   a lost link, or a failover     in doubt: keeps its locks, sends Ask until answered
 
-The coordinator's own branch is never prepared: it runs until Commit or Abort. Reads with
-Locking.NONE have no branch; see `optimistic_reads`.
+The coordinator's own branch is never prepared: it runs until Commit or Abort.
 
 Invariants:
 - A branch holds its locks until it ends. Until it is prepared they exist only in memory.
@@ -38,21 +38,19 @@ from slotwise.node.txn.messages import (
     CommitAck,
     Locking,
     Origin,
+    Overdue,
     Phase,
     Prepared,
     StepResult,
     Work,
     WorkResult,
 )
-from slotwise.node.txn.optimistic_reads import OptimisticReads
 from slotwise.node.txn.peers import PrimaryLink
 from slotwise.node.txn.slot_holds import SlotHolds
 from slotwise.node.txn.step_runner import StepRunner
-from slotwise.node.wire.errors import encoded
+from slotwise.node.wire.errors import CommandError, Refusal, encoded
 
 log: Final = logging.getLogger(__name__)
-
-IN_DOUBT: Final = "A key is locked by a transaction that waits for a shard which cannot be reached"
 
 # Silence is counted in ticks, a tenth of a second each, so this node's own stalls do not count.
 _TICKS_BETWEEN_QUESTIONS: Final = 5
@@ -63,8 +61,7 @@ class Participant:
     def __init__(self, context: TxnContext) -> None:
         self.branches: dict[str, Branch] = {}
         self.locks = Locks(context.engine, context.scheduler)
-        self.optimistic_reads = OptimisticReads(context.engine)
-        self.holds = SlotHolds(context.scheduler, self.branches, self.optimistic_reads)
+        self.holds = SlotHolds(context.scheduler, self.branches)
         self.steps = StepRunner(context.engine, context.peers.local, context.libraries)
         self._acks = CommitAcks(context)
         self._context = context
@@ -73,10 +70,7 @@ class Participant:
     def work(self, peer: PrimaryLink, work: Work) -> None:
         try:
             self._check_ownership(work)
-            if work.locking is Locking.NONE:
-                self._read(peer, work)
-            else:
-                self._advance(peer, work)
+            self._advance(peer, work)
         except AttemptFailed as failure:
             self._refuse(peer, work.id, failure.status, failure.message)
         except Exception:
@@ -99,7 +93,6 @@ class Participant:
             self._acks.add(peer, CommitAck(name, led.id))
 
     def abort(self, name: str) -> None:
-        self.optimistic_reads.end(name)
         if (branch := self.branches.get(name)) is not None:
             branch.discard()
             self.end(branch)
@@ -114,6 +107,10 @@ class Participant:
         if (branch := self.branches.get(name)) is not None:
             branch.silent_ticks = 0
 
+    def overdue(self, message: Overdue) -> None:
+        if (branch := self.branches.get(message.id)) is not None:
+            self.locks.refuse_waiters_for(branch.held, CommandError(message.error))
+
     def restore_prepared(self) -> None:
         for name, record in self._context.records.prepared_records().items():
             branch = self.branches[name] = Branch(name, self._engine, None, record.effects)
@@ -123,7 +120,6 @@ class Participant:
 
     def step_down(self) -> None:
         """Prepare records stay in the log, for the next primary."""
-        self.optimistic_reads.invalidate_all()
         self.holds.active = []
         self._acks.step_down()
         for branch in list(self.branches.values()):
@@ -131,7 +127,6 @@ class Participant:
             self._release(branch)
 
     def lost(self, peer: PrimaryLink) -> None:
-        self.optimistic_reads.invalidate_all(peer)
         self.steps.lost(peer)
         for branch in list(self.branches.values()):
             if branch.peer is peer and branch.is_prepared:
@@ -146,7 +141,6 @@ class Participant:
                 self._ask(branch)
 
     def tick(self) -> None:
-        self.optimistic_reads.tick()
         self._acks.send()
         for branch in list(self.branches.values()):
             is_remote = branch.peer is not self._context.peers.local and not branch.is_one_shot
@@ -163,38 +157,24 @@ class Participant:
         if self.holds.active and self.holds.refuses(work.id, _wanted_by(work)):
             raise AttemptFailed(AttemptStatus.UNAVAILABLE)
 
-    def _read(self, peer: PrimaryLink, work: Work) -> None:
-        if not work.is_first:
-            if not self.optimistic_reads.end(work.id):
-                raise AttemptFailed(AttemptStatus.CONFLICT)
-            self._vote(peer, WorkResult(work.id, AttemptStatus.DONE, []))
-            return
-        if self._engine.space.any_locked(work.keys):
-            raise AttemptFailed(AttemptStatus.CONFLICT)
-        self.steps.admit(peer, work.steps, False)
-        self._engine.dispatcher.read_clock()
-        self._engine.space.now = work.now
-        try:
-            results = [self.steps.run(peer, step) for step in work.steps]
-        finally:
-            self._engine.dispatcher.read_clock()
-        self.optimistic_reads.start(work.id, peer, set(work.keys))
-        peer.send(WorkResult(work.id, AttemptStatus.DONE, results))
-
     def _advance(self, peer: PrimaryLink, work: Work) -> None:
         branch = self._branch_for(peer, work)
-        wanted = _wanted_by(work)
+        wanted, refused = _wanted_by(work), []
         if not self.locks.take(branch.held, wanted):
-            if work.locking is not Locking.WAIT:
-                raise AttemptFailed(AttemptStatus.CONFLICT)
-            refused = partial(self._refuse, peer, work.id, AttemptStatus.TRY_AGAIN, IN_DOUBT)
-            branch.waiter = LockWaiter(wanted, partial(self.work, peer, work), refused)
-            self.locks.wait(branch.waiter)
-            return
-        if wanted.everything:
-            self.optimistic_reads.invalidate_all()
+            if work.locking is Locking.WAIT:
+                self._wait(branch, peer, work)
+                return
+            refused = self.locks.refused(branch.held, work.keys)
+            if work.locking is Locking.TRY:
+                self.abort(work.id)
+                peer.send(WorkResult(work.id, AttemptStatus.CONFLICT, [], refused=refused))
+                return
+            unavailable = set(refused)
+            self.locks.hold(branch.held, KeySet(wanted.keys - unavailable))
+            for step in work.steps:
+                step.args = [key for key in step.args if key not in unavailable]
         results = self._run(branch, peer, work) if work.steps else []
-        result = WorkResult(work.id, AttemptStatus.DONE, results, branch.has_written)
+        result = WorkResult(work.id, AttemptStatus.DONE, results, branch.has_written, b"", refused)
         has_more = work.phase is Phase.MORE or (
             work.phase is Phase.PREPARE and not branch.has_written
         )
@@ -215,6 +195,22 @@ class Participant:
         else:
             self.abort(branch.id)
         self._vote(peer, result)
+
+    def _wait(self, branch: Branch, peer: PrimaryLink, work: Work) -> None:
+        refused = partial(self._refuse_waiting, peer, work.id)
+        branch.waiter = LockWaiter(_wanted_by(work), partial(self.work, peer, work), refused)
+        if branch.held:
+            self.locks.wait_first(branch.waiter)
+        else:
+            self.locks.wait(branch.waiter)
+
+    def _refuse_waiting(self, peer: PrimaryLink, name: str) -> None:
+        waiter = self.branches[name].waiter
+        assert waiter is not None and waiter.refusal is not None
+        if isinstance(waiter.refusal, Refusal):
+            self._refuse(peer, name, AttemptStatus.TRY_AGAIN, waiter.refusal.reason)
+        else:
+            self._refuse(peer, name, AttemptStatus.REFUSED, waiter.refusal.message)
 
     def _branch_for(self, peer: PrimaryLink, work: Work) -> Branch:
         branch = self.branches.get(work.id)

@@ -7,10 +7,8 @@ from slotwise.node.commands import table
 from slotwise.node.commands.routing import Span
 from slotwise.node.commands.table import Command
 from slotwise.node.txn import all_shards, multi_key
-from slotwise.node.txn.footprint import (
-    follows_patterns,
-    is_keyless,
-)
+from slotwise.node.txn.copies import may_run_on_copies
+from slotwise.node.txn.footprint import follows_patterns, is_keyless
 from slotwise.node.txn.gather import gather
 from slotwise.node.txn.step_builder import Answer, StepBuilder, ready
 from slotwise.node.wire.errors import CommandError
@@ -45,6 +43,10 @@ def needs_no_shard(command: Command) -> bool:
     return is_keyless(command) and command.span not in _ALL_SHARDS
 
 
+def needs_every_shard(command: Command) -> bool:
+    return command.span in _ALL_SHARDS
+
+
 def takes_one_round(command: Command) -> bool:
     return command.sole_key > 0 or command.span in _ONE_ROUND or needs_no_shard(command)
 
@@ -59,7 +61,7 @@ def plan(builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
     position = command.sole_key
     if 0 < position < len(args):
         key = args[position]
-        return builder.send(builder.attempt.branch_of(key), args, (key,))
+        return builder.send(builder.attempt.branch_of(key), args, [key])
     try:
         planner = _ONE_ROUND.get(command.span) or _ALL_SHARDS.get(command.span) or _by_keys
         return planner(builder, command, args)
@@ -77,8 +79,31 @@ def _by_keys(builder: StepBuilder, command: Command, args: list[bytes]) -> Answe
     keys = command.keys(args)
     if not keys:
         return ready(builder.run_on_empty(args).reply)
-    branches = set(map(builder.attempt.branch_of, keys))
-    may_block = builder.may_block and command.flags & table.BLOCKING
-    if len(branches) == 1 and not may_block and not follows_patterns(command, args):
-        return builder.send(branches.pop(), args, keys)
+    attempt = builder.attempt
+    first = attempt.branch_of(keys[0])
+    may_block = builder.may_block and command.flags & table.BLOCKING != 0
+    is_on_one_shard = all(attempt.branch_of(key) is first for key in keys)
+    if is_on_one_shard and not may_block and not follows_patterns(command, args):
+        return builder.send(first, args, keys)
+    if _has_copies(builder, command, args, keys, may_block):
+        reply = builder.run_on_copies(command, args, keys)
+        if not may_block or attempt.copies.has_had_effect:
+            return ready(reply)
+        if multi_key.is_null(reply):
+            return builder.found_nothing(builder.run_on_empty(args))
     return _SPANNING.get(command.span, gather)(builder, command, args)
+
+
+def _has_copies(
+    builder: StepBuilder, command: Command, args: list[bytes], keys: list[bytes], may_block: bool
+) -> bool:
+    """It fetches them, unless the command has a cheaper plan or one of its values is large."""
+    attempt, db = builder.attempt, builder.client.db.index
+    if not may_run_on_copies(command, args) or (may_block and command.span is Span.READ_STREAMS):
+        return False
+    if attempt.copies.has(db, keys):
+        return True
+    if stops_at_first_key(command) or any(attempt.copies.is_large(key) for key in keys):
+        return False
+    attempt.fetch_copies(db, keys)
+    return attempt.copies.has(db, keys)

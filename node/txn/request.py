@@ -1,17 +1,18 @@
 """A client's request that spans shards, from its arrival to its reply."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from slotwise.node.commands import table
+from slotwise.node.commands.routing import Span
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.interfaces import Wait
 from slotwise.node.store.database import Database
 from slotwise.node.txn import plans
 from slotwise.node.txn.attempt import Attempt
-from slotwise.node.txn.locks import KeySet
 from slotwise.node.txn.messages import StepResult
 from slotwise.node.txn.scripts import SpanningScripts, clone_client
 from slotwise.node.txn.step_builder import Answer, EmptyDatabase, StepBuilder, ready
@@ -19,15 +20,21 @@ from slotwise.node.txn.watching import Watching
 from slotwise.node.wire.errors import CommandError
 
 
-@dataclass
 class RequestServices:
     """What every request needs from its coordinator."""
 
-    scripts: SpanningScripts
-    watching: Watching
-    empty_database: Callable[[], EmptyDatabase]
-    # Called when a request's client stops waiting, for any reason.
-    ended: Callable[["SpanningRequest"], None]
+    def __init__(
+        self,
+        scripts: SpanningScripts,
+        watching: Watching,
+        empty_database: Callable[[], EmptyDatabase],
+        ended: Callable[[SpanningRequest], None],
+    ) -> None:
+        self.scripts = scripts
+        self.watching = watching
+        self.empty_database = empty_database
+        # Called when a request's client stops waiting, for any reason.
+        self.ended = ended
 
 
 class SpanningRequest(Wait):
@@ -36,12 +43,15 @@ class SpanningRequest(Wait):
     def __init__(
         self,
         services: RequestServices,
+        number: int,
         client: Client,
         command: Command,
         args: list[bytes],
         keys: list[bytes],
     ) -> None:
         super().__init__(False)
+        # Its place in the order of arrival.
+        self.number = number
         self.client = client
         self.command = command
         self.args = args
@@ -56,15 +66,22 @@ class SpanningRequest(Wait):
         self._is_muted = client.muted != 0
         self._queued = client.transaction.requests if client.transaction else None
         watched = [] if self._queued is None else services.watching.keys_of(client)
-        self.keys = KeySet({*keys, *watched})
+        # The keys that it names, and those that it has been found to use.
+        self.keys = keys + watched
         commands = [command] if self._queued is None else [each for each, _ in self._queued]
-        is_simple = all(map(plans.takes_one_round, commands))
-        self.has_script = not is_simple and any(each.is_script() for each in commands)
+        self.has_script = any(each.is_script() for each in commands)
         # Whether it can share a transaction with other clients' requests.
-        self.may_group = not watched and (is_simple or self.has_script)
-        self.only_reads = (
-            is_simple and not watched and not any(c.flags & table.WRITE for c in commands)
-        )
+        self.may_group = len(watched) == 0 and command.name != "watch"
+        # Whether it locks whole shards.
+        self.wants_everything = any(plans.needs_every_shard(each) for each in commands)
+        # Whether it runs alone and at once, outside the order of the queue.
+        self.runs_apart = self.wants_everything
+        # Whether it has had to wait for a key, and how often one was locked as it ran.
+        self.is_contended = False
+        self.conflicts = 0
+        self.may_presume = True
+        self._has_watches = len(watched) > 0
+        self._is_simple = all(plans.takes_one_round(each) for each in commands)
         self._answers: list[Answer] = []
         self._db = client.db
 
@@ -74,6 +91,23 @@ class SpanningRequest(Wait):
         client = self.client
         return client.proxied and not self.may_block and client.engine.is_late(client)
 
+    def wants_copies(self) -> bool:
+        command = self.command
+        if plans.stops_at_first_key(command):
+            return self.client.db.table.peek(self.keys[0]) is None
+        return not (self._is_simple or command.span is Span.READ_STREAMS or command.name == "watch")
+
+    def has_ended(self) -> bool:
+        """It ends here if its client has hung up and must not get its effects."""
+        client = self.client
+        # An item popped for a client that has disconnected would be lost. And one that gave up on
+        # a delayed write sends it again.
+        needs_client = self.may_block or (self.gives_up_at > 0 and client.engine.is_late(client))
+        has_hung_up = needs_client and (client.input_closed or client.outlet.peer_has_left())
+        if has_hung_up and not self.is_over:
+            client.kill()
+        return self.is_over
+
     def plan(self, attempt: Attempt) -> None:
         client = self.client
         actor = client if self._queued is None else clone_client(client)
@@ -82,7 +116,7 @@ class SpanningRequest(Wait):
         if self._queued is None:
             self._answers = [self._plan_command(builder, self.command, self.args)]
         else:
-            if not self.may_group:
+            if self._has_watches:
                 self._services.watching.check(builder, client)
             self._answers = [self._plan_queued(builder, *queued) for queued in self._queued]
         self.blocked, self._db = builder.blocked, actor.db
@@ -144,7 +178,8 @@ class SpanningRequest(Wait):
         dispatcher = actor.engine.dispatcher
         if not dispatcher.admit_nested(actor, command, args):
             return ready(actor.reply.take())
-        if command.name == "select":
+        if command.name in ("select", "time"):
+            builder.attempt.set_clock()
             dispatcher.call(actor, command, args)
             return ready(actor.reply.take())
         if plans.needs_no_shard(command):

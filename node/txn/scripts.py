@@ -5,24 +5,30 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
+from slotwise.node.commands.routing import Span
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import WHOLE, Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.pubsub.broker import CHANNEL, SHARD_CHANNEL, Broker
 from slotwise.node.scripting.scripting import Scripting
 from slotwise.node.txn import messages, plans
-from slotwise.node.txn.attempt import BranchHandle, PendingResult
+from slotwise.node.txn.attempt import Attempt
+from slotwise.node.txn.branch_handle import BranchHandle, PendingResult
 from slotwise.node.txn.footprint import is_publication
 from slotwise.node.txn.messages import AttemptFailed
-from slotwise.node.txn.step_builder import Answer, StepBuilder
+from slotwise.node.txn.step_builder import Answer, StepBuilder, ready
 from slotwise.node.wire.errors import CommandError, text
+from slotwise.node.wire.responses import decode
 
+MOST_STATES: Final = 16
 _SPARE_STATES: Final = 4
 # A pooled state is not told when a script or library is removed, so it is reset at this size.
 _MOST_SOURCES: Final = 1000
 # Bounds on the calls whose replies the script ignores, which are queued for the next round.
 _MOST_PRESUMED: Final = 128
 _LARGEST_PRESUMED: Final = 64 * 1024
+# A script that uses one key of a SCAN or KEYS reply gets copies of this many from there on.
+_READ_AHEAD: Final = 256
 
 
 def clone_client(client: Client) -> Client:
@@ -50,48 +56,83 @@ class _Run:
         self.state = state
         self.publications: list[Callable[[], int]] = []
         self.failure: Exception | None = None
+        # The latest reply of SCAN or KEYS. It is taken apart when a key must be fetched.
+        self._listing = b""
+        self._listed: list[bytes] = []
+        self._places: dict[bytes, int] = {}
 
-    def run_catching(self, action: Callable[[], None]) -> None:
-        """No exception may pass through Lua, so store it and interrupt the script."""
+    def give_way(self) -> None:
         try:
-            action()
-        except AttemptFailed as failure:
-            self.failure = AttemptFailed(failure.status, failure.message)
+            self.builder.attempt.give_way()
         except Exception as error:
-            self.failure = error
-        if self.failure is not None:
-            self.state.runner.interrupt()
+            self._fail(error)
 
     def call(self, client: Client, command: Command, args: list[bytes]) -> None:
+        try:
+            self._call(client, command, args)
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        """No exception may pass through Lua, so store it and interrupt the script."""
+        if isinstance(error, AttemptFailed):
+            error = AttemptFailed(error.status, error.message)
+        self.failure = error
+        self.state.runner.interrupt()
+
+    def _call(self, client: Client, command: Command, args: list[bytes]) -> None:
         if is_publication(command):
             self.publications.append(announce_publication(self._broker, client, command, args))
         elif plans.needs_no_shard(command):
+            self.builder.attempt.set_clock()
             client.engine.dispatcher.call(client, command, args)
         else:
-            builder = self._builder_for(client)
-            answer = plans.plan(builder, command, args)
-            client.reply.raw(self._await(answer, command, args))
+            answer = plans.plan(self._builder_for(client), command, args)
+            reply = self._await(answer, command, args)
+            if command.span is Span.SCAN_SHARDS or command.span is Span.JOIN_OF_SHARDS:
+                self._listing = reply
+            client.reply.raw(reply)
 
     def _await(self, answer: Answer, command: Command, args: list[bytes]) -> bytes:
         attempt = self.builder.attempt
         if not isinstance(answer, PendingResult):
             attempt.flush()
-        elif (branch := answer.branch) is not None:
-            if not command.sole_key:
-                attempt.flush()
-            elif self._may_go_on(branch, args):
-                attempt.presume_success(answer)
-                return b"+OK\r\n"
-            else:
-                attempt.flush([branch])
+            return answer()
+        branch = answer.branch
+        if branch is None:
+            return answer()
+        if self._may_go_on(branch, args):
+            attempt.presume_success(answer)
+            return b"+OK\r\n"
+        if not branch.is_local:
+            self._ask_for_copies(branch, command.keys(args))
+        if command.sole_key > 0 or command.span is Span.COUNT:
+            attempt.wait_for([answer])
+        else:
+            attempt.flush()
         return answer()
 
     def _may_go_on(self, branch: BranchHandle, args: list[bytes]) -> bool:
-        attempt = self.builder.attempt
-        if attempt.is_local(branch) or not attempt.may_presume:
+        if branch.is_local or not self.builder.attempt.may_presume:
             return False
         is_small = len(branch.steps) < _MOST_PRESUMED and sum(map(len, args)) < _LARGEST_PRESUMED
         return is_small and self.state.is_reply_ignored()
+
+    def _ask_for_copies(self, branch: BranchHandle, keys: list[bytes]) -> None:
+        """They come with the reply that it waits for, and spare its next calls their rounds."""
+        if len(self._listing) > 0:
+            self._read_listing()
+        attempt = self.builder.attempt
+        place = self._places.get(keys[0], -1) if len(keys) > 0 else -1
+        likely = keys + self._listed[place : place + _READ_AHEAD] if place >= 0 else keys
+        its_keys = [key for key in likely if attempt.branch_of(key) is branch]
+        attempt.ask_for_copies(self.builder.client.db.index, its_keys)
+
+    def _read_listing(self) -> None:
+        found, self._listing = decode(self._listing), b""
+        if isinstance(found, list):
+            self._listed = found[1] if len(found) == 2 and isinstance(found[1], list) else found
+            self._places = {key: place for place, key in enumerate(self._listed)}
 
     def _builder_for(self, client: Client) -> StepBuilder:
         builder = self.builder
@@ -111,19 +152,21 @@ class SpanningScripts:
         self._runs: dict[Client, _Run] = {}
         self._idle: list[Scripting] = []
         self._fewest_idle = 0
+        # Those that wait for a Lua state, oldest first.
+        self._waiting: list[Attempt] = []
 
     def run(self, builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
         """Raises CommandError if the script is killed. The caller must then abort the attempt."""
         caller = clone_client(builder.client)
-        state = self._idle.pop() if self._idle else Scripting(self._engine)
-        self._fewest_idle = min(self._fewest_idle, len(self._idle))
+        state = self._borrow(builder.attempt)
         run = self._runs[caller] = _Run(builder, state, self._broker)
         self._states_by_caller[caller] = state
-        state.runner.yield_hook = partial(run.run_catching, builder.attempt.give_way)
+        state.runner.yield_hook = run.give_way
         self._engine.dispatcher.call(caller, command, args)
         state.runner.yield_hook = None
         del self._runs[caller], self._states_by_caller[caller]
         self._idle.append(state)
+        self._wake_next()
         reply, publications = caller.reply.take(), run.publications
         was_stopped = state.runner.take_kill()
         if isinstance(run.failure, AttemptFailed):
@@ -132,6 +175,9 @@ class SpanningScripts:
             raise run.failure
         if was_stopped:
             raise CommandError(text(reply[1:-2]))
+
+        if len(publications) == 0:
+            return ready(reply)
 
         def answer() -> bytes:
             for publish in publications:
@@ -142,8 +188,14 @@ class SpanningScripts:
 
     def call(self, client: Client, command: Command, args: list[bytes]) -> None:
         assert client.caller is not None
-        run = self._runs[client.caller]
-        run.run_catching(partial(run.call, client, command, args))
+        self._runs[client.caller].call(client, command, args)
+
+    def busy_error(self, attempt: Attempt) -> CommandError | None:
+        """The error for those who wait for its keys, if its script is overdue."""
+        for run in self._runs.values():
+            if run.builder.attempt is attempt and run.state.runner.is_busy():
+                return run.state.runner.busy_error()
+        return None
 
     def tidy(self) -> None:
         """Free the Lua states that nobody has needed since the last call."""
@@ -154,3 +206,21 @@ class SpanningScripts:
                     lazy.discard()
                 lazy.collect_if_grown()
         self._fewest_idle = len(self._idle)
+
+    def _borrow(self, attempt: Attempt) -> Scripting:
+        """The holder of a state never waits long for a lock, so this wait cannot deadlock."""
+        if len(self._runs) == MOST_STATES or len(self._waiting) > 0:
+            self._waiting.append(attempt)
+            try:
+                while len(self._runs) == MOST_STATES or self._waiting[0] is not attempt:
+                    attempt.pause()
+            finally:
+                self._waiting.remove(attempt)
+                self._wake_next()
+        state = self._idle.pop() if len(self._idle) > 0 else Scripting(self._engine)
+        self._fewest_idle = min(self._fewest_idle, len(self._idle))
+        return state
+
+    def _wake_next(self) -> None:
+        if len(self._waiting) > 0:
+            self._waiting[0].resume()

@@ -20,7 +20,7 @@ from slotwise.node.txn.coordinator import Coordinator
 from slotwise.node.txn.locks import KeySet, Locks, LockWaiter
 from slotwise.node.txn.messages import Message
 from slotwise.node.txn.one_shots import OneShots
-from slotwise.node.txn.participant import IN_DOUBT, Participant
+from slotwise.node.txn.participant import Participant
 from slotwise.node.txn.peers import PrimaryLink, PrimaryLinks
 from slotwise.node.txn.records import TxnRecords
 from slotwise.node.txn.scripts import announce_publication
@@ -63,7 +63,7 @@ class Transactions(RoleListener):
         )
         self.participant = Participant(txn)
         self.holds = self.participant.holds
-        self.coordinator = Coordinator(txn)
+        self.coordinator = Coordinator(txn, self.participant)
         self.one_shots = OneShots(txn, self.participant, self.coordinator.decisions)
         self._wakeups = WakeupSender(engine, scheduler)
         self._primaries: set[tuple[str, int]] = set()
@@ -133,8 +133,7 @@ class Transactions(RoleListener):
         self.participant.tick()
         self.one_shots.tick()
         self.coordinator.decisions.tick()
-        for attempt in self.coordinator.attempts.values():
-            attempt.tick()
+        self.coordinator.tick()
         self._ticks += 1
         if self._ticks % _TICKS_BETWEEN_TIDYING == 0:
             self.coordinator.scripts.tidy()
@@ -169,6 +168,8 @@ class Transactions(RoleListener):
                 coordinator.decisions.answer(peer, message.id)
             case messages.Running():
                 participant.still_running(message.id)
+            case messages.Overdue():
+                participant.overdue(message)
             case messages.Unwatch():
                 participant.steps.unwatch(peer, message.watcher)
             case messages.Listen():
@@ -189,7 +190,6 @@ class Transactions(RoleListener):
         self._context.peers.close_all({node for node, _ in before - self._primaries})
         layout = [(shard.primary, shard.term, shard.slots) for shard in shards]
         if layout != self._layout and self._context.led is not None:
-            self.participant.optimistic_reads.invalidate_all()
             self.participant.ask_about_orphans()
             self.coordinator.blocked_requests.wake_all()
             self.coordinator.retry_delayed()
@@ -205,7 +205,7 @@ class _LockWait(Wait):
 
     def time_out(self, client: Client) -> None:
         client.postponed, size = None, client.reply.size()
-        error = _STILL_LOCKED if client.reach == LOCAL else Refusal(Code.TRYAGAIN, IN_DOUBT)
+        error = self._waiter.refusal or _STILL_LOCKED
         client.engine.dispatcher.reject(client, self._command, error)
         if client.muted:
             client.reply.truncate(size)
@@ -240,7 +240,7 @@ class TransactionHooks(Service):
         stats["cross_shard_retries"] = coordinator.retries
         stats["cross_shard_prepared"] = len(self.transactions.records.prepared)
         stats["locked_keys"] = len(self.engine.space.locked)
-        stats["lock_waiters"] = participant.locks.waiting
+        stats["lock_waiters"] = participant.locks.waiting + coordinator.waiting
 
     def reset_stats(self) -> None:
         coordinator = self.transactions.coordinator

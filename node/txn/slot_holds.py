@@ -6,7 +6,6 @@ from slotwise.cluster.slots import key_slot
 from slotwise.node.system.scheduler import Scheduler
 from slotwise.node.txn.branch import Branch
 from slotwise.node.txn.locks import KeySet
-from slotwise.node.txn.optimistic_reads import OptimisticReads
 
 
 class SlotHold:
@@ -19,20 +18,16 @@ class SlotHold:
 
 
 class SlotHolds:
-    def __init__(
-        self, scheduler: Scheduler, branches: dict[str, Branch], optimistic_reads: OptimisticReads
-    ) -> None:
+    def __init__(self, scheduler: Scheduler, branches: dict[str, Branch]) -> None:
         self.active: list[SlotHold] = []
         self._scheduler = scheduler
         self._branches = branches
-        self._optimistic_reads = optimistic_reads
 
     def begin(self, slots: Iterable[int], drained: Callable[[], None]) -> SlotHold:
         """Refuse new locks in these slots, and call `drained`, between commands, once none is held
         there. The hold lasts until `end`, or until the node stops leading."""
         hold = SlotHold(frozenset(slots), drained)
         self.active.append(hold)
-        self._optimistic_reads.invalidate_all()
         self.review_soon()
         return hold
 

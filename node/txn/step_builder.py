@@ -1,12 +1,16 @@
 """Turns one client's commands into the steps of an attempt."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
+from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import Client
 from slotwise.node.store.database import Database
 from slotwise.node.store.table import KeyTable
 from slotwise.node.txn import dry_runs, messages
-from slotwise.node.txn.attempt import Attempt, BranchHandle, PendingResult
+from slotwise.node.txn.attempt import Attempt
+from slotwise.node.txn.branch_handle import BranchHandle, PendingResult
+from slotwise.node.txn.copies import may_run_on_copies
 from slotwise.node.txn.messages import Action, KeyCopy, Step, StepResult
 from slotwise.node.wire.errors import encoded
 
@@ -15,7 +19,7 @@ Answer = Callable[[], bytes]
 
 
 def ready(reply: bytes) -> Answer:
-    return lambda: reply
+    return PendingResult(None, reply)
 
 
 class EmptyDatabase:
@@ -35,7 +39,7 @@ class EmptyDatabase:
 class StepBuilder:
     def __init__(
         self, attempt: Attempt, client: Client, empty_database: Callable[[], EmptyDatabase]
-    ):
+    ) -> None:
         self.attempt = attempt
         # The steps run with this client's database, protocol and user.
         self.client = client
@@ -52,21 +56,43 @@ class StepBuilder:
         self, action: Action, args: list[bytes], flags: int = 0, key_copies: Sequence[KeyCopy] = ()
     ) -> Step:
         client = self.client
-        flags |= self.flags | client.reply.resp3
+        flags |= self.flags | (messages.RESP3 if client.reply.resp3 else 0)
         return Step(action, client.db.index, self._user, flags, args, tuple(key_copies))
 
-    def send(self, branch: BranchHandle, args: list[bytes], keys: Iterable[bytes]) -> PendingResult:
+    def send(self, branch: BranchHandle, args: list[bytes], keys: list[bytes]) -> PendingResult:
         """The client's own command, or the part of it that is about `keys`."""
-        return branch.add(self.step(Action.RUN, args, messages.GUARDED), keys)
+        if self.attempt.copies.has(self.client.db.index, keys):
+            command = table.lookup(args)
+            if may_run_on_copies(command, args):
+                return PendingResult(None, self.run_on_copies(command, args, keys))
+        return self._to_owner(branch, self.step(Action.RUN, args, messages.GUARDED), keys)
 
-    def send_internal(self, *args: bytes) -> PendingResult:
+    def send_internal(self, *words: bytes) -> PendingResult:
         """A single-key command that implements part of the client's. Guards do not check it."""
-        return self.attempt.branch_of(args[1]).add(self.step(Action.RUN, [*args]), args[1:2])
+        attempt, args, keys = self.attempt, list(words), [words[1]]
+        step = self.step(Action.RUN, args)
+        if attempt.copies.has(self.client.db.index, keys):
+            return PendingResult(None, attempt.copies.run(step, table.lookup(args), attempt.now))
+        return self._to_owner(attempt.branch_of(keys[0]), step, keys)
 
-    def admit(self, args: list[bytes], keys: Iterable[bytes]) -> None:
-        """Have the client's command checked by the guards of each shard that owns one of `keys`."""
-        for branch in dict.fromkeys(map(self.attempt.branch_of, keys)):
-            branch.add(self.step(Action.ADMIT, args, messages.GUARDED), ())
+    def run_on_copies(self, command: Command, args: list[bytes], keys: list[bytes]) -> bytes:
+        self.admit(args, keys)
+        return self.attempt.copies.run(self.step(Action.RUN, args), command, self.attempt.now)
+
+    def admit(self, args: list[bytes], keys: list[bytes]) -> None:
+        """Have the client's command checked by the guards of each shard that owns one of `keys`.
+        Once is enough for each kind of command, as permissions are the same on all shards."""
+        kind = (args[0], self._user, self.flags)
+        for key in keys:
+            branch = self.attempt.branch_of(key)
+            if not (branch.is_local or kind in branch.admitted):
+                branch.admitted.add(kind)
+                branch.add(self.step(Action.ADMIT, args, messages.GUARDED), [])
+
+    def _to_owner(self, branch: BranchHandle, step: Step, keys: list[bytes]) -> PendingResult:
+        if branch.is_local:
+            return self.attempt.run_here(branch, step, keys)
+        return branch.add(step, keys)
 
     def run_on_empty(self, args: list[bytes]) -> StepResult:
         return self.empty_database().run(args, self.client.reply.resp3, self.may_block)

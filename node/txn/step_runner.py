@@ -3,11 +3,13 @@
 from typing import Final
 
 from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import WHOLE, Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Postpone
 from slotwise.node.scripting.libraries import Libraries
-from slotwise.node.txn import dry_runs, messages
+from slotwise.node.store.database import Database
+from slotwise.node.txn import dry_runs, key_copies, messages
 from slotwise.node.txn.messages import Action, AttemptFailed, AttemptStatus, Step, StepResult
 from slotwise.node.txn.peers import PrimaryLink
 from slotwise.node.wire.errors import CommandError, may_retry, text
@@ -57,13 +59,15 @@ class StepRunner:
         """For any step but a DRY_RUN. The branch's `UncommittedChanges` must be open, if any."""
         client, action = self._act_as(step), step.action
         if action is Action.RUN:
-            return self._run_command(client, step.args)
+            return self._run_command(client, table.lookup(step.args), step.args)
+        if action is Action.COPY:
+            return StepResult(key_copies=tuple(key_copies.pack_small(client.db, step.args)))
         if action is Action.FETCH:
             exists_only = bool(step.flags & messages.EXISTS_ONLY)
-            key_copies = [dry_runs.pack(client.db, key, exists_only) for key in step.args]
-            return StepResult(key_copies=tuple(key_copies))
+            packed = [key_copies.pack(client.db, key, exists_only) for key in step.args]
+            return StepResult(key_copies=tuple(packed))
         if action is Action.PUT:
-            self._put(client, step)
+            self._put(step)
         elif action is Action.WATCH:
             self._watch(peer, step)
         elif action is Action.CHECK_WATCH:
@@ -71,6 +75,15 @@ class StepRunner:
             if watcher is None or not self._watches.is_intact(watcher):
                 raise AttemptFailed(AttemptStatus.WATCH_BROKEN)
         return b""
+
+    def run_in(self, db: Database, step: Step, command: Command) -> bytes:
+        """Run a step's command on another database than the one that it names."""
+        client = self._act_as(step)
+        usual, client.db = client.db, db
+        try:
+            return self._run_command(client, command, step.args)
+        finally:
+            client.db = usual
 
     def dry_run(self, step: Step) -> StepResult:
         return dry_runs.dry_run(self._act_as(step), step.args, step.key_copies)
@@ -94,8 +107,7 @@ class StepRunner:
         client.may_block = flags & messages.MAY_BLOCK != 0
         return client
 
-    def _run_command(self, client: Client, args: list[bytes]) -> bytes:
-        command = table.lookup(args)
+    def _run_command(self, client: Client, command: Command, args: list[bytes]) -> bytes:
         self._dispatcher.call(client, command, args)
         reply = client.reply.take()
         if client.reply.overflowed or client.closing:
@@ -104,11 +116,12 @@ class StepRunner:
             raise AttemptFailed(AttemptStatus.REFUSED, problem)
         return reply
 
-    def _put(self, client: Client, step: Step) -> None:
+    def _put(self, step: Step) -> None:
         space = self._engine.space
-        space.writing = True
         try:
-            dry_runs.put(client, step.key_copies[0])
+            for key_copy in step.key_copies:
+                space.writing = not key_copy.is_only_read
+                key_copies.put(space, key_copy)
         finally:
             space.writing = False
 

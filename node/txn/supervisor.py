@@ -58,6 +58,8 @@ class TxnSupervisor(Supervisor):
         # Set while a script runs that will be undone if it meets an obstacle.
         self._is_trying = False
         self._obstacle: i64 = _NOTHING
+        # What that script has touched so far.
+        self._touched = Footprint()
 
     def run(self, client: Client, command: Command, args: list[bytes]) -> None:
         position = command.sole_key
@@ -75,7 +77,8 @@ class TxnSupervisor(Supervisor):
             obstacle = self._try_script(client, command, args)
             if obstacle == _NOTHING:
                 return
-            footprint.is_shard_wide = True
+            footprint.keys += self._touched.keys
+            footprint.is_shard_wide = self._touched.is_shard_wide
             if client.reach == WHOLE:
                 obstacle = _ELSEWHERE
         if obstacle == _NOTHING:
@@ -141,7 +144,9 @@ class TxnSupervisor(Supervisor):
 
     def _try_script(self, client: Client, command: Command, args: list[bytes]) -> i64:
         """Run a script locally. If it meets an obstacle, roll it back and return the obstacle."""
+        self._touched = Footprint()
         if self._space.all_locked:
+            self._touched.is_shard_wide = True
             return _LOCK
         changes, size = UncommittedChanges(self._engine, []), client.reply.size()
         self._is_trying, self._obstacle = True, _NOTHING
@@ -151,6 +156,7 @@ class TxnSupervisor(Supervisor):
         self._is_trying = False
         if self._obstacle == _NOTHING:
             changes.commit()
+            self._touched.keys.clear()
         else:
             changes.roll_back()
             client.reply.truncate(size)
@@ -163,11 +169,14 @@ class TxnSupervisor(Supervisor):
             return
         if 0 < position < len(args):
             key = args[position]
+            self._touched.keys.append(key)
             if self._router.owns(key) and not self._space.is_locked(key):
                 self._dispatcher.call(client, command, args)
                 return
         footprint = Footprint()
         footprint.add(command, args, True)
+        self._touched.keys += footprint.keys
+        self._touched.is_shard_wide = footprint.is_shard_wide
         obstacle = self._obstacle_to(client, footprint)
         if obstacle == _NOTHING:
             self._dispatcher.call(client, command, args)

@@ -97,7 +97,7 @@ class UncommittedChanges(KeyListener):
                 self._space.effect_buffer.add(0, effect)
 
     def before_change(self, db: Database, key: bytes) -> None:
-        # This cannot wait: a snapshot must copy the key, and optimistic reads of it must fail.
+        # This cannot wait: a snapshot must copy the key, and a proxy's read of it must fail.
         for listener in self._space.registered_listeners:
             listener.before_change(db, key)
 

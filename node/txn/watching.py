@@ -4,7 +4,7 @@ from functools import partial
 
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.txn.attempt import BranchHandle
+from slotwise.node.txn.branch_handle import BranchHandle
 from slotwise.node.txn.messages import Action, AttemptFailed, AttemptStatus, Unwatch
 from slotwise.node.txn.peers import PrimaryLink
 from slotwise.node.txn.step_builder import Answer, StepBuilder

@@ -48,9 +48,8 @@ def test_published_messages_reach_other_nodes_in_order(cluster):
 
 def test_a_script_that_outlasts_the_node_timeout_fails_nobody(cluster):
     script = """
-        local function now() local t = redis.call('TIME') return t[1] + t[2] / 1e6 end
-        local stop = now() + 2
-        while now() < stop do for _ = 1, 100000 do end end
+        local stop = os.clock() + 2
+        while os.clock() < stop do for _ = 1, 100000 do end end
         return 1"""
     before = map_of(cluster.nodes[0])
     with cluster.nodes[0].connect() as connection:

@@ -26,6 +26,18 @@ for side = 1, 2 do
 end
 return 1
 """
+# COPY needs the original, so it makes a copied account go back to its owner halfway.
+_TRANSFER_IN_HALVES = """
+for side = 1, 2 do
+  local amount = (side == 1 and -1 or 1) * ARGV[3]
+  redis.call('incrby', KEYS[side], amount - 1)
+  redis.call('copy', KEYS[side], KEYS[side] .. ':spare', 'replace')
+  redis.call('set', KEYS[side], redis.call('get', KEYS[side] .. ':spare') + 1)
+  redis.call('rpush', KEYS[side] .. ':book', ARGV[4])
+end
+return 1
+"""
+_AUDIT = "return redis.call('mget', unpack(KEYS))"
 _UNKNOWN, _DONE, _REFUSED = "unknown", "done", "refused"
 
 
@@ -71,6 +83,7 @@ class Bank(Workload):
         self._unknown_pops = 0
         self._actions = [self._by_multi, self._by_script, self._by_watch, self._audit, self._audit]
         self._actions += [self._audit_in_multi, self._push, self._pop]
+        self._actions += [self._by_script_in_halves, self._audit_by_script, self._move]
 
     def node_started(self, process):
         self._processes.append(process)
@@ -176,6 +189,11 @@ class Bank(Workload):
         keys = self.sim.random.choice([[0], [2, transfer.source, transfer.target]])
         self._submit(session, transfer, [["EVAL", _TRANSFER, *keys, *values]])
 
+    def _by_script_in_halves(self):
+        transfer, session = self._new_transfer()
+        values = transfer.source, transfer.target, transfer.amount, transfer.name
+        self._submit(session, transfer, [["EVAL", _TRANSFER_IN_HALVES, 2, *values[:2], *values]])
+
     def _by_watch(self):
         def write(balances):
             if watched != [b"OK"] or not isinstance(balances, list):
@@ -193,6 +211,10 @@ class Bank(Workload):
     def _audit(self):
         session = self._connect(self.sim.random.choice(ACCOUNTS))
         self._finish(session, [["MGET", *ACCOUNTS]], self._check_total)
+
+    def _audit_by_script(self):
+        session = self._connect(self.sim.random.choice(ACCOUNTS))
+        self._finish(session, [["EVAL", _AUDIT, len(ACCOUNTS), *ACCOUNTS]], self._check_total)
 
     def _audit_in_multi(self):
         """The books must show every transfer that was answered before they were asked for."""
@@ -220,6 +242,11 @@ class Bank(Workload):
             self._pushed[item] = _outcome(reply)
 
         self._finish(self._connect(queue), [["RPUSH", queue, item]], record)
+
+    def _move(self):
+        source, target = self.sim.random.sample(QUEUES, 2)
+        request = ["BRPOPLPUSH", source, target, self.sim.timeout]
+        self._finish(self._connect(source), [request], _ignore)
 
     def _pop(self):
         session = self._connect(self.sim.random.choice(QUEUES))

@@ -165,11 +165,13 @@ RULES = {
     "txn-commands-wait-for-locks": [
         ("node/txn/supervisor.py", "if not self._space.is_locked(key) and (", "if (")
     ],
-    "txn-reads-are-validated": [
-        (PARTICIPANT, "if not self.optimistic_reads.end(work.id):", "if False:")
+    "txn-requests-wait-for-refused-keys": [
+        ("node/txn/attempt.py", "branch.held.difference_update(result.refused)", "pass"),
+        ("node/txn/participant.py", "if key not in unavailable]", "]"),
+        ("node/txn/attempt.py", "self.refused.update(result.refused)", "pass"),
     ],
-    "txn-reads-respect-locks": [
-        (PARTICIPANT, "if self._engine.space.any_locked(work.keys):", "if False:")
+    "txn-copies-go-back-before-other-steps": [
+        ("node/txn/branch_handle.py", "self._copies.give_back(key)", "pass")
     ],
     "txn-vote-after-commit": [
         (

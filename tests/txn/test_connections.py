@@ -3,12 +3,12 @@
 import hashlib
 
 import pytest
+from msgspec import msgpack
 
 from slotwise.node.store.item_list import ItemList
 from slotwise.node.store.set import Set
 from slotwise.node.store.sorted_set import SortedSet
-from slotwise.node.store.value import size_of
-from slotwise.node.txn import dry_runs
+from slotwise.node.txn.peers import PrimaryLink
 from tests.support.proxying import StreamClient
 from tests.txn.harness import A, B, C, Caller, code_of, engines, is_at_rest, key_on
 
@@ -158,17 +158,41 @@ def test_a_shard_that_is_out_of_memory_refuses_the_whole_request_and_only_that(s
     assert refused("DEL", A, B) == 0
 
 
+# Simulated time passes only while a script waits, as it does for a value too large to be copied.
+ENDLESS = "while true do local length = redis.call('append', ARGV[1], 'x') end"
+LARGE = b"x" * 5000
+
+
 def test_a_script_that_never_ends_can_be_killed_and_is_undone(sim):
     first, innocent, runner, other = (Caller(sim) for _ in range(4))
     other("CONFIG SET busy-reply-threshold 10")
-    # The last two wait for the first, and then share a transaction.
+    other("SET", B, LARGE)
+    # They share a transaction.
     for caller in (first, innocent):
         caller.post("EVAL", "return redis.call('incr', KEYS[1])", 1, C)
-    runner.post("EVAL", "while true do redis.call('incr', ARGV[1]) end", 1, C, B)
+    runner.post("EVAL", ENDLESS, 1, C, B)
     sim.run(0.05)
     assert other("SET", A, 1) == other("SCRIPT KILL") == b"OK"
     assert "killed" in runner.read().message
-    assert (first.read(), innocent.read(), other("MGET", B, C)) == (1, 2, [None, b"2"])
+    assert (first.read(), innocent.read(), other("MGET", B, C)) == (1, 2, [LARGE, b"2"])
+
+
+def test_those_who_wait_for_an_overdue_script_get_busy_and_others_go_on(sim, caplog):
+    runner, unrelated, queued, other = (Caller(sim) for _ in range(4))
+    plain, elsewhere = Caller(sim, B, None), Caller(sim, C)
+    other("CONFIG SET busy-reply-threshold 100")
+    other("SET", B, LARGE)
+    unrelated.post("EVAL", "return redis.call('incr', KEYS[1])", 1, C)
+    runner.post("EVAL", ENDLESS, 1, B, B)
+    sim.run(0.01)
+    plain.post("STRLEN", B)
+    queued.post("RENAME", B, A)
+    elsewhere.post("SUNION", key_on(2, "set"), B)
+    assert [code_of(each.read()) for each in (plain, queued, elsewhere)] == ["BUSY"] * 3
+    assert "has run for 100 ms" in caplog.text
+    assert unrelated.read() == 1
+    assert other("SCRIPT KILL") == b"OK"
+    assert "killed" in runner.read().message
 
 
 def test_a_script_can_be_loaded_and_run_in_one_transaction(sim):
@@ -214,16 +238,16 @@ def test_cheap_commands_copy_no_large_value(sim, monkeypatch):
         ["MSET", A, 1, lists, 1],
         ["DEL", A, sets, scores],
     ]
-    copied, dump = [], dry_runs.dump_value
+    sizes, send = [], PrimaryLink.send
 
-    def measure(value, compress):
-        copied.append(size_of(value))
-        return dump(value, compress)
+    def measure(link, message):
+        sizes.append(len(msgpack.encode(message)))
+        send(link, message)
 
-    monkeypatch.setattr(dry_runs, "dump_value", measure)
+    monkeypatch.setattr(PrimaryLink, "send", measure)
     replies = [caller(*request) for request in requests]
     assert replies[4:] == [1, 2, 0, b"OK", 3]
-    assert 0 < max(copied) < 50 * 128
+    assert 0 < max(sizes) < 1000
     assert sum(machine.process.storage.writer.end for machine in sim.machines) < 10_000
     sim.wait(lambda: is_at_rest(sim) and space.lazy_free.freed == 3)
 

@@ -66,7 +66,7 @@ def test_so_they_do_in_a_function(sim, rounds):
     end)"""
     caller("FUNCTION", "LOAD", library.encode())
     caller("FCALL", "fill", 0, B)
-    assert len(rounds) == 1
+    assert len(rounds) == 2
     assert sim.read(B, "LLEN", B) == 20
 
 

@@ -7,6 +7,7 @@ import pytest
 from slotwise.node.commands import table
 from slotwise.node.commands.table import ALL_COMMANDS
 from slotwise.node.store.events import KeyListener
+from slotwise.node.txn import key_copies
 from slotwise.node.txn.footprint import _KEYSPACE_WIDE, is_keyless
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.inline import split_words
@@ -176,8 +177,9 @@ def test_the_requests_cover_every_command_that_can_span_shards():
     assert (spanning | keyspace_wide) - covered <= tested_elsewhere
 
 
-@pytest.mark.parametrize("protocol", [2, 3])
-def test_each_command(sim, protocol):
+@pytest.mark.parametrize(("protocol", "largest_copy"), [(2, 0), (3, 4096)])
+def test_each_command(sim, monkeypatch, protocol, largest_copy):
+    monkeypatch.setattr(key_copies, "_LARGEST_COPY", largest_copy)
     pair = Pair(sim, protocol)
     for number, template in enumerate(TEMPLATES):
         if number % 4 == 0:

@@ -48,5 +48,6 @@ def info(client: Client, args: list[bytes]) -> None:
     via_proxy=ViaProxy.ANY_SHARD,
 )
 def time_(client: Client, args: list[bytes]) -> None:
-    seconds, microseconds = divmod(int(client.engine.clock.wall() * 1e6), 10**6)
+    engine = client.engine
+    seconds, microseconds = divmod(engine.space.now * 1000 + engine.dispatcher.microseconds, 10**6)
     client.reply.bulks([b"%d" % seconds, b"%d" % microseconds])

@@ -1,0 +1,152 @@
+"""Takes one group through one attempt: locks its keys, runs its requests in order, and votes.
+
+A request that cannot have its keys, or whose turn would come too late, is left out. It goes back to
+the queue, and so does every later one that shares a key with it.
+"""
+
+from typing import Final
+
+from slotwise.node.txn.attempt import Attempt
+from slotwise.node.txn.blocked_requests import BlockedRequests
+from slotwise.node.txn.grouping import Group, RequestQueue
+from slotwise.node.txn.messages import AttemptFailed, AttemptStatus
+from slotwise.node.txn.request import SpanningRequest
+from slotwise.node.wire.errors import CommandError
+
+# Requests that each need round trips do better side by side, or in the next tenure of the locks.
+_MOST_ROUND_TRIPS: Final = 32
+# After a conflict, how long a request waits for a key that it finds as it runs. It doubles.
+_FIRST_PATIENCE_SECONDS: Final = 0.005
+_MOST_DOUBLINGS: Final = 9
+
+
+class GroupRun:
+    def __init__(
+        self, group: Group, attempt: Attempt, queue: RequestQueue, blocked: BlockedRequests
+    ) -> None:
+        self.group = group
+        self.attempt = attempt
+        self.left_out: list[SpanningRequest] = []
+        # The request that is running, and for how many ticks it has been.
+        self.current: SpanningRequest | None = None
+        self.ticks = 0
+        self._queue = queue
+        self._blocked = blocked
+        # For each request that has begun, where its further keys start in `attempt.asked`.
+        self._starts: list[int] = []
+
+    def run(self) -> None:
+        group, attempt = self.group, self.attempt
+        is_locked_first = group.waits or any(each.wants_copies() for each in group.requests)
+        if is_locked_first:
+            self._lock()
+        group.close()
+        self._leave_out_refused()
+        for request in group.requests:
+            if request.conflicts > 0:
+                factor = 1 << min(request.conflicts, _MOST_DOUBLINGS)
+                attempt.patience = max(attempt.patience, _FIRST_PATIENCE_SECONDS * factor)
+            attempt.may_presume = attempt.may_presume and request.may_presume
+        for index, request in enumerate(group.requests):
+            if index > 0 and attempt.round_trips > _MOST_ROUND_TRIPS:
+                self.left_out += group.requests[index:]
+                group.requests = group.requests[:index]
+                break
+            self._plan(request)
+        self.current = None
+        attempt.prepare()
+        for request in group.requests:
+            if request.blocked is None and request.has_ended():
+                raise AttemptFailed(AttemptStatus.CANCELLED)
+
+    def learn_from_conflict(self) -> None:
+        """The requests that met a lock will first wait for every key that they have used."""
+        attempt, requests = self.attempt, self.group.requests
+        bounds = self._starts + [len(attempt.asked)] * (len(requests) + 1 - len(self._starts))
+        found = {
+            each: attempt.asked[bounds[at] : bounds[at + 1]] for at, each in enumerate(requests)
+        }
+        culprits = [each for each in requests if not attempt.refused.isdisjoint(found[each])]
+        if len(culprits) == 0:
+            culprits = requests if self.current is None else [self.current]
+        for request in culprits:
+            request.conflicts += 1
+            request.is_contended = True
+            if request.wants_everything:
+                request.runs_apart = True
+            else:
+                request.keys = list(dict.fromkeys(request.keys + found[request]))
+
+    def _lock(self) -> None:
+        group, attempt = self.group, self.attempt
+        known = 0
+        if group.waits:
+            if group.requests[0].runs_apart and group.requests[0].wants_everything:
+                attempt.all_branches()
+            known = self._ask_for_keys(0)
+            attempt.lock_in_order()
+        for request in group.requests.copy():
+            if request.may_block:
+                self._blocked.wake_earlier(request)
+        self._queue.place()
+        group.is_open = False
+        self._ask_for_keys(known)
+        attempt.lock_free_keys()
+
+    def _ask_for_keys(self, start: int) -> int:
+        attempt = self.attempt
+        keys: dict[bytes, None] = {}
+        to_copy: dict[int, list[bytes]] = {}
+        for request in self.group.requests[start:]:
+            for key in request.keys:
+                keys[key] = None
+            if request.wants_copies():
+                wanted = to_copy.setdefault(int(request.client.db.index), [])
+                for key in request.keys:
+                    # A script's commands mostly have one key, and run in place if it is here.
+                    if not (request.has_script and attempt.branch_of(key).is_local):
+                        wanted.append(key)
+        for key in keys:
+            attempt.branch_of(key).lock(key)
+        # A name is copied in one database at a time.
+        if len(to_copy) > 0:
+            db = min(to_copy)
+            attempt.ask_for_copies(db, to_copy[db])
+        return len(self.group.requests)
+
+    def _leave_out_refused(self) -> None:
+        refused, self.attempt.refused = self.attempt.refused, set()
+        staying: list[SpanningRequest] = []
+        for request in self.group.requests:
+            if request.has_ended():
+                continue
+            if len(refused) == 0 or refused.isdisjoint(request.keys):
+                staying.append(request)
+            else:
+                refused.update(request.keys)
+                self.left_out.append(request)
+        self.group.requests = staying
+        if len(staying) == 0:
+            raise AttemptFailed(AttemptStatus.CANCELLED)
+
+    def _plan(self, request: SpanningRequest) -> None:
+        attempt = self.attempt
+        attempt.give_way()
+        if request.is_over:
+            raise AttemptFailed(AttemptStatus.CANCELLED)
+        self._starts.append(len(attempt.asked))
+        self.current, self.ticks = request, 0
+        had_everything = attempt.wants_everything
+        if request.may_block:
+            self._blocked.register(request, attempt)
+        try:
+            request.plan(attempt)
+        except CommandError as error:
+            if not request.is_over:
+                request.refuse(error)
+            raise AttemptFailed(AttemptStatus.CANCELLED) from None
+        finally:
+            if attempt.wants_everything and not had_everything:
+                request.wants_everything = True
+        # Programs use TIME to tell requests apart.
+        attempt.microseconds = min(attempt.microseconds + 1, 999)
