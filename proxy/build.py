@@ -20,7 +20,6 @@ from slotwise.node.engine.interfaces import Clock, Host
 from slotwise.node.monitoring.info import ServerInfo
 from slotwise.node.network.tls.settings import TLS_CLUSTER
 from slotwise.node.pubsub.broker import Broker
-from slotwise.node.pubsub.tracking import Tracking
 from slotwise.node.wire.interfaces import Duplex
 from slotwise.proxy.commands.config import ClusterSettings
 from slotwise.proxy.commands.connection import Logins, greet
@@ -34,6 +33,7 @@ from slotwise.proxy.services import ProxyServices
 from slotwise.proxy.session import Session
 from slotwise.proxy.settings import HOLD_TIMEOUT, NODE_LISTENER, PIPELINE_ORDER
 from slotwise.proxy.subscriptions import Subscriptions
+from slotwise.proxy.tracking import KeyChanges, ProxyTracking
 from slotwise.proxy.watcher import MapWatcher
 
 
@@ -52,8 +52,10 @@ def build_proxy(
     overlay = Overlay(config, Edits(), engine.space.now)
     limits, pause = ClientLimits(engine), Pause(engine)
     logins = Logins(engine, limits)
-    broker, tracking = Broker(engine), Tracking(engine)
-    subscriptions = pool.listener = Subscriptions(pool, broker, limits.monitors)
+    broker, tracking = Broker(engine), ProxyTracking(engine, pool)
+    subscriptions = pool.listener = Subscriptions(
+        pool, broker, limits.monitors, KeyChanges(tracking)
+    )
     settings, subscribers = ClusterSettings(overlay), Subscribers(subscriptions, broker, limits)
 
     def follow(cluster: ClusterMap) -> None:
@@ -80,7 +82,7 @@ def build_proxy(
         subscribers=subscribers,
         subscriptions=subscriptions,
     )
-    engine.attach([ServerInfo(engine), limits, pause, logins, broker, subscribers], proxy)
+    engine.attach([ServerInfo(engine), limits, pause, logins, broker, tracking, subscribers], proxy)
     return proxy
 
 

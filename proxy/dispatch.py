@@ -88,6 +88,8 @@ class ProxyDispatcher(Dispatcher):
     def run(self, client: Client, command: Command, args: list[bytes]) -> None:
         session = cast(Session, client)
         kind: i64 = self.kinds[command.index]
+        if session.request_listener is not None:
+            session.request_listener.submitted(command, args)
         if kind == FORWARD or not self._is_multistep(session, kind, command, args):
             self._run_at_once(session, kind, command, args)
         else:

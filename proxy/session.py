@@ -7,6 +7,7 @@ from typing import Final
 from mypy_extensions import i64, mypyc_attr
 
 from slotwise.cluster.map import DEFAULT_LISTENER
+from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import LOCAL, Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Wait
@@ -47,6 +48,17 @@ class UntilReplied(Wait):
 UNTIL_REPLIED: Final = UntilReplied()
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
+class RequestListener:
+    """Follows one client's requests, while it has CLIENT TRACKING on."""
+
+    def submitted(self, command: Command, args: list[bytes]) -> None:
+        pass
+
+    def all_replied(self) -> None:
+        pass
+
+
 class Session(Client):
     def __init__(self, engine: Engine, number: int, outlet: Outlet, pool: Pool) -> None:
         super().__init__(engine, number, outlet)
@@ -60,6 +72,7 @@ class Session(Client):
         self.listener = DEFAULT_LISTENER
         # Where its keys are watched.
         self.watching: OpenClient | None = None
+        self.request_listener: RequestListener | None = None
         # It refers back to the session, so it is dropped when the client has gone.
         self._pipeline: Pipeline | None = None
         self._closes_when_replied = False
@@ -119,6 +132,8 @@ class Session(Client):
             super().close_after_reply()
         elif isinstance(wait, UntilReplied):
             wait.proceed(self)
+        if self.request_listener is not None:
+            self.request_listener.all_replied()
 
     def discard_input(self) -> None:
         self.parser = RequestParser()

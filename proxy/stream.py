@@ -41,7 +41,7 @@ from slotwise.node.proxied.messages import (
 )
 from slotwise.node.wire.interfaces import Outlet, Receiver
 from slotwise.node.wire.reply import encode_request
-from slotwise.proxy.request import COMPOUND, NodeRun, Subrequest
+from slotwise.proxy.request import COMPOUND, ONE_KEY, NodeRun, Request, Subrequest
 
 if TYPE_CHECKING:
     from slotwise.proxy.pool import Pool
@@ -144,6 +144,7 @@ class Upstream:
         # The digests of scripts that the node is known to have.
         self.scripts: set[bytes] = set()
         self.flush_at = inf
+        self.heard_at = 0.0
         self._pool = pool
         self._items: list[Item] = []
         self._runs: dict[int, Subrequest] = {}
@@ -153,6 +154,8 @@ class Upstream:
         self._has_writes = False
         # Until then, or their replies, the last batch's writes are taken to be committing.
         self._committing_until = 0.0
+        # By lost run that may publish: its number of replies, and its first request without one.
+        self._retried: dict[int, tuple[int, Request]] = {}
         # The last kept frame on this connection, and on any.
         self._received = self._ever_received = 0
         self._sampled_at = -inf
@@ -241,7 +244,7 @@ class Upstream:
 
     def take_frame(self, payload: bytes) -> None:
         number, self.mark, time, events = decode_results(payload)
-        now = self._pool.read_clock()
+        now = self.heard_at = self._pool.read_clock()
         if time - now > self.clock_offset or now - self._sampled_at > _CLOCK_SAMPLE_SECONDS:
             self.clock_offset, self._sampled_at = time - now, now
         writing = self._writing
@@ -317,13 +320,22 @@ class Upstream:
             self._pool.listener.opened(self)
         if resumed.is_complete:
             in_doubt, self._in_doubt = self._in_doubt, []
-            lost = {n: len(self._runs[n].replies) for n in in_doubt if n in self._runs}
-            if len(lost) > 0 and not resumed.has_dropped:
-                self.send(Retry(lost))
-            for number in lost:
-                self._end_run(number, UNKNOWN if resumed.has_dropped else LOST, b"")
+            for number in in_doubt:
+                if number in self._runs:
+                    sent = self._runs[number]
+                    self._end_run(number, UNKNOWN if resumed.has_dropped else LOST, b"")
+                    rest = [request for request in sent.requests if request.reply is None]
+                    if any(request.form != ONE_KEY for request in rest):
+                        self._retried[number] = len(sent.replies), rest[0]
+            self._announce_retries()
         self._pool.one_shots.stream_resumed(self, resumed.has_dropped)
         self._pool.retry_now()
+
+    def _announce_retries(self) -> None:
+        """Also those from earlier breaks, as a retry may be lost too."""
+        self._retried = {n: each for n, each in self._retried.items() if each[1].reply is None}
+        if len(self._retried) > 0:
+            self.send(Retry({number: each[0] for number, each in self._retried.items()}))
 
     def _end_run(self, number: int, standing: i64, error: bytes) -> None:
         sent = self._runs.pop(number)

@@ -75,9 +75,11 @@ class _Change(NamedTuple):
 
 
 class Subscriptions(StreamListener):
-    def __init__(self, pool: Pool, broker: Broker, monitors: set[Client]) -> None:
+    def __init__(
+        self, pool: Pool, broker: Broker, monitors: set[Client], key_listener: StreamListener
+    ) -> None:
         # It is told of every stream that opens or is lost, and takes the events about keys.
-        self.key_listener = StreamListener()
+        self._key_listener = key_listener
         self._pool = pool
         self._broker = broker
         self._monitors = monitors
@@ -138,10 +140,12 @@ class Subscriptions(StreamListener):
         cursors = ((topic, self._cursor_of(*topic)) for topic in self._counts)
         topics = [topic for topic, cursor in cursors if cursor is None or cursor.stream is stream]
         if topics:
-            self._resume(stream, topics).arrived = lambda: self.key_listener.opened(stream)
+            self._resume(stream, topics).arrived = lambda: self._key_listener.opened(stream)
+        else:
+            self._key_listener.opened(stream)
 
     def lost(self, stream: Upstream) -> None:
-        self.key_listener.lost(stream)
+        self._key_listener.lost(stream)
         for _, cursors, confirmation in self._unconfirmed.pop(stream, ()):
             confirmation.take(not cursors)
         self._drop_unused_cursors([(SHARD_CHANNEL, name) for name in self._shard_channels])
@@ -160,7 +164,7 @@ class Subscriptions(StreamListener):
         elif type(event) is Overflowed:
             self._overflow(stream, set(event.topics))
         else:
-            self.key_listener.take(stream, event)
+            self._key_listener.take(stream, event)
 
     def _is_new(self, stream: Upstream, message: Published) -> bool:
         cursor = self._cursor_of(message.kind, message.channel)
@@ -186,8 +190,8 @@ class Subscriptions(StreamListener):
         """As Redis does with subscribers that fall too far behind. Caches are emptied instead."""
         prefixes = [topic for topic in topics if topic[0] == KEY_PREFIX]
         if prefixes:
-            self.key_listener.lost(stream)
-            self._resume(stream, prefixes).arrived = lambda: self.key_listener.opened(stream)
+            self._key_listener.lost(stream)
+            self._resume(stream, prefixes).arrived = lambda: self._key_listener.opened(stream)
             return
         for client, held in list(self._by_client.items()):
             if not held.isdisjoint(topics):

@@ -31,11 +31,15 @@ class _MonitorFeed(Guard):
         is_queued = client.transaction is not None and not command.flags & table.UNQUEUED
         # A step of a transaction has no connection, and is shown by its coordinator.
         is_new = client.wait is None and client.id > 0
-        if not is_queued and is_new and command.name != "exec":
+        # A proxy answers HELLO itself. It sends one to learn whether a new client must log in.
+        is_probe = client.proxied and command.name == "hello"
+        if not (is_queued or is_probe) and is_new and command.name != "exec":
             self.show(client, command, args)
 
     def check_nested(self, client: Client, command: Command, args: list[bytes]) -> None:
-        self.show(client, command, args)
+        # In a proxy's transaction, UNWATCH stands in for each command that the proxy runs itself.
+        if not (client.proxied and command.name == "unwatch"):
+            self.show(client, command, args)
 
     def show(self, client: Client, command: Command, args: list[bytes]) -> None:
         if not command.flags & (table.ADMIN | table.SKIP_MONITOR):

@@ -37,6 +37,7 @@ from slotwise.node.pubsub.broker import (
     SharedSubscriber,
 )
 from slotwise.node.pubsub.history import History, Source
+from slotwise.node.pubsub.tracking import is_removal_by_node
 from slotwise.node.replication.role import RoleListener
 from slotwise.node.store.database import Database
 from slotwise.node.store.events import KeyListener
@@ -113,10 +114,10 @@ class _Subscriber(SharedSubscriber):
         if not self._push(Published(kind, channel, body, origin, number), len(channel) + len(body)):
             self._drop(self.topics_matching(kind, channel))
 
-    def key_changed(self, key: bytes | None) -> None:
+    def key_changed(self, key: bytes | None, by_client: bool = True) -> None:
         if key is not None and not key.startswith(self._prefixes):
             return
-        writer = self._own_client(self._engine.dispatcher.current)
+        writer = self._own_client(self._engine.dispatcher.current) if by_client else None
         if not self._push(Changed(key, writer.key if writer else 0), len(key or b"")):
             self._drop([(KEY_PREFIX, prefix) for prefix in self._prefixes])
 
@@ -178,6 +179,10 @@ class _Changes(KeyListener):
 
     def key_changed(self, db: Database, key: bytes) -> None:
         self._subscriber.key_changed(key)
+
+    def key_event(self, db: Database, key: bytes, event_class: int, event: bytes) -> None:
+        if is_removal_by_node(event_class, event):
+            self._subscriber.key_changed(key, by_client=False)
 
     def table_replaced(self, db: Database, old: KeyTable) -> None:
         self._subscriber.key_changed(None)

@@ -23,8 +23,6 @@ _KEEP_BYTES: Final = 16 * 1024**2
 # Counted for each message, which bounds the time that a replay takes.
 _MESSAGE_OVERHEAD: Final = 128
 _MOST_ORIGINS: Final = 1024
-# A proxy sends its lost commands again at once.
-_REPEAT_SECONDS: Final = 1.0
 
 Positions = dict[int, int]
 # A proxy's id, its number for the client and for the run, and the command's place in that run.
@@ -86,6 +84,8 @@ class History(Service):
         if repeats and repeats[0] == (kind, channel, body):
             repeats.popleft()
             return None
+        if repeats:
+            repeats.clear()
         self._last_number += 1
         advance(self.positions, self._origin, self._last_number)
         self._unsent.append(Message(kind, channel, body, self._origin, self._last_number, source))
@@ -121,8 +121,9 @@ class History(Service):
     def expect_again(self, proxy: bytes, runs: dict[int, int]) -> None:
         """The proxy sends these runs again, each from that place."""
         now = self.engine.scheduler.now()
-        self._repeats_until = now + _REPEAT_SECONDS
+        self._repeats_until = now + _KEEP_SECONDS
         self._lost_runs |= {(proxy, run): (place, now) for run, place in runs.items()}
+        self._repeats = {who: each for who, each in self._repeats.items() if who[0] != proxy}
         for message in self.recent():
             source = message.source
             if source and source[0] == proxy and source[2] in runs and source[3] >= runs[source[2]]:

@@ -1,5 +1,6 @@
 """Client-side caching: tells clients when keys that they may have cached change."""
 
+from bisect import bisect_right
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -11,7 +12,7 @@ from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import InfoSections, Observer, Service
 from slotwise.node.store.database import Database
-from slotwise.node.store.events import KeyListener
+from slotwise.node.store.events import EVICTED, KeyListener
 from slotwise.node.store.table import KeyTable
 from slotwise.node.system.scheduler import Steps, Until
 
@@ -34,6 +35,7 @@ class Tracker:
     opt_in: bool = False
     opt_out: bool = False
     no_loop: bool = False
+    # Sorted. None begins with another.
     prefixes: list[bytes] = field(default_factory=list)
     # CLIENT CACHING has reversed the default for the next command or transaction.
     reversed_once: bool = False
@@ -46,17 +48,25 @@ class Tracking(Service):
         self.trackers: dict[int, Tracker] = {}
         # The ids of the clients that read each key, in any database, oldest key first.
         self._readers: dict[bytes, set[int]] = {}
-        # Invalidations to send at the end of the turn, by client id: keys, or None for all.
-        self._due: dict[int, dict[bytes, None] | None] = {}
+        # To send at the end of the turn: the keys by client id and prefix, and who must drop all.
+        self._due: dict[tuple[int, bytes], dict[bytes, None]] = {}
+        self._flushed: list[int] = []
+        self._broadcasts: dict[int, tuple[bytes, ...]] = {}
         self._reads, self._changes = _Reads(self), _Changes(self)
         self._delivery = engine.scheduler.spawn(self._deliver())
 
     def enable(self, client: Client, tracker: Tracker) -> None:
         self.trackers[client.id] = tracker
+        if tracker.broadcast:
+            self._broadcasts[client.id] = tuple(tracker.prefixes)
+        self._listen()
+
+    def _listen(self) -> None:
         self.engine.dispatcher.add_observer(self._reads)
         self.engine.space.listen(self._changes)
 
     def client_reset(self, client: Client) -> None:
+        self._broadcasts.pop(client.id, None)
         if self.trackers.pop(client.id, None) and not self.trackers:
             self.engine.dispatcher.remove_observer(self._reads)
             self.engine.space.stop_listening(self._changes)
@@ -69,39 +79,47 @@ class Tracking(Service):
             return
         wanted = tracker.reversed_once if tracker.opt_in else not tracker.reversed_once
         if wanted and command.flags & table.READONLY and command.group != "scripting":
-            for key in command.keys(args):
-                self._readers.setdefault(key, set()).add(reader.id)
+            self.note_read(reader.id, command.keys(args))
         is_nested = client.transaction is not None or not client.may_block
         if command.name != "client|caching" and not is_nested:
             tracker.reversed_once = False
 
-    def invalidate(self, key: bytes) -> None:
-        current = self.engine.dispatcher.current
-        writer = current.id if current else 0
+    def note_read(self, number: int, keys: list[bytes]) -> None:
+        for key in keys:
+            self._readers.setdefault(key, set()).add(number)
+
+    def invalidate(self, key: bytes, writer: int) -> None:
+        """`writer` is the id of the client that changed it, or 0."""
         for number in self._readers.pop(key, ()):
             tracker = self.trackers.get(number)
-            if tracker and not tracker.broadcast and not (tracker.no_loop and number == writer):
-                self._send(number, [key])
-        for number, tracker in self.trackers.items():
-            if key.startswith(tuple(tracker.prefixes)) and not (
-                tracker.no_loop and number == writer
+            if tracker is None or tracker.broadcast:
+                continue
+            if tracker.no_loop and number == writer:
+                # It stays a reader, as a later read of its pipeline may have been noted already.
+                self.note_read(number, [key])
+            else:
+                self.send(number, [key])
+        for number, prefixes in self._broadcasts.items():
+            if key.startswith(prefixes) and not (
+                number == writer and self.trackers[number].no_loop
             ):
-                keys = self._due.setdefault(number, {})
-                if keys is not None:
-                    keys[key] = None
+                prefix = prefixes[bisect_right(prefixes, key) - 1]
+                self._due.setdefault((number, prefix), {})[key] = None
                 self._delivery.wake()
 
     def invalidate_everything(self) -> None:
         self._readers.clear()
-        self._due = dict.fromkeys(self.trackers)
+        self._due, self._flushed = {}, list(self.trackers)
         self._delivery.wake()
 
     def _deliver(self) -> Steps[None]:
         while True:
-            due, self._due = self._due, {}
-            for number, keys in due.items():
+            due: list[tuple[int, list[bytes] | None]] = [(n, None) for n in self._flushed]
+            due += [(number, list(keys)) for (number, _), keys in self._due.items()]
+            self._due, self._flushed = {}, []
+            for number, keys in due:
                 if number in self.trackers:
-                    self._send(number, None if keys is None else list(keys))
+                    self.send(number, keys)
             yield Until.WOKEN
 
     def tick(self) -> None:
@@ -109,7 +127,7 @@ class Tracking(Service):
         if 0 < limit < len(self._readers):
             for key in list(islice(self._readers, len(self._readers) - limit)):
                 for number in self._readers.pop(key) & self.trackers.keys():
-                    self._send(number, [key])
+                    self.send(number, [key])
 
     def describe_client(self, client: Client, fields: dict[str, object]) -> None:
         if tracker := self.trackers.get(client.id):
@@ -126,7 +144,7 @@ class Tracking(Service):
             "tracking_total_prefixes": len(prefixes),
         }
 
-    def _send(self, number: int, keys: list[bytes] | None) -> None:
+    def send(self, number: int, keys: list[bytes] | None) -> None:
         tracker, clients = self.trackers[number], self.engine.clients
         target = clients.get(tracker.redirect or number)
         if target is None:
@@ -137,6 +155,11 @@ class Tracking(Service):
             _push(target, [b"invalidate", keys])
         elif tracker.redirect and target.subscriptions:
             _push(target, [b"message", _CHANNEL, keys])
+
+
+def is_removal_by_node(event_class: int, event: bytes) -> bool:
+    """Even a NOLOOP client whose command set it off must hear of such a change."""
+    return event_class == EVICTED or event.endswith(b"expired")
 
 
 def _push(client: Client, items: list[object]) -> None:
@@ -160,7 +183,12 @@ class _Changes(KeyListener):
         self._tracking = tracking
 
     def key_changed(self, db: Database, key: bytes) -> None:
-        self._tracking.invalidate(key)
+        current = self._tracking.engine.dispatcher.current
+        self._tracking.invalidate(key, current.id if current else 0)
+
+    def key_event(self, db: Database, key: bytes, event_class: int, event: bytes) -> None:
+        if is_removal_by_node(event_class, event):
+            self._tracking.invalidate(key, 0)
 
     def table_replaced(self, db: Database, old: KeyTable) -> None:
         self._tracking.invalidate_everything()

@@ -5,6 +5,7 @@ from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
 
+from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.store.database import Database
 from slotwise.node.store.effects import Effect
@@ -24,6 +25,8 @@ class UncommittedChanges(KeyListener):
         """`effects` is empty, or comes from a prepare record and is applied by `redo`."""
         self.effects = effects
         self.events: list[tuple[Database, bytes, int, bytes]] = []
+        # By key, the client that changed it, unless several did. CLIENT TRACKING's NOLOOP asks.
+        self._writers: dict[bytes, Client | None] = {}
         self._engine = engine
         self._space = engine.space
         self._is_in_place = len(effects) == 0
@@ -103,6 +106,9 @@ class UncommittedChanges(KeyListener):
 
     def key_changed(self, db: Database, key: bytes) -> None:
         self.events.append((db, key, CHANGE, b""))
+        writer = self._engine.dispatcher.current
+        if self._writers.setdefault(key, writer) is not writer:
+            self._writers[key] = None
 
     def key_event(self, db: Database, key: bytes, event_class: i64, event: bytes) -> None:
         self.events.append((db, key, int(event_class), event))
@@ -113,8 +119,12 @@ class UncommittedChanges(KeyListener):
     def _tell(self, listener: KeyListener) -> None:
         for db, old in self._tables:
             listener.table_replaced(db, old)
+        dispatcher = self._engine.dispatcher
+        current = dispatcher.current
         for db, key, event_class, event in self.events:
             if event_class == CHANGE:
+                dispatcher.current = self._writers.get(key)
                 listener.key_changed(db, key)
+                dispatcher.current = current
             else:
                 listener.key_event(db, key, event_class, event)

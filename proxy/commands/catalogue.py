@@ -12,5 +12,6 @@ from slotwise.proxy.commands import (
     scan,
     server,
     topology,
+    tracking,
     transactions,
 )

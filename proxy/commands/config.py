@@ -41,7 +41,7 @@ _PROXY_ONLY = OWN_SETTINGS | {
     "metrics-port",
     *(name for name in SETTINGS if name.startswith("tls-")),
 }
-_BOTH = {"proto-max-bulk-len", "client-query-buffer-limit", "loglevel"}
+_BOTH = {"proto-max-bulk-len", "client-query-buffer-limit", "loglevel", "tracking-table-max-keys"}
 
 
 class ClusterSettings:

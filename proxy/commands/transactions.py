@@ -28,6 +28,7 @@ _INSIDE |= {"wait", "waitaof", "script|load", "script|exists"}
 _INSIDE |= {"function|load", "function|delete", "function|flush", "function|restore"}
 # These run in both places, as later commands of the transaction may depend on them.
 _INSIDE_TOO = {"select", "script|flush"}
+_OWN_STATE = {"client|reply", "client|caching"}
 
 
 @multistep("watch")
@@ -129,7 +130,7 @@ def _commit(session: Session, transaction: Transaction) -> Steps[bytes]:
 
 def _runs_after(session: Session, command: Command) -> bool:
     kind = engine_of(session).proxy_dispatcher.kinds[command.index]
-    is_multistep = kind == dispatch.MULTISTEP or command.name == "client|reply"
+    is_multistep = kind == dispatch.MULTISTEP or command.name in _OWN_STATE
     return is_multistep and not _has_keys(command) and command.name not in _INSIDE
 
 

@@ -113,7 +113,7 @@ def test_replies_can_be_turned_off(run):
     assert [run.read() for _ in range(3)] == [2, b"OK", b"3"]
 
 
-@pytest.mark.parametrize("words", ["SHUTDOWN", "CLIENT TRACKING ON", "PROXY WATCH"])
+@pytest.mark.parametrize("words", ["SHUTDOWN", "PROXY WATCH"])
 def test_what_is_unsupported_leaves_the_connection_open(run, words):
     assert "not available through the proxy" in error_of(run(*words.split()))
     assert run("PING") == b"PONG"

@@ -206,6 +206,20 @@ RULES = {
     "proxy-waits-between-shards": [
         (PIPELINE, "(not pool.keeps_order and stays_on", "(True and stays_on")
     ],
+    "proxy-resumes-after-its-positions": [
+        (
+            "proxy/subscriptions.py",
+            "return advance(cursor.positions, message.origin, message.number)",
+            "return True",
+        )
+    ],
+    "proxy-empties-caches-after-a-break": [
+        (
+            "proxy/tracking.py",
+            "self._silent.discard(stream)\n            self.invalidate_everything()",
+            "self._silent.discard(stream)",
+        )
+    ],
     "proxy-takes-one-step-at-a-time": [
         (
             PIPELINE,

@@ -16,6 +16,7 @@ from tests.simulation.proxy_faults import PROXY_FAULTS
 from tests.simulation.proxy_stories import PROXY_STORIES, ProxyStage
 from tests.simulation.simulation import Simulation
 from tests.simulation.stories import STORIES, Stage
+from tests.simulation.subscribers import Subscribers
 
 # Shards, replicas of each, and spares.
 SHAPES = [(1, 2, 0), (1, 2, 0), (1, 1, 1), (1, 1, 1), (2, 1, 0), (1, 1, 0)]
@@ -86,10 +87,10 @@ def run_seed(seed):
     if seed % _SEEDS_PER_MOVES == 3:
         return _run_random_faults(seed, MOVE_SHAPES, [{}], [Moves, Bank])
     if seed % _SEEDS_PER_PROXIES == 4:
-        workloads = [ProxyBank, Pipelines]
+        workloads = [ProxyBank, Pipelines, Subscribers]
         return _run_random_faults(seed, BANK_SHAPES, DURABLE_SETTINGS, workloads, has_proxies=True)
     if seed % _SEEDS_PER_PROXIES == 14:
-        workloads = [Moves, ProxyBank, Pipelines]
+        workloads = [Moves, ProxyBank, Pipelines, Subscribers]
         return _run_random_faults(seed, MOVE_SHAPES, [{}], workloads, has_proxies=True)
     if seed % _SEEDS_PER_PROXY_STORY == 9:
         story = PROXY_STORIES[seed // _SEEDS_PER_PROXY_STORY % len(PROXY_STORIES)]

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 from slotwise.node.commands.arguments import as_int, syntax_error
+from slotwise.node.commands.routing import ViaProxy
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.context import common_of
 from slotwise.node.handlers.server.client import OWN, as_switch, family
@@ -34,7 +35,11 @@ def tracking(client: Client, args: list[bytes]) -> None:
 
 
 @family.command(
-    "client|caching <YES | NO>", 3, OWN, summary="Track, or do not track, the next command's keys."
+    "client|caching <YES | NO>",
+    3,
+    OWN,
+    summary="Track, or do not track, the next command's keys.",
+    via_proxy=ViaProxy.LOCAL,
 )
 def caching(client: Client, args: list[bytes]) -> None:
     tracker = common_of(client).tracking.trackers.get(client.id)
@@ -116,11 +121,18 @@ def _check_modes(tracker: Tracker, earlier: Tracker | None) -> None:
     if earlier and ((tracker.opt_in and earlier.opt_out) or (tracker.opt_out and earlier.opt_in)):
         raise CommandError(f"ERR You can't switch OPTIN/OPTOUT mode {_SWITCH_FIRST}")
     if tracker.broadcast:
-        kept = earlier.prefixes if earlier else []
-        tracker.prefixes = sorted([*kept, *tracker.prefixes]) or [b""]
-    for shorter, longer in pairwise(tracker.prefixes):
+        tracker.prefixes = _merged(earlier.prefixes if earlier else [], tracker.prefixes)
+
+
+def _merged(existing: list[bytes], added: list[bytes]) -> list[bytes]:
+    prefixes = [*added, *existing]
+    ordered = sorted((prefix, place) for place, prefix in enumerate(prefixes))
+    for (shorter, one), (longer, other) in pairwise(ordered):
         if longer.startswith(shorter):
+            first, second = sorted((one, other))
+            which = "another provided" if second < len(added) else "an existing"
             raise CommandError(
-                f"ERR Prefix '{text(longer)}' overlaps with an existing prefix '{text(shorter)}'. "
-                "Prefixes for a single client must not overlap."
+                f"ERR Prefix '{text(prefixes[first])}' overlaps with {which} prefix "
+                f"'{text(prefixes[second])}'. Prefixes for a single client must not overlap."
             )
+    return sorted(prefixes) or [b""]
