@@ -41,6 +41,9 @@ from slotwise.proxy.stream import StreamListener, Upstream
 # A kind, as `pubsub.broker` lists them, and a name.
 Topic = tuple[int, bytes]
 
+_MOST_HELD_BYTES = 1024**2
+_MESSAGE_OVERHEAD = 128
+
 
 class Confirmation:
     """Of one change, by the primaries that were sent it."""
@@ -66,6 +69,11 @@ class _Cursor:
         self.stream = stream
         # None until a primary has confirmed a subscription.
         self.positions: Positions | None = None
+        # For a shard channel that has moved: the last owner, until it has sent all that it had.
+        # The new owner lacks the messages from before the move began, so its own are held.
+        self.draining: Upstream | None = None
+        self.held: list[Published] = []
+        self.held_bytes = 0
 
 
 class _Change(NamedTuple):
@@ -132,7 +140,7 @@ class Subscriptions(StreamListener):
         for cursor in (self._home, *self._shard_channels.values()):
             cursor.stream = owners[cursor.slot]
         for stream, counts in left.items():
-            self._send(stream, Subscribe(counts, None, {}), set(), Confirmation())
+            self._leave(stream, counts)
         for stream, topics in moved.items():
             self._resume(stream, topics)
 
@@ -154,8 +162,8 @@ class Subscriptions(StreamListener):
         if type(event) is Published:
             if event.kind == EVENT_CHANNEL:
                 self._broker.deliver(CHANNEL, event.channel, event.body)
-            elif self._is_new(stream, event):
-                self._broker.deliver(event.kind, event.channel, event.body)
+            elif cursor := self._cursor_of(event.kind, event.channel):
+                self._take_message(stream, cursor, event)
         elif type(event) is Subscribed:
             self._confirm(stream, event.positions)
         elif type(event) is Monitored:
@@ -166,14 +174,35 @@ class Subscriptions(StreamListener):
         else:
             self._key_listener.take(stream, event)
 
-    def _is_new(self, stream: Upstream, message: Published) -> bool:
-        cursor = self._cursor_of(message.kind, message.channel)
-        if cursor is None or cursor.positions is None:
-            return False
+    def _take_message(self, stream: Upstream, cursor: _Cursor, message: Published) -> None:
+        if cursor.draining not in (None, stream):
+            cursor.held.append(message)
+            cursor.held_bytes += len(message.body) + _MESSAGE_OVERHEAD
+            if cursor.held_bytes > _MOST_HELD_BYTES:
+                self._release([cursor])
         # The last home lacks the topics that were added since, so it would skip numbers.
-        if cursor is self._home and cursor.stream is not stream:
-            return False
-        return advance(cursor.positions, message.origin, message.number)
+        elif stream in (cursor.stream, cursor.draining):
+            self._deliver(cursor, message)
+
+    def _deliver(self, cursor: _Cursor, message: Published) -> None:
+        positions = cursor.positions
+        if positions is not None and advance(positions, message.origin, message.number):
+            self._broker.deliver(message.kind, message.channel, message.body)
+
+    def _leave(self, stream: Upstream, counts: list[tuple[int, bytes, int]]) -> None:
+        names = [name for kind, name, _ in counts if kind == SHARD_CHANNEL and stream.is_open]
+        cursors, confirmation = [self._shard_channels[name] for name in names], Confirmation()
+        self._release(cursors)
+        for cursor in cursors:
+            cursor.draining = stream
+        confirmation.arrived = lambda: self._release([c for c in cursors if c.draining is stream])
+        self._send(stream, Subscribe(counts, None, {}), set(), confirmation)
+
+    def _release(self, cursors: list[_Cursor]) -> None:
+        for cursor in cursors:
+            held, cursor.held, cursor.held_bytes, cursor.draining = cursor.held, [], 0, None
+            for message in held:
+                self._deliver(cursor, message)
 
     def _confirm(self, stream: Upstream, positions: Positions) -> None:
         item, cursors, confirmation = self._unconfirmed[stream].popleft()
@@ -182,6 +211,8 @@ class Subscriptions(StreamListener):
         for cursor in current:
             if cursor.positions is None:
                 cursor.positions = {}
+            elif cursor.draining is not None:
+                continue
             for origin, number in positions.items():
                 advance(cursor.positions, origin, number)
         confirmation.take(len(current) == len(cursors))

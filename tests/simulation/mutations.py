@@ -209,8 +209,8 @@ RULES = {
     "proxy-resumes-after-its-positions": [
         (
             "proxy/subscriptions.py",
-            "return advance(cursor.positions, message.origin, message.number)",
-            "return True",
+            " and advance(positions, message.origin, message.number):",
+            ":",
         )
     ],
     "proxy-empties-caches-after-a-break": [
