@@ -119,6 +119,10 @@ class Control:
         """Whether the node is alive but busy, so that its silence must not count as a timeout."""
         return self._detector.is_busy(node, self._environment.now())
 
+    def is_lost(self, node: str) -> bool:
+        """Whether the node may have just died, though the map does not say so yet."""
+        return node != self.me.id and self._detector.is_lost(node, self._environment.now())
+
     def propose(self, change: AnyChange, settled: Callable[[ClusterMap], None]) -> None:
         """Keeps proposing. `settled` follows `map_changed` for the map that decides the change."""
         self._proposals.add(change, settled)
@@ -165,7 +169,10 @@ class Control:
 
     def link_down(self, link: ControlPeerLink) -> None:
         with self._event() as now:
+            node = self._peers.node_of(link)
             self._peers.lost(link, now)
+            if node and self.is_lost(node):
+                self._report_loss(node, now)
             self._wake(now)
 
     def receive(self, link: ControlPeerLink, envelope: Envelope) -> None:
@@ -239,7 +246,17 @@ class Control:
         return [member for member in members if member.boot]
 
     def _heartbeat(self, wants_answer: bool, now: float) -> messages.Heartbeat:
-        return replace(self._raft.status(wants_answer), busy=self._detector.vouched_for(now))
+        lost = self._detector.lost(now) if self._raft.leads else ()
+        status = self._raft.status(wants_answer)
+        return replace(status, busy=self._detector.vouched_for(now), lost=lost)
+
+    def _report_loss(self, node: str, now: float) -> None:
+        """A node that does not vote has no link to most primaries, so the leader tells it."""
+        cluster = self.map
+        shard = cluster.shard_of_node(node) if cluster else None
+        if cluster and shard and shard.primary == node and self._raft.leads:
+            others = (each for each in cluster.members if each not in cluster.voters)
+            self._peers.broadcast(others, self._heartbeat(False, now))
 
     def _dispatch(self, sender: str, envelope: Envelope, now: float) -> None:
         leader, message = self.leader, envelope.message
@@ -267,6 +284,8 @@ class Control:
             case messages.Heartbeat():
                 self._detector.reported_busy(message.busy, now)
                 self._raft.on_status(sender, message)
+                if sender == self.leader:
+                    self._detector.reported_lost(message.lost, now)
                 if message.epoch > self._raft.status().epoch:
                     self._peers.send(sender, messages.Fetch())
             case messages.VoteRequest():

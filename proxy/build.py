@@ -1,6 +1,7 @@
 """Builds a proxy and joins its parts. It does no I/O of its own: the server gives it a real clock
 and real sockets, and the simulator simulated ones."""
 
+from functools import partial
 from random import Random
 from typing import cast
 
@@ -11,7 +12,9 @@ from slotwise.node.access.secret import configured_secret
 from slotwise.node.clients.limits import ClientLimits
 from slotwise.node.clients.pause import Pause
 from slotwise.node.clustering.client_ports import secure_name
+from slotwise.node.clustering.map_replies import MapReplies
 from slotwise.node.clustering.settings import SEEDS
+from slotwise.node.clustering.successors import SuccessorWaits
 from slotwise.node.config.edits import Edits
 from slotwise.node.config.general import CLUSTER_ENABLED
 from slotwise.node.config.overlay import Overlay
@@ -24,6 +27,7 @@ from slotwise.node.wire.interfaces import Duplex
 from slotwise.proxy.commands.config import ClusterSettings
 from slotwise.proxy.commands.connection import Logins, greet
 from slotwise.proxy.commands.pubsub import Subscribers
+from slotwise.proxy.commands.topology import is_lost
 from slotwise.proxy.dispatch import ProxyEngine
 from slotwise.proxy.multistep import MultistepCommand
 from slotwise.proxy.policy import CommandPolicy
@@ -77,6 +81,8 @@ def build_proxy(
         tracking=tracking,
         pool=pool,
         watcher=watcher,
+        successors=SuccessorWaits(engine.scheduler, lambda: pool.map, partial(is_lost, pool)),
+        map_replies=MapReplies(),
         logins=logins,
         settings=settings,
         subscribers=subscribers,

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, cast
 
+from slotwise.node.clustering.map_replies import MapReplies
+from slotwise.node.clustering.successors import SuccessorWaits
 from slotwise.node.services.common import CommonServices
 from slotwise.proxy.counters import Counters
 
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
 class ProxyServices(CommonServices):
     pool: Pool
     watcher: MapWatcher
+    successors: SuccessorWaits
+    map_replies: MapReplies
     logins: Logins
     settings: ClusterSettings
     subscribers: Subscribers

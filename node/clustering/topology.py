@@ -6,6 +6,7 @@ from typing import Final
 from slotwise.cluster.map import ClusterMap, Member, Shard
 from slotwise.cluster.slots import key_slot
 from slotwise.node.clustering.client_ports import client_ports
+from slotwise.node.clustering.map_replies import MapReplies
 from slotwise.node.clustering.router import Router
 from slotwise.node.config.general import CLUSTER_ENABLED
 from slotwise.node.engine.client import Client
@@ -32,6 +33,7 @@ class Topology(Service):
         # Called before them with every map, whether or not it knows this run.
         self.early_listeners: list[Callable[[ClusterMap | None], None]] = []
         self.router = Router({each.port: each.listener for each in client_ports(engine.config)})
+        self.replies = MapReplies()
         # For each, whether it is a proxy, which is told the users and settings too.
         self._watchers: dict[Client, bool] = {}
         if self.is_enabled:

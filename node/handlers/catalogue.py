@@ -53,6 +53,7 @@ from slotwise.node.handlers.server import (
     client_list,
     cluster,
     cluster_changes,
+    cluster_map,
     command,
     command_docs,
     config,

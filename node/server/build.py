@@ -26,6 +26,7 @@ from slotwise.node.clustering.marks import Marks
 from slotwise.node.clustering.pubsub_relay import BusRelay
 from slotwise.node.clustering.slot_stats import SlotStats
 from slotwise.node.clustering.state_file import StateFile
+from slotwise.node.clustering.successors import SuccessorWaits
 from slotwise.node.clustering.topology import Topology
 from slotwise.node.config.edits import Edits
 from slotwise.node.config.general import CLUSTER_ENABLED
@@ -143,9 +144,11 @@ def build_node(
         new_metadata = partial(ShardMetadata, libraries, scripts, access)
         migrator = Migrator(replication, transactions, network, round_log, new_metadata)
         BusRelay(topology, network, broker, history)
+        successors = SuccessorWaits(engine.scheduler, lambda: topology.map, context.control.is_lost)
         cluster = ClusterServices(
             control=environment.control,
             environment=environment,
+            successors=successors,
             replication=replication,
             replication_admin=ReplicationAdmin(replication),
             transactions=transactions,

@@ -11,6 +11,7 @@ from slotwise.node.access.users import Access
 from slotwise.node.clients.stream_wakeups import StreamWakeups
 from slotwise.node.clustering.environment import NodeEnvironment
 from slotwise.node.clustering.slot_stats import SlotStats
+from slotwise.node.clustering.successors import SuccessorWaits
 from slotwise.node.clustering.topology import Topology
 from slotwise.node.engine.block_limits import BlockLimits
 from slotwise.node.engine.memory_limit import MemoryLimit
@@ -43,6 +44,7 @@ from slotwise.node.txn.service import Transactions
 class ClusterServices:
     control: Control
     environment: NodeEnvironment
+    successors: SuccessorWaits
     replication: Replication
     replication_admin: ReplicationAdmin
     transactions: Transactions

@@ -169,7 +169,8 @@ def hello(session: Session, args: list[bytes]) -> Steps[bytes]:
         yield from _log_in(session, credentials)
     reply = here(session, plain)
     if session.is_cluster_aware:
-        return reply.replace(b"$10\r\nstandalone", b"$7\r\ncluster")
+        reply = reply.replace(b"$10\r\nstandalone", b"$7\r\ncluster")
+        return reply.replace(b"$6\r\nmaster", b"$7\r\nreplica")
     return reply
 
 

@@ -1,7 +1,15 @@
-"""What the second port tells cluster-aware clients."""
+"""What the second port tells cluster-aware clients.
 
+It calls itself a replica, because some clients count their seed among the nodes, and would scan
+or flush it as one more primary.
+"""
+
+from functools import partial
+
+from slotwise.cluster.map import ClusterMap
 from slotwise.cluster.slots import key_slot
 from slotwise.node.clustering import views
+from slotwise.node.clustering.map_replies import NODES
 from slotwise.node.clustering.router import CROSSSLOT, MANY_SLOTS, NO_SLOT, slot_of
 from slotwise.node.commands.table import Command
 from slotwise.node.handlers.server.cluster import NO_CLUSTER_SUPPORT
@@ -15,12 +23,14 @@ from slotwise.proxy.multistep import (
     OK,
     Steps,
     check_permission,
+    current_command,
     current_map,
     multistep,
     rendered,
     verbatim,
 )
-from slotwise.proxy.pool import Pool
+from slotwise.proxy.pool import Pool, shard_place
+from slotwise.proxy.services import proxy_of
 from slotwise.proxy.session import Session
 
 
@@ -36,19 +46,46 @@ def redirect(pool: Pool, listener: str, command: Command, args: list[bytes]) -> 
     raise Refusal(Code.MOVED, f"{slot} {cluster.members[shard.primary].address(listener)}")
 
 
-@multistep("cluster|slots", "cluster|shards", "cluster|nodes", "cluster|info", "cluster|keyslot")
-def describe(session: Session, args: list[bytes]) -> Steps[bytes]:
+def is_lost(pool: Pool, node: str) -> bool:
+    """Whether the node is a primary whose stream has broken."""
+    shard = pool.map.shard_of_node(node) if pool.map else None
+    if shard is None or shard.primary != node:
+        return False
+    return not pool.streams[shard_place(shard.id)].is_open
+
+
+def represented_node(cluster: ClusterMap) -> str:
+    """The node that CLUSTER NODES calls `myself`. A line for the proxy itself would need an address
+    that clients can dial, which it does not know. A replica is best, as tools count keys only at
+    primaries."""
+    nodes = [node for shard in cluster.shards for node in shard.replicas]
+    nodes += [shard.primary for shard in cluster.shards]
+    return min(nodes, key=lambda node: cluster.members[node].failed, default=cluster.voters[0])
+
+
+@multistep("cluster|slots", "cluster|shards", "cluster|nodes")
+def show_map(session: Session, args: list[bytes]) -> Steps[bytes]:
     yield from _check(session, args)
-    cluster, listener = current_map(session), session.listener
-    match args[1].lower():
-        case b"slots":
-            return rendered(session, views.slots_view(cluster, listener))
-        case b"shards":
-            return rendered(session, views.shards_view(cluster, listener))
-        case b"nodes":
-            return verbatim(session, encoded(views.nodes_view(cluster, listener, "")))
-        case b"info":
-            return verbatim(session, encoded(views.info_view(cluster, "")))
+    proxy = proxy_of(session)
+    if proxy.successors.hold(session, partial(current_command(session).proceed, session)):
+        try:
+            yield []
+        finally:
+            proxy.successors.forget(session)
+    cluster, kind = current_map(session), args[1].lower()
+    myself = represented_node(cluster) if kind == NODES else ""
+    return proxy.map_replies.reply(session, kind, cluster, session.listener, myself, {})
+
+
+@multistep("cluster|info")
+def info(session: Session, args: list[bytes]) -> Steps[bytes]:
+    yield from _check(session, args)
+    return verbatim(session, encoded(views.info_view(current_map(session), "")))
+
+
+@multistep("cluster|keyslot")
+def keyslot(session: Session, args: list[bytes]) -> Steps[bytes]:
+    yield from _check(session, args)
     return rendered(session, key_slot(args[2]))
 
 

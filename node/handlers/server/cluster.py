@@ -1,7 +1,7 @@
-"""The CLUSTER subcommands that read the map, and ASKING, READONLY and READWRITE."""
+"""The CLUSTER subcommands about this node and its place in the map, and ASKING, READONLY and
+READWRITE."""
 
 from slotwise.cluster.map import ClusterMap, Member, Shard
-from slotwise.cluster.ranges import words_of
 from slotwise.cluster.slots import SLOT_COUNT, key_slot
 from slotwise.node.clustering import views
 from slotwise.node.clustering.topology import Topology
@@ -26,7 +26,7 @@ family = Family("cluster")
 family.container("cluster", summary="Look at or change the cluster.")
 declare_help(family, "cluster")
 
-_VIEW = "loading stale nondeterministic_output"
+VIEW = "loading stale nondeterministic_output"
 _QUOTED_LIMIT = 128
 
 
@@ -44,23 +44,18 @@ def cluster_of(client: Client) -> ClusterServices:
     return cluster
 
 
-def _listener(client: Client) -> str:
+def listener_of(client: Client) -> str:
     return topology_of(client).router.listener_of(client.caller or client)
 
 
-def _map_for_clients(client: Client) -> ClusterMap | None:
-    topology = topology_of(client)
-    return topology.map or topology.last_known
-
-
-def _myself(client: Client) -> Member:
+def member_of(client: Client) -> Member:
     me = topology_of(client).me
     if me is None:
         raise Refusal(Code.LOADING, "The node is starting")
     return me
 
 
-@family.command("cluster|info", 2, _VIEW, summary="Say whether every slot is served, with counts.")
+@family.command("cluster|info", 2, VIEW, summary="Say whether every slot is served, with counts.")
 def info(client: Client, args: list[bytes]) -> None:
     topology = topology_of(client)
     lines = views.info_view(topology.map, topology.my_id)
@@ -69,37 +64,12 @@ def info(client: Client, args: list[bytes]) -> None:
     client.reply.verbatim(encoded(f"{lines}cluster_leader:{leader or ''}\r\n"))
 
 
-@family.command("cluster|slots", 2, _VIEW, summary="List the slot ranges and their nodes.")
-def slots(client: Client, args: list[bytes]) -> None:
-    cluster = _map_for_clients(client)
-    client.reply.value(views.slots_view(cluster, _listener(client)) if cluster else [])
-
-
-@family.command("cluster|shards", 2, _VIEW, summary="List the shards with their slots and nodes.")
-def shards(client: Client, args: list[bytes]) -> None:
-    cluster, services = _map_for_clients(client), node_of(client).cluster
-    offsets = services.replication_admin.known_offsets() if services else {}
-    client.reply.value(views.shards_view(cluster, _listener(client), offsets) if cluster else [])
-
-
-@family.command("cluster|nodes", 2, _VIEW, summary="Describe every node, one to a line.")
-def nodes(client: Client, args: list[bytes]) -> None:
-    me, listener = _myself(client), _listener(client)
-    if cluster := topology_of(client).map:
-        lines = views.nodes_view(cluster, listener, me.id)
-    else:
-        services = node_of(client).cluster
-        claims = words_of(services.control.claims if services else ())
-        lines = " ".join([views.node_line(me, None, listener, me.id), *claims]) + "\n"
-    client.reply.verbatim(encoded(lines))
-
-
-@family.command("cluster|slaves node-id", 3, f"admin {_VIEW}", summary="The old name of REPLICAS.")
+@family.command("cluster|slaves node-id", 3, f"admin {VIEW}", summary="The old name of REPLICAS.")
 @family.command(
-    "cluster|replicas node-id", 3, f"admin {_VIEW}", summary="Describe a primary's replicas."
+    "cluster|replicas node-id", 3, f"admin {VIEW}", summary="Describe a primary's replicas."
 )
 def replicas(client: Client, args: list[bytes]) -> None:
-    me, cluster, node = _myself(client), topology_of(client).map, text(args[2][:_QUOTED_LIMIT])
+    me, cluster, node = member_of(client), topology_of(client).map, text(args[2][:_QUOTED_LIMIT])
     if node not in (cluster.members if cluster else (me.id,)):
         raise CommandError(f"ERR Unknown node {node}")
     shard = cluster.shard_of_node(node) if cluster else None
@@ -109,23 +79,23 @@ def replicas(client: Client, args: list[bytes]) -> None:
 
 
 def _replica_lines(client: Client, cluster: ClusterMap, shard: Shard) -> list[str]:
-    listener, myself = _listener(client), _myself(client).id
+    listener, myself = listener_of(client), member_of(client).id
     members = (cluster.members[node] for node in shard.replicas)
     return [views.node_line(member, shard, listener, myself) for member in members]
 
 
 @family.command("cluster|myid", 2, "loading stale", summary="Give this node's id.")
 def myid(client: Client, args: list[bytes]) -> None:
-    client.reply.value(_myself(client).id)
+    client.reply.value(member_of(client).id)
 
 
-@family.command("cluster|myshardid", 2, _VIEW, summary="Give the id of this node's shard.")
+@family.command("cluster|myshardid", 2, VIEW, summary="Give the id of this node's shard.")
 def myshardid(client: Client, args: list[bytes]) -> None:
     # To clients, a node outside every shard is a primary without slots, in a shard of its own.
-    client.reply.value((topology_of(client).my_shard or _myself(client)).id)
+    client.reply.value((topology_of(client).my_shard or member_of(client)).id)
 
 
-@family.command("cluster|links", 2, _VIEW, summary="List the links that keep the map.")
+@family.command("cluster|links", 2, VIEW, summary="List the links that keep the map.")
 def links(client: Client, args: list[bytes]) -> None:
     topology_of(client)
     cluster = node_of(client).cluster
@@ -135,7 +105,7 @@ def links(client: Client, args: list[bytes]) -> None:
 @family.command(
     "cluster|watchmap",
     2,
-    f"noscript no_multi {_VIEW}",
+    f"noscript no_multi {VIEW}",
     summary="Send the encoded map, or null while there is none, now and at every change.",
 )
 def watchmap(client: Client, args: list[bytes]) -> None:

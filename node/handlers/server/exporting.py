@@ -8,7 +8,7 @@ from slotwise.node.commands.table import Family
 from slotwise.node.config.general import CLUSTER_ENABLED
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.context import node_of
-from slotwise.node.handlers.server import cluster
+from slotwise.node.handlers.server import cluster_map
 from slotwise.node.handlers.server.help import declare_help
 from slotwise.node.rdb.writer import Snapshot, loads_function, saved_state
 from slotwise.node.txn.exports import HOLD_IS_OVER, IDLE_SECONDS
@@ -95,7 +95,7 @@ family.command(
     2,
     f"{_TRAITS} nondeterministic_output",
     summary="List the nodes to read a cluster's snapshots from, as CLUSTER SLOTS does.",
-)(cluster.slots)
+)(cluster_map.slots)
 
 
 def _as_slots(bounds: list[bytes]) -> list[int]:
