@@ -57,6 +57,8 @@ def info(session: Session, args: list[bytes]) -> Steps[bytes]:
         sections["server"]["redis_mode"] = "cluster"
     if "replication" in sections:
         sections["replication"] = own["replication"] | _replication(reports, len(shards))
+        if session.is_cluster_aware:
+            sections["replication"]["role"] = "slave"
     if "cluster" in sections:
         sections["cluster"] = {
             "cluster_enabled": session.is_cluster_aware,

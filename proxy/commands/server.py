@@ -17,7 +17,6 @@ from slotwise.proxy.multistep import (
     Steps,
     as_map,
     ask,
-    check_permission,
     checked,
     cluster_request,
     multistep,
@@ -44,12 +43,6 @@ def on_every_shard(session: Session, args: list[bytes]) -> Steps[bytes]:
 @multistep("lastsave")
 def lastsave(session: Session, args: list[bytes]) -> Steps[bytes]:
     return combined(session, "agg_min", (yield from ask_shards(session, args)))
-
-
-@multistep("role")
-def role(session: Session, args: list[bytes]) -> Steps[bytes]:
-    yield from check_permission(session, args)
-    return rendered(session, ["master", 0, []])
 
 
 @multistep("config|resetstat")

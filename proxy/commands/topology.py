@@ -4,8 +4,6 @@ It calls itself a replica, because some clients count their seed among the nodes
 or flush it as one more primary.
 """
 
-from functools import partial
-
 from slotwise.cluster.map import ClusterMap
 from slotwise.cluster.slots import key_slot
 from slotwise.node.clustering import views
@@ -23,7 +21,6 @@ from slotwise.proxy.multistep import (
     OK,
     Steps,
     check_permission,
-    current_command,
     current_map,
     multistep,
     rendered,
@@ -67,7 +64,7 @@ def represented_node(cluster: ClusterMap) -> str:
 def show_map(session: Session, args: list[bytes]) -> Steps[bytes]:
     yield from _check(session, args)
     proxy = proxy_of(session)
-    if proxy.successors.hold(session, partial(current_command(session).proceed, session)):
+    if proxy.successors.hold(session, session.all_replied):
         try:
             yield []
         finally:
@@ -87,6 +84,18 @@ def info(session: Session, args: list[bytes]) -> Steps[bytes]:
 def keyslot(session: Session, args: list[bytes]) -> Steps[bytes]:
     yield from _check(session, args)
     return rendered(session, key_slot(args[2]))
+
+
+@multistep("role")
+def role(session: Session, args: list[bytes]) -> Steps[bytes]:
+    yield from check_permission(session, args)
+    if not session.is_cluster_aware:
+        return rendered(session, ["master", 0, []])
+    cluster = current_map(session)
+    node = represented_node(cluster)
+    shard = cluster.shard_of_node(node)
+    primary = cluster.members[shard.primary if shard else node].address(session.listener)
+    return rendered(session, ["slave", primary.host, primary.port, "connected", 0])
 
 
 @multistep("readonly", "readwrite", "asking")

@@ -43,9 +43,12 @@ class Program:
     def is_running(self):
         return self._process.poll() is None
 
+    def output(self):
+        return self._output.read_text()
+
     def records(self):
         """The whole lines that it has printed so far, each of them JSON."""
-        unread = self._output.read_text().split("\n")[len(self._records) : -1]
+        unread = self.output().split("\n")[len(self._records) : -1]
         self._records += map(json.loads, unread)
         return self._records
 
@@ -63,6 +66,18 @@ class Program:
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.stdin.close()
         self._process.wait()
+
+
+def celery_worker(launch, url):
+    return launch(
+        *(sys.executable, "-m", "celery", "--app", "tests.clients.programs.celery_app", "worker"),
+        CELERY_BROKER_URL=url,
+        CELERY_RESULT_BACKEND=url,
+    )
+
+
+def rq_worker(launch, url, *queues):
+    return launch(sys.executable, "-m", "rq.cli", "worker", "--url", url, *queues)
 
 
 def shards_holding(cluster, pattern, db=0):

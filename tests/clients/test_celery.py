@@ -1,9 +1,7 @@
-import sys
-
 import pytest
 from celery import Celery, chord
 
-from tests.clients.support import shards_holding, wait_for_blocked_clients
+from tests.clients.support import celery_worker, shards_holding, wait_for_blocked_clients
 from tests.support.processes import wait_until
 
 JOBS = "tests.clients.programs.jobs"
@@ -11,11 +9,7 @@ JOBS = "tests.clients.programs.jobs"
 
 @pytest.fixture
 def app(cluster, launch):
-    worker = launch(
-        *(sys.executable, "-m", "celery", "--app", "tests.clients.programs.celery_app", "worker"),
-        CELERY_BROKER_URL=cluster.url,
-        CELERY_RESULT_BACKEND=cluster.url,
-    )
+    worker = celery_worker(launch, cluster.url)
     with Celery(broker=cluster.url, backend=cluster.url) as app:
         yield app
     assert worker.is_running

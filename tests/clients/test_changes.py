@@ -91,9 +91,7 @@ def test_a_primary_is_stopped_and_its_successor_killed(cluster, writers):
     cluster.wait_until_ready()
     cluster.primary("any").kill()
     for (library, mode), blemishes in writers.check().items():
-        if mode == "plain":
-            assert len(blemishes) <= 1, library
-            assert all("may or may not have run" in error for error in blemishes), library
+        assert mode == "cluster" or not blemishes, library
 
 
 def test_a_shard_is_added_and_another_removed(cluster, writers):

@@ -1,17 +1,15 @@
-import sys
-
 import pytest
 from redis import Redis
 from rq import Queue, Worker
 
 from tests.clients.programs import jobs
-from tests.clients.support import shards_holding, wait_for_blocked_clients
+from tests.clients.support import rq_worker, shards_holding, wait_for_blocked_clients
 from tests.support.processes import wait_until
 
 
 @pytest.fixture
 def queues(cluster, launch):
-    worker = launch(sys.executable, "-m", "rq.cli", "worker", "--url", cluster.url, "high", "low")
+    worker = rq_worker(launch, cluster.url, "high", "low")
     with Redis.from_url(cluster.url) as client:
         yield Queue("high", connection=client), Queue("low", connection=client)
     assert worker.is_running

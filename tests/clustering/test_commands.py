@@ -51,6 +51,13 @@ def test_a_node_without_a_map_knows_only_itself(node, run):
     assert (info(run)["cluster_state"], info(run)["cluster_known_nodes"]) == ("fail", "1")
 
 
+def test_a_node_that_has_yet_to_rejoin_shows_the_last_map(node, run):
+    """Redisson would drop every slot that the one node it asks leaves out."""
+    before = run("CLUSTER NODES")
+    node.topology.stop_serving(node.map)
+    assert run("CLUSTER NODES") == before
+
+
 def test_keys_in_a_slot(run):
     run("MSET {b}1 x {b}2 y")
     assert run("CLUSTER COUNTKEYSINSLOT 3300") == 2

@@ -1,10 +1,12 @@
-// Usage: bullmq.js <delayed | flow> port
-// A flow's last child stays busy until the input closes.
+// Usage: bullmq.js <delayed | flow | load> port [journal]
+// A flow's last child stays busy until the input closes. The load is that of producer.py.
 import assert from "node:assert/strict";
+import { appendFileSync } from "node:fs";
 import { text } from "node:stream/consumers";
 import { FlowProducer, Queue, QueueEvents, Worker } from "bullmq";
 
-const [task, port] = process.argv.slice(2);
+const AT_ONCE = 4;
+const [task, port, journal] = process.argv.slice(2);
 const options = { connection: { host: "127.0.0.1", port: Number(port) } };
 
 async function eventsOf(queueName) {
@@ -57,5 +59,23 @@ async function flow() {
   console.log(JSON.stringify(await tree.job.waitUntilFinished(events)));
 }
 
-await { delayed, flow }[task]();
+async function load() {
+  const queue = new Queue("numbers", options);
+  const events = await eventsOf("numbers");
+  const record = async (job) => {
+    appendFileSync(journal, `${job.data.number}\n`);
+    return job.data.number;
+  };
+  for (const part of [queue, events, new Worker("numbers", record, options)]) {
+    part.on("error", console.error);
+  }
+
+  process.stdin.resume();
+  for (let next = 0; !process.stdin.readableEnded; ) {
+    const run = async () => (await queue.add("n", { number: next++ })).waitUntilFinished(events);
+    console.log((await Promise.all(Array.from({ length: AT_ONCE }, run))).join("\n"));
+  }
+}
+
+await { delayed, flow, load }[task]();
 process.exit();

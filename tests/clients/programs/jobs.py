@@ -18,3 +18,10 @@ def pass_gate(folder):
     while not (Path(folder) / "open").exists():
         time.sleep(0.01)
     return 1
+
+
+def record(journal, number):
+    """The journal shows how often each job ran, whatever the queue believes."""
+    with Path(journal).open("a") as file:
+        file.write(f"{number}\n")
+    return number
