@@ -46,16 +46,12 @@ class SuccessorWaits:
         self._overdue: set[_ShardTerm] = set()
         self._deadline = 0.0
 
-    def hold(self, client: Client, answer: Action) -> bool:
-        """False if the map can be shown now. Otherwise `answer` is called once it can."""
-        if not self._awaited:
-            self._awaited = self._failing_over() - self._overdue
-            if not self._awaited:
-                return False
-            self._deadline = self._scheduler.now() + LONGEST_WAIT
-            self._scheduler.after(_REVIEW_SECONDS, self._review)
+    def hold(self, client: Client, answer: Action) -> None:
+        """Calls `answer` once the map can be shown. That is at the end of this turn at the soonest,
+        since news of a broken connection may have come in together with the request."""
+        if not self._answers and not self._awaited:
+            self._scheduler.after(0, self._review)
         self._answers[client] = answer
-        return True
 
     def forget(self, client: Client) -> None:
         self._answers.pop(client, None)
@@ -72,10 +68,14 @@ class SuccessorWaits:
         }
 
     def _review(self) -> None:
-        failing_over = self._failing_over()
-        is_late = self._scheduler.now() >= self._deadline
-        self._overdue = failing_over & (self._overdue | (self._awaited if is_late else set()))
-        self._awaited = set() if is_late else failing_over - self._overdue
+        now, failing_over = self._scheduler.now(), self._failing_over()
+        if not self._awaited:
+            self._deadline = now + LONGEST_WAIT
+        elif now >= self._deadline:
+            self._overdue |= self._awaited
+        self._overdue &= failing_over
+        may_wait = (self._answers or self._awaited) and now < self._deadline
+        self._awaited = failing_over - self._overdue if may_wait else set()
         if self._awaited:
             self._scheduler.after(_REVIEW_SECONDS, self._review)
             return

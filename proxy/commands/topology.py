@@ -64,11 +64,11 @@ def represented_node(cluster: ClusterMap) -> str:
 def show_map(session: Session, args: list[bytes]) -> Steps[bytes]:
     yield from _check(session, args)
     proxy = proxy_of(session)
-    if proxy.successors.hold(session, session.all_replied):
-        try:
-            yield []
-        finally:
-            proxy.successors.forget(session)
+    proxy.successors.hold(session, session.all_replied)
+    try:
+        yield []
+    finally:
+        proxy.successors.forget(session)
     cluster, kind = current_map(session), args[1].lower()
     myself = represented_node(cluster) if kind == NODES else ""
     return proxy.map_replies.reply(session, kind, cluster, session.listener, myself, {})

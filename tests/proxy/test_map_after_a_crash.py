@@ -66,6 +66,17 @@ def test_every_node_names_the_successor(victim):
         assert all(PRIMARIES_IN[kind](reply) == primaries(sim) for kind, [reply] in asked)
 
 
+def test_a_node_that_hears_of_the_crash_together_with_the_request_waits_too():
+    with recording(Simulation(1, 3, 1).start()) as sim:
+        machine, before = sim.machine_of(sim.map.shards[1].primary), primaries(sim)
+        machine.freeze()
+        replies = sim.send(machine, "CLUSTER", "SLOTS")
+        kill(sim, sim.primary_of(A))
+        machine.thaw()
+        [reply] = sim.wait(lambda: replies)
+        assert PRIMARIES_IN["SLOTS"](reply) == primaries(sim) != before
+
+
 def test_the_second_port_names_the_successor_and_keeps_the_order_of_replies():
     with simulated(replicas=1) as rig:
         clients = {kind: second_port(rig) for kind in PRIMARIES_IN}
