@@ -33,7 +33,13 @@ def with_rq(url):
     def submit(*args):
         return queue.enqueue(jobs.record, *args)
 
-    return submit, lambda job: job.latest_result(WAIT_SECONDS).return_value
+    def result_of(job):
+        # One long wait would outlast redis-py's socket timeout while the worker starts.
+        while (result := job.latest_result(timeout=1)) is None:
+            pass
+        return result.return_value
+
+    return submit, result_of
 
 
 if __name__ == "__main__":
