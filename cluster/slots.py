@@ -6,6 +6,8 @@ from librt.strings import read_u64_be
 from mypy_extensions import i64, u64
 
 SLOT_COUNT: Final = 16384
+# A proxy sends requests without keys, and all of pub/sub's channels, to this slot's primary.
+HOME_SLOT: Final = 0
 
 _OPEN_BRACE: Final = 0x7B
 

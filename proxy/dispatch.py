@@ -7,7 +7,7 @@ from typing import Final, cast
 
 from mypy_extensions import i64, mypyc_attr
 
-from slotwise.cluster.slots import key_slot
+from slotwise.cluster.slots import HOME_SLOT, key_slot
 from slotwise.node.access.guard import NOT_AUTHENTICATED
 from slotwise.node.commands import table
 from slotwise.node.commands.table import Command
@@ -19,7 +19,7 @@ from slotwise.node.engine.interfaces import Clock, Host, Postpone
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.interfaces import Outlet
 from slotwise.proxy.pool import Pool
-from slotwise.proxy.request import COMPOUND, HOME_SLOT, ONE_KEY, UNGROUPED, Operation, Request
+from slotwise.proxy.request import COMPOUND, ONE_KEY, UNGROUPED, Operation, Request
 from slotwise.proxy.session import UNTIL_REPLIED, Session
 
 # What the proxy does with a command. The first three go to the primary of their first key.

@@ -50,8 +50,10 @@ _WINDOW: Final = 1024
 _WINDOW_BYTES: Final = 4 * 1024**2
 # A read's first try may only fail for its old marks. After the second, it takes locks.
 _READ_TRIES: Final = 2
-# A blocked command's failures count as separate outages if they are further apart than this.
-_OUTAGE_GAP_SECONDS: Final = 3.0
+# Failures count as separate outages if they are further apart than this: with a reply between them,
+# and for a blocked command.
+_GAP_SECONDS: Final = 0.1
+_BLOCKED_GAP_SECONDS: Final = 3.0
 # After a shorter hold a request still runs, as its client may have closed only its sending side.
 _LATE_SECONDS: Final = 0.1
 
@@ -76,6 +78,7 @@ class Pipeline:
         self._longest_stretch: i64 = _WINDOW
         self._is_scheduled = self._is_paused = self._is_late = False
         self._outage_began = self._last_failure = 0.0
+        self._has_replied = False
 
     def is_idle(self) -> bool:
         return len(self._pending) == 0
@@ -172,10 +175,13 @@ class Pipeline:
         """Call it for as long as a request waits for a shard."""
         now, wait = self.pool.now, self.session.wait
         is_blocked = wait is not None and wait.counts_as_blocked
-        is_new_outage = is_blocked and now - self._last_failure > _OUTAGE_GAP_SECONDS
-        if self._last_failure == 0.0 or is_new_outage:
+        gap = now - self._last_failure
+        is_new = (
+            gap > _GAP_SECONDS if self._has_replied else is_blocked and gap > _BLOCKED_GAP_SECONDS
+        )
+        if self._last_failure == 0.0 or is_new:
             self._outage_began = now
-        self._last_failure = now
+        self._last_failure, self._has_replied = now, False
         self._is_late = self._is_late or now - self._outage_began > _LATE_SECONDS
         return now - self._outage_began >= self.pool.hold_seconds
 
@@ -369,6 +375,7 @@ class Pipeline:
                 session.discard_input()
                 self._replied = len(pending)
         if self._replied > first:
+            self._has_replied = True
             session.flush()
         if self._replied == len(pending) and len(pending) > 0:
             self._pending = []

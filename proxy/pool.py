@@ -104,7 +104,7 @@ class Pool:
         return self.now
 
     def time_at(self, streams: list[Upstream]) -> int:
-        """Unix milliseconds by the nodes' clocks, and no earlier than any of their replies."""
+        """Unix milliseconds by the nodes' clocks, when what is sent now can have reached them."""
         offset = -inf
         for stream in streams:
             offset = max(offset, stream.clock_offset)

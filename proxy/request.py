@@ -22,8 +22,6 @@ UNKNOWN_OUTCOME: Final = (
 # In place of a slot: any shard that is up will do; `Request.place` names the shard or node.
 ANY_SHARD: Final = -1
 NAMED_PLACE: Final = -2
-# Requests without keys, and all of pub/sub's channels, go to this slot's primary.
-HOME_SLOT: Final = 0
 
 # A request's form. The first two may share a transaction or a read with their neighbours.
 ONE_KEY: Final = 0

@@ -7,6 +7,7 @@ from typing import Final
 from mypy_extensions import i64, mypyc_attr
 
 from slotwise.cluster.map import DEFAULT_LISTENER
+from slotwise.cluster.slots import HOME_SLOT
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import LOCAL, Client
 from slotwise.node.engine.engine import Engine
@@ -17,14 +18,7 @@ from slotwise.node.wire.reply import DEFAULT_REPLY_LIMIT
 from slotwise.node.wire.requests import RequestParser
 from slotwise.proxy.pipeline import Pipeline
 from slotwise.proxy.pool import Pool
-from slotwise.proxy.request import (
-    HOME_SLOT,
-    UNGROUPED,
-    UNKNOWN_OUTCOME,
-    UNORDERED,
-    UNREACHABLE,
-    Request,
-)
+from slotwise.proxy.request import UNGROUPED, UNKNOWN_OUTCOME, UNORDERED, UNREACHABLE, Request
 from slotwise.proxy.stream import OpenClient
 
 # The default user while it has no password.

@@ -59,8 +59,6 @@ _LINGER_SECONDS: Final = 0.002
 UNHURRIED_SECONDS: Final = 0.1
 # A shard keeps events this much longer than the proxy would wait for them.
 _KEEP_MARGIN_SECONDS: Final = 5.0
-# A frame that was delayed understates the node's time, so the best recent sample counts.
-_CLOCK_SAMPLE_SECONDS: Final = 2.5
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -138,7 +136,7 @@ class Upstream:
         # The number of a one-shot transaction for which it is overdue, or 0.
         self.overdue = 0
         self.mark = 0
-        # The node's Unix time less the proxy's steady time.
+        # The node's Unix time when a prompt batch arrives, less the proxy's steady time as it left.
         self.clock_offset = 0.0
         self.clients: dict[int, OpenClient] = {}
         # The digests of scripts that the node is known to have.
@@ -158,7 +156,7 @@ class Upstream:
         self._retried: dict[int, tuple[int, Request]] = {}
         # The last kept frame on this connection, and on any.
         self._received = self._ever_received = 0
-        self._sampled_at = -inf
+        self._round_trip = inf
         self._dial_at = 0.0
 
     def follow(self, node: NodeRun | None) -> None:
@@ -235,18 +233,21 @@ class Upstream:
             if self._has_writes:
                 self._has_writes = False
                 self._committing_until = self._pool.now + _LINGER_SECONDS
-            connection.outlet.send(frame(encode((self._received, items))))
+            connection.outlet.send(frame(encode((self._received, self._pool.now, items))))
 
     def resume(self, outlet: Outlet) -> None:
         keep_ms = int((self._pool.hold_seconds + _KEEP_MARGIN_SECONDS) * 1000)
         resume = Resume(self._pool.id, self.shard, self._ever_received, keep_ms)
-        outlet.send(frame(encode((0, [resume]))))
+        outlet.send(frame(encode((0, self._pool.read_clock(), [resume]))))
 
     def take_frame(self, payload: bytes) -> None:
-        number, self.mark, time, events = decode_results(payload)
+        number, self.mark, time, lead, events = decode_results(payload)
         now = self.heard_at = self._pool.read_clock()
-        if time - now > self.clock_offset or now - self._sampled_at > _CLOCK_SAMPLE_SECONDS:
-            self.clock_offset, self._sampled_at = time - now, now
+        # A delayed frame understates the node's time, and a delayed batch overstates it.
+        self._round_trip = max(0.0, min(self._round_trip, lead - (time - now)))
+        self.clock_offset = min(max(self.clock_offset, time - now + self._round_trip), lead)
+        if len(events) == 0:
+            self._flush_within(0.0)
         writing = self._writing
         for event in events:
             self._take(event)
@@ -266,7 +267,7 @@ class Upstream:
         was_open, self.is_open = self.is_open, False
         self._items, self.clients, self.scripts = [], {}, set()
         self._received = self.overdue = 0
-        self._sampled_at = -inf
+        self._round_trip = inf
         self._dial_at = self._pool.now + (0.0 if was_open else _REDIAL_SECONDS)
         for number, sent in list(self._runs.items()):
             if sent.lost_with is None:

@@ -16,7 +16,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from slotwise.cluster.slots import key_slot
+from slotwise.cluster.slots import HOME_SLOT, key_slot
 from slotwise.node.engine.client import Client
 from slotwise.node.proxied.messages import (
     Event,
@@ -35,7 +35,6 @@ from slotwise.node.pubsub.broker import (
 )
 from slotwise.node.pubsub.history import Positions, advance
 from slotwise.proxy.pool import Pool
-from slotwise.proxy.request import HOME_SLOT
 from slotwise.proxy.stream import StreamListener, Upstream
 
 # A kind, as `pubsub.broker` lists them, and a name.

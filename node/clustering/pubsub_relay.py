@@ -1,11 +1,13 @@
 """Carries published messages to other nodes: in order, and at most once, as Redis does."""
 
 import logging
+from collections import deque
+from collections.abc import Callable
 from functools import partial
 from typing import Final
 
 from slotwise.cluster.map import NO_SHARD, ClusterMap, Member
-from slotwise.cluster.slots import key_slot
+from slotwise.cluster.slots import HOME_SLOT, key_slot
 from slotwise.node.clustering.channel import Network
 from slotwise.node.clustering.topology import Topology
 from slotwise.node.network.bus.connection import Connection
@@ -19,6 +21,24 @@ _BATCH_BYTES: Final = 1024**2
 _FRAME_LIMIT: Final = 2 * 1024**3
 # A node that falls this far behind misses messages.
 _BACKLOG_LIMIT: Final = 256 * 1024**2
+# Replies wait no longer than this for a node to confirm that it has their messages.
+_CONFIRM_SECONDS: Final = 0.1
+
+
+class _Arrival:
+    def __init__(self, action: Callable[[], None]) -> None:
+        self.action: Callable[[], None] | None = action
+        self.unconfirmed = 1
+
+    def confirm(self) -> None:
+        self.unconfirmed -= 1
+        if self.unconfirmed == 0:
+            self.end()
+
+    def end(self) -> None:
+        action, self.action = self.action, None
+        if action is not None:
+            action()
 
 
 class _Outgoing:
@@ -30,6 +50,7 @@ class _Outgoing:
         self._connection: Connection | None = None
         self._waiting: list[bytes] = []
         self._waiting_bytes = 0
+        self._arrivals: deque[_Arrival] = deque()
         bus.dial(member.bus, _BUS_CHANNEL, self._opened, self.close)
 
     def send(self, payload: bytes) -> None:
@@ -43,15 +64,24 @@ class _Outgoing:
             self._waiting.append(payload)
             self._waiting_bytes += len(payload)
 
+    def confirm(self, arrival: _Arrival) -> None:
+        """The node sends an empty frame back."""
+        arrival.unconfirmed += 1
+        self._arrivals.append(arrival)
+        self.send(b"")
+
     def close(self) -> None:
         self.is_closed = True
         self._waiting.clear()
+        while self._arrivals:
+            self._arrivals.popleft().confirm()
         if self._connection:
             self._connection.close()
 
     def _opened(self, connection: Connection) -> None:
         self._connection = connection
         connection.on_closed = self.close
+        connection.on_frame = lambda _: self._arrivals.popleft().confirm()
         if self.is_closed or connection.node != self.member.id:
             self.close()
         else:
@@ -64,7 +94,10 @@ class BusRelay(Relay):
     """A turn's messages leave as one frame for each node."""
 
     def __init__(self, topology: Topology, bus: Network, broker: Broker, history: History) -> None:
+        super().__init__()
         self._topology = topology
+        # The primaries at which proxies subscribe to what this node has published.
+        self._destinations: dict[str, None] = {}
         self._broker = broker
         self._history = history
         self._bus = bus
@@ -79,9 +112,29 @@ class BusRelay(Relay):
         numbered = self._history.add_own(kind, channel, message)
         if numbered is None:
             return self._broker.receivers(kind, channel)
+        self._note_destination(key_slot(channel) if kind == SHARD_CHANNEL else HOME_SLOT)
         # Other nodes must not show it before what was written ahead of it is committed.
         self._topology.engine.outbox.after_commit(partial(self._queue, numbered))
         return self._broker.deliver(kind, channel, message, numbered.origin, numbered.number)
+
+    def after_arrival(self, action: Callable[[], None]) -> None:
+        engine, arrival = self._topology.engine, _Arrival(action)
+        engine.outbox.after_commit(partial(self._confirm, arrival))
+        engine.scheduler.after(_CONFIRM_SECONDS, arrival.end)
+
+    def _note_destination(self, slot: int) -> None:
+        cluster = self._topology.map
+        shard = cluster.shard_of_slot(slot) if cluster else None
+        if shard is not None and shard.primary != self._topology.my_id:
+            self._destinations[shard.primary] = None
+            self.sent_away += 1
+
+    def _confirm(self, arrival: _Arrival) -> None:
+        self.flush()
+        for node in self._destinations:
+            if node in self._feeds and not self._feeds[node].is_closed:
+                self._feeds[node].confirm(arrival)
+        arrival.confirm()
 
     def _queue(self, message: Message) -> None:
         if not self._batch:
@@ -118,9 +171,12 @@ class BusRelay(Relay):
 
     def _listen(self, connection: Connection) -> None:
         connection.frame_limit = _FRAME_LIMIT
-        connection.on_frame = self._deliver
+        connection.on_frame = partial(self._deliver, connection)
 
-    def _deliver(self, payload: bytes) -> None:
+    def _deliver(self, connection: Connection, payload: bytes) -> None:
+        if not payload:
+            connection.send(payload)
+            return
         for each in self._history.add_received(payload):
             self._broker.deliver(each.kind, each.channel, each.body, each.origin, each.number)
 
@@ -129,6 +185,7 @@ class BusRelay(Relay):
             member = cluster.members.get(node) if cluster else None
             if member is None or member.failed or member.boot != feed.member.boot:
                 self._feeds.pop(node).close()
+                self._destinations.pop(node, None)
 
 
 def _by_shard(cluster: ClusterMap, batch: list[Message]) -> dict[int, list[Message]]:

@@ -28,7 +28,9 @@ if TYPE_CHECKING:
 
 PREFETCHED: Final = 32
 
+# Besides how a run can stand: there is none; or it is over once its messages have arrived.
 _IDLE: Final = -1
+_RELAYING: Final = -2
 # A run ends once it has this much in replies. The proxy sends the rest when its client has read.
 _ENOUGH_REPLIES: Final = 4 * 1024**2
 _NO_COMMANDS: Final[list[list[bytes]]] = []
@@ -71,12 +73,14 @@ class ProxiedClient(Client):
         # How many of `_replies` must be kept: all up to the last write's.
         self._to_keep: i64 = 0
         self._has_published = False
+        self._relayed_before: i64 = 0
 
     def start(self, run: Run) -> None:
         self._number, self._commands = run.number, run.commands
         self.reach, self.now, self._mark = run.reach, run.now, run.mark
         self._next = self._reported = self._reply_bytes = 0
         self._standing, self._error = MORE, b""
+        self._relayed_before = self.stream_of.relay.sent_away
         if len(self.refusal) > 0:
             self._stop(FATAL, self.refusal)
         elif self._mark != 0:
@@ -123,12 +127,15 @@ class ProxiedClient(Client):
         """Give the stream the run's end. Before that, only what must be kept or has published."""
         self._collect()
         if self.closing and not self.running:
-            if self._standing == MORE or (self._standing == DONE and not self.gone):
+            if self._standing in (MORE, _RELAYING) or (self._standing == DONE and not self.gone):
                 self._standing = CLOSED if self.gone else FATAL
             self.kill()
-        replies, standing = self._replies, self._standing
-        has_published, self._has_published = self._has_published, False
-        if standing == _IDLE or (standing == MORE and self._to_keep == 0 and not has_published):
+        replies = self._replies
+        standing: i64 = MORE if self._standing == _RELAYING else self._standing
+        if standing == MORE and self._has_published:
+            self._to_keep = len(replies)
+        self._has_published = False
+        if standing == _IDLE or (standing == MORE and self._to_keep == 0):
             return
         self._replies = []
         if standing == MORE:
@@ -173,6 +180,15 @@ class ProxiedClient(Client):
         is_full = self._reply_bytes > _ENOUGH_REPLIES and self.transaction is None
         if self._next == len(self._commands) or is_full:
             self._standing = DONE
+            if self.stream_of.relay.sent_away != self._relayed_before:
+                # Or the client's next message could reach the subscribers' node first.
+                self._standing = _RELAYING
+                self.stream_of.relay.after_arrival(self._relayed)
+
+    def _relayed(self) -> None:
+        if self._standing == _RELAYING:
+            self._standing = DONE
+            self.engine.outbox.add(self)
 
     def _stop(self, standing: i64, message: str) -> None:
         error = self.new_message()

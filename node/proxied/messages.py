@@ -237,10 +237,12 @@ class Overflowed(Push, tag=25):
 _Pushes = Subscribed | Published | Monitored | Changed | ScriptRead | Overflowed
 Event = Replies | Resumed | Granted | Refused | Vote | Ended | _Pushes
 
-# The number of the last kept frame that has arrived on this connection, and the items.
-Batch = tuple[int, list[Item]]
-# The number of the last kept frame that it covers, or 0; a mark; the node's Unix time; the events.
-Results = tuple[int, int, float, list[Event]]
+# The number of the last kept frame that has arrived on this connection; the proxy's steady time;
+# and the items.
+Batch = tuple[int, float, list[Item]]
+# The number of the last kept frame that it covers, or 0; a mark; the node's Unix time; by how much
+# that was ahead of the last batch's time when it arrived; and the events.
+Results = tuple[int, int, float, float, list[Event]]
 
 encode: Final[Callable[[object], bytes]] = msgpack.Encoder().encode
 decode_batch: Final[Callable[[bytes], Batch]] = msgpack.Decoder(Batch).decode

@@ -30,6 +30,7 @@ from slotwise.node.proxied.messages import (
 from slotwise.node.proxied.slices import Slices
 from slotwise.node.proxied.stream import ProxyStream
 from slotwise.node.proxied.subscriber import StreamSubscribers
+from slotwise.node.pubsub.broker import Relay
 from slotwise.node.replication.context import ShardContext
 from slotwise.node.replication.role import RoleListener
 from slotwise.node.scripting.runner import Runner
@@ -48,6 +49,7 @@ class ProxyStreams(Service, RoleListener):
         transactions: Transactions,
         access: Access,
         marks: Marks,
+        relay: Relay,
         runner: Runner,
         subscribers: StreamSubscribers,
     ) -> None:
@@ -55,6 +57,7 @@ class ProxyStreams(Service, RoleListener):
         self._context = context
         self._access = access
         self._marks = marks
+        self._relay = relay
         self._subscribers = subscribers
         self._records = transactions.records
         self._one_shots = transactions.one_shots
@@ -72,7 +75,7 @@ class ProxyStreams(Service, RoleListener):
         """The connection's further input is batches."""
         connection.proxied = True
         connection.stream = ProxyStream(
-            connection, self, self._records, self._marks, self._access.may_split
+            connection, self, self._records, self._marks, self._relay, self._access.may_split
         )
 
     def started_leading(self, shard: Shard) -> None:

@@ -38,6 +38,7 @@ from slotwise.node.proxied.messages import (
     decode_batch,
     encode,
 )
+from slotwise.node.pubsub.broker import Relay
 from slotwise.node.txn.records import TxnRecords
 
 # It runs this many commands, and then other connections have their turn.
@@ -66,10 +67,12 @@ class ProxyStream(Carrier):
         owner: StreamOwner,
         records: TxnRecords,
         marks: Marks,
+        relay: Relay,
         may_split: Callable[[Client], bool],
     ) -> None:
         self.connection = connection
         self.marks = marks
+        self.relay = relay
         self.may_split = may_split
         self.clients: dict[int, ProxiedClient] = {}
         # Empty until it is open, and for a stream to one node.
@@ -86,6 +89,7 @@ class ProxyStream(Carrier):
         self._owner = owner
         self._records = records
         self._reader = FrameReader()
+        self._clock_lead = 0.0
         self._items: list[Item] = []
         self._next: i64 = 0
         self._prefetched: i64 = 0
@@ -208,7 +212,8 @@ class ProxyStream(Carrier):
 
     def _read_batch(self) -> bool:
         while (payload := self._reader.take(FRAME_LIMIT)) is not None:
-            received, self._items = decode_batch(payload)
+            received, sent_at, self._items = decode_batch(payload)
+            self._clock_lead = self._engine.clock.wall() - sent_at
             self._next = self._prefetched = 0
             if self.is_complete:
                 self._records.acknowledge(self.proxy, received)
@@ -282,7 +287,8 @@ class ProxyStream(Carrier):
         self._shows_data = self._needs_commit = False
 
     def _frame(self, number: int, events: list[Event]) -> bytes:
-        return frame(encode((number, self.marks.current(), self._engine.clock.wall(), events)))
+        now = self._engine.clock.wall()
+        return frame(encode((number, self.marks.current(), now, self._clock_lead, events)))
 
 
 def _may_interrupt_script(item: Item) -> bool:

@@ -1,5 +1,6 @@
 """Pub/Sub on one node: its subscriptions, and the delivery of messages to them."""
 
+from collections.abc import Callable
 from typing import Final
 
 from mypy_extensions import mypyc_attr
@@ -28,6 +29,14 @@ _PREFIXES: Final = (b"", b"p", b"s")
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Relay:
     """Numbers messages, and hands them to `Broker.deliver` on this node and the others."""
+
+    def __init__(self) -> None:
+        # Counts the messages for which proxies subscribe at another node.
+        self.sent_away = 0
+
+    def after_arrival(self, action: Callable[[], None]) -> None:
+        """Call it once those nodes have all such messages so far, or after a moment."""
+        raise NotImplementedError
 
     def publish(self, kind: int, channel: bytes, message: bytes) -> int:
         """Returns the number of receivers on this node."""

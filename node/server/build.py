@@ -139,11 +139,13 @@ def build_node(
         transactions = Transactions(context, network, txn_records, scripting, libraries, broker)
         subscribers = StreamSubscribers(broker, history, monitors)
         runner = scripting.runner
-        proxy_streams = ProxyStreams(context, transactions, access, marks, runner, subscribers)
+        relay = BusRelay(topology, network, broker, history)
+        proxy_streams = ProxyStreams(
+            context, transactions, access, marks, relay, runner, subscribers
+        )
         replication.listeners += [transactions, proxy_streams, subscribers, config_service]
         new_metadata = partial(ShardMetadata, libraries, scripts, access)
         migrator = Migrator(replication, transactions, network, round_log, new_metadata)
-        BusRelay(topology, network, broker, history)
         successors = SuccessorWaits(engine.scheduler, lambda: topology.map, context.control.is_lost)
         cluster = ClusterServices(
             control=environment.control,

@@ -8,7 +8,7 @@ import re
 from typing import cast
 
 from slotwise.cluster.config import ClusterConfig
-from slotwise.cluster.slots import key_slot
+from slotwise.cluster.slots import HOME_SLOT, key_slot
 from slotwise.node.access.entries import user_of
 from slotwise.node.access.users import may_stay_subscribed
 from slotwise.node.clients.limits import ClientLimits
@@ -39,7 +39,6 @@ from slotwise.proxy.multistep import (
     multistep,
     rendered,
 )
-from slotwise.proxy.request import HOME_SLOT
 from slotwise.proxy.services import proxy_of
 from slotwise.proxy.session import Session
 from slotwise.proxy.subscriptions import Confirmation, Subscriptions, Topic

@@ -1,6 +1,6 @@
 """WATCH, and the transactions that the proxy cannot simply forward."""
 
-from slotwise.cluster.slots import key_slot
+from slotwise.cluster.slots import HOME_SLOT, key_slot
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import WHOLE, Transaction
 from slotwise.node.wire.errors import CommandError
@@ -18,7 +18,6 @@ from slotwise.proxy.multistep import (
     here,
     multistep,
 )
-from slotwise.proxy.request import HOME_SLOT
 from slotwise.proxy.session import Session
 
 # The coordinating node runs these as part of the transaction. Other multistep commands run

@@ -169,6 +169,20 @@ def test_a_request_that_was_never_sent_is_held_only_so_long():
         assert other == 1
 
 
+def test_two_short_outages_in_one_pipeline_are_not_one_long_one():
+    with simulated(proxy={"proxy_hold_timeout": 300}) as rig:
+        client = rig.connect()
+        rig.sim.ask(rig.sim.primary_of(B), "CLIENT PAUSE 1000 WRITE")
+        rig.cut_requests(A)
+        client.post(["INCR", A], "PUBLISH news 1", ["INCR", B])
+        rig.sim.run(0.01)
+        rig.break_stream(A)
+        rig.sim.heal()
+        rig.sim.run(0.6)
+        rig.break_stream(B)
+        assert [client.read() for _ in range(3)] == [1, 0, 1]
+
+
 def test_a_held_write_is_dropped_with_all_behind_it_once_its_client_has_left(rig):
     gone, patient, primary = rig.connect(), rig.connect(), rig.sim.primary_of(A)
     primary.kill()

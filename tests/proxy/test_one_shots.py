@@ -161,6 +161,28 @@ def test_a_transaction_has_one_clock_which_is_the_nodes(rig):
     assert len(set(client.multi(["PTTL", A], ["PTTL", B]))) == 1
 
 
+@pytest.mark.parametrize("trouble", ["a stopped proxy", "a slow network"])
+def test_an_expiry_starts_between_the_request_and_its_reply(rig, trouble):
+    client, sim = rig.connect(), rig.sim
+    rig.proxy.process._clock.rate = 1.0
+    if trouble == "a slow network":
+        rig.proxy.network_slowness = 50
+        rig.break_stream(A)
+        rig.break_stream(B)
+        sim.run(1)
+    else:
+        sim.run(3)
+        rig.proxy.freeze()
+        sim.run(3.5)
+    sent = rig.node(A).engine.clock.wall()
+    client.post(*[["SET", key, 1, "PX", 5000] for key in (A, B)])
+    sim.run(0.001)
+    rig.proxy.thaw()
+    assert (client.read(), client.read()) == (b"OK", b"OK")
+    began = (rig.read(A, "PEXPIRETIME") - 5000) / 1000
+    assert sent - 0.002 <= began <= rig.node(A).engine.clock.wall()
+
+
 def test_a_frozen_shard_holds_up_only_those_who_need_it(rig):
     needy, other, frozen = rig.connect(), rig.connect(), rig.sim.primary_of(C)
     frozen.work()

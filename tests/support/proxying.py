@@ -53,7 +53,7 @@ class StreamClient(Session):
         return self._sim.wait(lambda: replies, step=0.0005)[0]
 
     def _send_batch(self, *items):
-        self._tell_node(partial(self._feed, frame(encode((0, items)))))
+        self._tell_node(partial(self._feed, frame(encode((0, 0.0, items)))))
 
     def _receive(self, data):
         if self._frames is None:
@@ -61,4 +61,4 @@ class StreamClient(Session):
             return
         self._frames.feed(data)
         while (payload := self._frames.take(FRAME_LIMIT)) is not None:
-            self._events += [each for each in decode_results(payload)[3] if type(each) is Replies]
+            self._events += [each for each in decode_results(payload)[-1] if type(each) is Replies]
