@@ -1,4 +1,6 @@
 import pytest
+from redis import Redis
+from redis.cache import CacheConfig
 
 from tests.proxy.support import key_on
 from tests.support.processes import wait_until
@@ -67,3 +69,20 @@ def test_a_message_on_a_keyspace_channel_arrives_once(cluster, run, connect):
             run("SET", key, 1)
             assert listener.read()[2] == key
     run("CONFIG", "SET", "notify-keyspace-events", "")
+
+
+def test_the_second_port_accepts_tracking(cluster, connect):
+    run = connect(cluster.proxy.port + 1)
+    run("HELLO", 3)
+    assert (run("CLIENT TRACKING ON OPTIN"), run("CLIENT CACHING YES")) == (b"OK", b"OK")
+    assert error_of(run("GET", A)).startswith("MOVED")
+
+
+def test_redis_py_drops_a_cached_value_that_changes(cluster, run):
+    with Redis(
+        "127.0.0.1", port=cluster.proxy.port, protocol=3, cache_config=CacheConfig()
+    ) as cached:
+        run("SET", B, "old")
+        assert (cached.get(B), cached.get_cache().size) == (b"old", 1)
+        run("SET", B, "new")
+        wait_until(lambda: cached.get(B) == b"new")
