@@ -183,6 +183,7 @@ class Client(Receiver):
 
     def received(self, data: bytes) -> None:
         self.engine.bytes_received += len(data)
+        self.engine.dispatcher.stats.reads += 1
         if self.stream is not None:
             self.stream.received(data)
         elif not (self.closing or self._is_stopped):

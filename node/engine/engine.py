@@ -76,7 +76,7 @@ class Engine:
         self._run_queue: list[Client] = []
         self._timeouts: dict[Client, Action] = {}
         self.scheduler = Scheduler(clock.steady, host.wake)
-        self._background_expiry = BackgroundExpiry(self.space, self.scheduler)
+        self.background_expiry = BackgroundExpiry(self.space, self.scheduler)
         self.dispatcher = Dispatcher(self)
         self.dispatcher.read_clock()
         self.blocking = Blocking(self)
@@ -189,6 +189,9 @@ class Engine:
                 self.scheduler.cancel(self._timeouts.pop(client))
             wait.forget(client)
 
+    def has_timeout(self, client: Client) -> bool:
+        return client in self._timeouts
+
     def is_late(self, client: Client) -> bool:
         """Whether a parked client has waited so long that it may have given up."""
         return self.space.now - client.parked_at > _LATE_MILLISECONDS
@@ -248,6 +251,7 @@ class Engine:
     def finish_turn(self) -> float:
         """After each batch of input. Returns the seconds until it must be called again."""
         scheduler, now = self.scheduler, self.clock.steady()
+        self.dispatcher.stats.turns += 1
         # During a long script sockets are still read, but timers must not change any state.
         if scheduler.is_due(now) and not self.busy:
             self.dispatcher.read_clock()
@@ -275,7 +279,7 @@ class Engine:
         self.scheduler.after(TICK_SECONDS, self._tick)
         for service in self.services:
             service.tick()
-        self._background_expiry.tick()
+        self.background_expiry.tick()
 
     def _run_requests(self, client: Client) -> None:
         dispatcher = self.dispatcher

@@ -12,8 +12,10 @@ from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Guard
 from slotwise.node.store import events
 from slotwise.node.store.database import Database
+from slotwise.node.store.events import KeyListener
 from slotwise.node.store.keyspace import Keyspace
 from slotwise.node.store.slot import Slot
+from slotwise.node.store.stream import Stream
 from slotwise.node.system.scheduler import Steps, Until
 from slotwise.node.wire.errors import CommandError
 
@@ -94,16 +96,33 @@ class _Sampler:
         return position
 
 
+class _ChangeStamper(KeyListener):
+    """Under an LRM policy, stamps keys as they change."""
+
+    def before_change(self, db: Database, key: bytes) -> None:
+        # Changes to a stream's groups are not announced by `key_changed`.
+        if isinstance(db.table.peek(key), Stream):
+            self.key_changed(db, key)
+
+    def key_changed(self, db: Database, key: bytes) -> None:
+        slot = db.table.slots[db.slot_number(key)]
+        if slot is not None:
+            position = slot.find(key)
+            if position >= 0:
+                slot.stamps[position] = db.space.usage.first(db.space.now)
+
+
 class Evictor:
     def __init__(self, engine: Engine) -> None:
         self.limit: i64 = 0
         self.samples: i64 = 1
         self.evicted: i64 = 0
-        # "lru", "lfu", "ttl" or "random"; empty evicts nothing.
+        # "lru", "lrm", "lfu", "ttl" or "random"; empty evicts nothing.
         self._order = ""
         self._engine = engine
         self._space = engine.space
         self._sampler = _Sampler(engine.space)
+        self._stamper = _ChangeStamper()
         # The memory in use after the last round of eviction.
         self._level: i64 = 0
         self._task = engine.scheduler.spawn(self._run())
@@ -112,6 +131,11 @@ class Evictor:
         scope, _, self._order = policy.partition("-")
         self._sampler.volatile = scope == "volatile"
         self._space.usage.by_frequency = self._order == "lfu"
+        self._space.usage.by_modification = self._order == "lrm"
+        if self._order == "lrm":
+            self._space.listen(self._stamper)
+        else:
+            self._space.stop_listening(self._stamper)
 
     def set_limit(self, limit: int) -> None:
         self.limit = limit

@@ -15,8 +15,8 @@ MAXMEMORY = Setting("maxmemory", Memory(), "0", "The most memory that the data m
 MAXMEMORY_POLICY = Setting(
     "maxmemory-policy",
     Choice(
-        *(f"volatile-{order}" for order in ("lru", "lfu", "random", "ttl")),
-        *(f"allkeys-{order}" for order in ("lru", "lfu", "random")),
+        *(f"volatile-{order}" for order in ("lru", "lfu", "random", "ttl", "lrm")),
+        *(f"allkeys-{order}" for order in ("lru", "lfu", "random", "lrm")),
         "noeviction",
     ),
     "noeviction",
@@ -89,6 +89,7 @@ class MemoryLimit(Service):
             "used_memory_startup": BASE_MEMORY,
             "used_memory_dataset": used - BASE_MEMORY,
             "mem_clients_normal": client_bytes(self.engine),
+            "allocator_resident": _anonymous_bytes(),
             "mem_not_counted_for_evict": 0,
             "mem_allocator": "pymalloc",
             "lazyfree_pending_objects": space.lazy_free.pending(),
@@ -115,7 +116,18 @@ def client_bytes(engine: Engine) -> int:
 
 
 def resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+    return _process_sizes()[1]
+
+
+def _anonymous_bytes() -> int:
+    """What is resident, less the pages of files such as the program's code."""
+    sizes = _process_sizes()
+    return sizes[1] - sizes[2]
+
+
+def _process_sizes() -> list[int]:
+    pages = Path("/proc/self/statm").read_text().split()
+    return [int(count) * resource.getpagesize() for count in pages]
 
 
 def human_size(size: int) -> str:

@@ -27,6 +27,7 @@ class Outbox:
         self.gate = CommitGate()
         self.released: i64 = 0
         self.bytes_sent: i64 = 0
+        self.writes: i64 = 0
         self.overflows: i64 = 0
         self._effect_buffer = effect_buffer
         self._host = host
@@ -179,6 +180,7 @@ class Outbox:
     def _send(self, client: Client, reply: bytes) -> None:
         if len(reply) > 0:
             self.bytes_sent += len(reply)
+            self.writes += 1
             client.outlet.send(reply)
         if client.closing:
             if client.held_bytes == 0 and client.reply.size() == 0:

@@ -1,4 +1,4 @@
-"""Counts of commands and errors, for INFO."""
+"""The counts that INFO shows and CONFIG RESETSTAT clears."""
 
 from typing import Final
 
@@ -44,6 +44,13 @@ class Stats:
         self.connections: i64 = 0
         self.rejected_connections: i64 = 0
         self.query_overflows: i64 = 0
+        self.turns: i64 = 0
+        self.reads: i64 = 0
+        self.full_copies: i64 = 0
+        self.resumes: i64 = 0
+        self.refused_resumes: i64 = 0
+        self.replication_received: i64 = 0
+        self.replication_sent: i64 = 0
 
     def of(self, command: Command) -> CommandStats:
         if self._space is not None and self._space.replaying:

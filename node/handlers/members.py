@@ -19,11 +19,14 @@ def remove_members(client: Client, args: list[bytes], kind: type[Collection]) ->
     collection = client.db.find(args[1], kind)
     removed: i64 = 0
     if collection is not None:
+        names: list[bytes] | None = [] if client.db.space.names_fields else None
         for position in range(2, len(args)):
             if collection.remove(args[position]):
                 removed += 1
+                if names is not None:
+                    names.append(args[position])
         if removed:
-            client.db.edited(args[1], collection, collection.removal_command().lower())
+            client.db.edited(args[1], collection, collection.removal_command().lower(), names)
     client.reply.integer(removed)
 
 

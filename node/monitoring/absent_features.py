@@ -1,6 +1,7 @@
 """INFO's fields about parts of Redis that do not exist here, which tools read by name.
 
-Each is true: there are no forks, no defragmenter, no I/O threads and no backlog in memory.
+Each is true: there are no forks, no defragmenter, no I/O threads and no backlog in memory, and
+a load skips no expired key.
 """
 
 _ALWAYS_ZERO = {
@@ -8,7 +9,7 @@ _ALWAYS_ZERO = {
     "memory": "mem_replication_backlog active_defrag_running",
     "persistence": """
         current_cow_peak current_cow_size current_cow_size_age rdb_last_cow_size aof_last_cow_size
-        module_fork_in_progress module_fork_last_cow_size
+        module_fork_in_progress module_fork_last_cow_size rdb_last_load_keys_expired
     """,
     "stats": """
         latest_fork_usec total_forks slave_expires_tracked_keys active_defrag_hits

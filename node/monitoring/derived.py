@@ -21,6 +21,7 @@ def _derive_memory(fields: dict[str, object]) -> None:
         return _number(fields, name)
 
     used, resident = size("used_memory"), size("used_memory_rss")
+    allocated = size("allocator_resident")
     dataset = _percent(size("used_memory_dataset"), used - size("used_memory_startup"))
     fields |= {
         "used_memory_peak_perc": f"{_percent(used, size('used_memory_peak'))}%",
@@ -28,6 +29,11 @@ def _derive_memory(fields: dict[str, object]) -> None:
         "used_memory_scripts": size("used_memory_scripts_eval") + size("used_memory_functions"),
         "mem_fragmentation_ratio": f"{resident / used:.2f}",
         "mem_fragmentation_bytes": resident - used,
+        "rss_overhead_ratio": f"{resident / (allocated or resident):.2f}",
+        "rss_overhead_bytes": resident - allocated,
+        "mem_clients_slaves": size("mem_clients_slaves"),
+        "mem_total_replication_buffers": size("mem_clients_slaves"),
+        "mem_cluster_links": size("mem_cluster_links"),
     }
     fields |= {f"{name}_human": human_size(size(name)) for name in _ALSO_FOR_PEOPLE.split()}
 

@@ -3,7 +3,7 @@
 import os
 import resource
 import sys
-from collections import defaultdict, deque
+from collections import defaultdict
 
 from slotwise.node.clients.inspection import is_blocked
 from slotwise.node.commands.table import ALL_COMMANDS
@@ -16,10 +16,12 @@ from slotwise.node.config.general import (
     UNIXSOCKET,
 )
 from slotwise.node.config.settings import Config
+from slotwise.node.engine.background_expiry import ExpiryStats
 from slotwise.node.engine.engine import TICK_SECONDS, Engine
 from slotwise.node.engine.interfaces import InfoSections, Service
 from slotwise.node.engine.stats import Stats
 from slotwise.node.monitoring.absent_features import ABSENT_FEATURES
+from slotwise.node.monitoring.activity import Activity
 from slotwise.node.monitoring.derived import add_derived_fields
 from slotwise.node.network.tls.settings import TLS_PORT
 from slotwise.node.process.service_manager import is_under_systemd
@@ -33,7 +35,6 @@ _ORDER = (
     " errorstats latencystats cluster keyspace keysizes"
 )
 _ONLY_WHEN_ASKED = {"commandstats", "latencystats"}
-_RATE_SAMPLES = 16
 _TTL_SAMPLE_SLOTS = 16
 _ACTIVE_MILLISECONDS = 512
 _LRU_CLOCK_PERIOD = 2**24
@@ -46,23 +47,21 @@ class ServerInfo(Service):
         engine.dispatcher.stats = Stats(engine.space)
         self._resets = 0
         self._started = engine.clock.steady()
-        # The time, then the totals of commands, bytes in and bytes out.
-        self._samples: deque[tuple[float, int, int, int]] = deque(maxlen=_RATE_SAMPLES)
+        self._activity = Activity(engine)
 
     def tick(self) -> None:
-        engine = self.engine
-        commands = engine.dispatcher.stats.requested()
-        totals = commands, engine.bytes_received, engine.outbox.bytes_sent
-        self._samples.append((engine.clock.steady(), *totals))
+        self._activity.sample()
 
     def reset_stats(self) -> None:
         engine, space = self.engine, self.engine.space
         self._resets += 1
         engine.dispatcher.stats = Stats(space)
         engine.bytes_received = engine.outbox.bytes_sent = engine.outbox.overflows = 0
+        engine.outbox.writes = 0
+        engine.background_expiry.stats = ExpiryStats()
         space.hits = space.misses = space.expired_keys = space.expired_members = 0
         space.lazy_free.freed = 0
-        self._samples.clear()
+        self._activity = Activity(engine)
 
     def report(self, sections: InfoSections) -> None:
         for name, fields in self._basics().items():
@@ -76,7 +75,7 @@ class ServerInfo(Service):
             "server": self._server(clustered),
             "clients": _clients(self.engine),
             "persistence": _persistence(),
-            "stats": _counters(self.engine) | self._rates(),
+            "stats": self._activity.fields() | _counters(self.engine),
             "replication": self._replication(),
             "cpu": _cpu(),
             "commandstats": _command_stats(self.engine.dispatcher.stats),
@@ -114,18 +113,6 @@ class ServerInfo(Service):
             "executable": sys.executable,
             "config_file": engine.config.path or "",
             **_listeners(engine.config),
-        }
-
-    def _rates(self) -> dict[str, object]:
-        commands = received = sent = 0.0
-        if len(self._samples) > 1:
-            first, last = self._samples[0], self._samples[-1]
-            seconds, *growth = (new - old for old, new in zip(first, last, strict=True))
-            commands, received, sent = (amount / seconds for amount in growth)
-        return {
-            "instantaneous_ops_per_sec": round(commands),
-            "instantaneous_input_kbps": f"{received / 1024:.2f}",
-            "instantaneous_output_kbps": f"{sent / 1024:.2f}",
         }
 
     def _replication(self) -> dict[str, object]:
@@ -191,6 +178,7 @@ def _clients(engine: Engine) -> dict[str, object]:
         "client_recent_max_output_buffer": max((client.unsent() for client in clients), default=0),
         "active_clients": sum(client.active_at >= lately for client in clients),
         "blocked_clients": sum(map(is_blocked, clients)),
+        "clients_in_timeout_table": sum(map(engine.has_timeout, filter(is_blocked, clients))),
         "tracking_clients": 0,
         "pubsub_clients": 0,
         "total_blocking_keys": len(queues),
@@ -205,6 +193,7 @@ def _persistence() -> dict[str, object]:
         "loading": 0,
         "async_loading": 0,
         "rdb_bgsave_in_progress": 0,
+        "rdb_last_load_keys_loaded": 0,
         "aof_enabled": 0,
         "aof_rewrite_in_progress": 0,
         "aof_rewrite_scheduled": 0,
@@ -212,15 +201,21 @@ def _persistence() -> dict[str, object]:
 
 
 def _counters(engine: Engine) -> dict[str, object]:
-    stats, space = engine.dispatcher.stats, engine.space
+    stats, space, expiry = engine.dispatcher.stats, engine.space, engine.background_expiry.stats
     return {
         "total_connections_received": stats.connections,
-        "total_commands_processed": stats.requested(),
-        "total_net_input_bytes": engine.bytes_received,
-        "total_net_output_bytes": engine.outbox.bytes_sent,
+        "total_reads_processed": stats.reads,
+        "total_writes_processed": engine.outbox.writes,
         "rejected_connections": stats.rejected_connections,
+        "sync_full": stats.full_copies,
+        "sync_partial_ok": stats.resumes,
+        "sync_partial_err": stats.refused_resumes,
         "expired_keys": space.expired_keys,
+        "expired_keys_active": expiry.keys,
         "expired_subkeys": space.expired_members,
+        "expired_subkeys_active": expiry.members,
+        "expired_time_cap_reached_count": expiry.full_steps,
+        "expire_cycle_cpu_milliseconds": int(expiry.seconds * 1000),
         "keyspace_hits": space.hits,
         "keyspace_misses": space.misses,
         "total_error_replies": stats.error_replies,

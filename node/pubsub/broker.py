@@ -21,7 +21,14 @@ EVENT_PATTERN: Final = 4
 MONITOR: Final = 5
 KEY_PREFIX: Final = 6
 
-EVENT_CHANNELS: Final = (b"__keyspace@", b"__keyevent@")
+EVENT_CHANNELS: Final = (
+    b"__keyspace@",
+    b"__keyevent@",
+    b"__subkeyspace@",
+    b"__subkeyevent@",
+    b"__subkeyspaceitem@",
+    b"__subkeyspaceevent@",
+)
 
 _PREFIXES: Final = (b"", b"p", b"s")
 

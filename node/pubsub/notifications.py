@@ -1,5 +1,6 @@
 """Keyspace events, published on the channels that notify-keyspace-events asks for."""
 
+from collections.abc import Iterator
 from typing import Final
 
 from mypy_extensions import i64
@@ -26,18 +27,23 @@ _CLASSES: Final = {
     "a": events.ARRAY,
     "n": events.NEW,
     "m": events.MISS,
+    "o": events.OVERWRITTEN,
+    "c": events.TYPE_CHANGED,
 }
 
 # "A" stands for these. "d", for modules' events, is accepted and has nothing to report.
 _USUAL: Final = "g$lshzxetda"
-_OTHERS: Final = "nKEm"
+_OTHERS: Final = "nocKEmSTIV"
+# The letters that choose channels: for keys, and for the fields of hashes.
+_KEY_CHANNELS: Final = frozenset("KE")
+_FIELD_CHANNELS: Final = frozenset("STIV")
 
 
 class _Letters(Kind[str]):
     def parse(self, text: str) -> str:
         letters = text.replace("A", _USUAL)
         if not set(letters) <= set(_USUAL + _OTHERS):
-            raise ValueError("Invalid event class character. Use 'Ag$lshzxeKEtmdna'.")
+            raise ValueError("Invalid event class character. Use 'Ag$lshzxeKEtmdnocaSTIV'.")
         return "".join(letter for letter in _USUAL + _OTHERS if letter in letters)
 
     def show(self, value: str) -> str:
@@ -55,18 +61,43 @@ NOTIFY: Final = Setting(
 class _Publisher(KeyListener):
     def __init__(self, broker: Broker, letters: str) -> None:
         self._broker = broker
-        self._by_key = "K" in letters
-        self._by_event = "E" in letters
+        self._letters = letters
         self._classes: i64 = sum(_CLASSES.get(letter, 0) for letter in letters)
 
     def key_event(self, db: Database, key: bytes, event_class: i64, event: bytes) -> None:
-        if event_class & self._classes:
-            if self._by_key:
-                channel = b"__keyspace@%d__:%b" % (db.index, key)
-                self._broker.deliver(EVENT_CHANNEL, channel, event)
-            if self._by_event:
-                channel = b"__keyevent@%d__:%b" % (db.index, event)
-                self._broker.deliver(EVENT_CHANNEL, channel, key)
+        if event_class == events.FIELDS:
+            self._fields_event(db, key, event)
+        elif event_class & self._classes:
+            if "K" in self._letters:
+                self._publish(b"keyspace", db, key, event)
+            if "E" in self._letters:
+                self._publish(b"keyevent", db, event, key)
+
+    def _fields_event(self, db: Database, key: bytes, text: bytes) -> None:
+        event, _, fields = text.partition(b"|")
+        if "S" in self._letters:
+            self._publish(b"subkeyspace", db, key, text)
+        if "T" in self._letters:
+            self._publish(b"subkeyevent", db, event, b"%d:%b|%b" % (len(key), key, fields))
+        # The channel's first newline ends the key.
+        if "I" in self._letters and b"\n" not in key:
+            for field in _each_field(fields):
+                self._publish(b"subkeyspaceitem", db, key + b"\n" + field, event)
+        if "V" in self._letters:
+            self._publish(b"subkeyspaceevent", db, event + b"|" + key, fields)
+
+    def _publish(self, kind: bytes, db: Database, subject: bytes, message: bytes) -> None:
+        self._broker.deliver(EVENT_CHANNEL, b"__%b@%d__:%b" % (kind, db.index, subject), message)
+
+
+def _each_field(fields: bytes) -> Iterator[bytes]:
+    """Of a list such as `1:a,2:bc`."""
+    start = 0
+    while start < len(fields):
+        colon = fields.index(b":", start)
+        end = colon + 1 + int(fields[start:colon])
+        yield fields[colon + 1 : end]
+        start = end + 1
 
 
 class Notifications(Service):
@@ -77,7 +108,9 @@ class Notifications(Service):
         engine.config.watch(NOTIFY, self._configure)
 
     def _configure(self, letters: str) -> None:
-        self.engine.space.stop_listening(self._publisher)
-        if "K" in letters or "E" in letters:
+        space = self.engine.space
+        space.stop_listening(self._publisher)
+        space.names_fields = "h" in letters and not _FIELD_CHANNELS.isdisjoint(letters)
+        if space.names_fields or not _KEY_CHANNELS.isdisjoint(letters):
             self._publisher = _Publisher(self._broker, letters)
-            self.engine.space.listen(self._publisher)
+            space.listen(self._publisher)

@@ -26,6 +26,7 @@ class ReplicationAdmin(Service):
     def report(self, sections: InfoSections) -> None:
         if cluster := self._topology.map:
             sections["replication"] |= report.info_fields(self._replication, cluster)
+        sections["memory"]["mem_clients_slaves"] = report.buffered_bytes(self._replication)
 
     def role_reply(self, client: Client) -> list[object]:
         cluster, listener = self._topology.map, self._topology.router.listener_of(client)

@@ -81,6 +81,7 @@ class Feed:
         self.logged, self.durable = min(self.logged, offset), min(self.durable, offset)
         self._sent = self._taken = self.needed = offset
         self._wanted = self._announced_commit = 0
+        self._context.engine.dispatcher.stats.resumes += 1
         self.link.send(Resume(offset))
         self.probe()
         self._send_log()
@@ -141,6 +142,10 @@ class Feed:
             _log.log(f"Cannot open the snapshot for a replica: {error.strerror}")
             self.detach()
             return
+        stats = self._context.engine.dispatcher.stats
+        stats.full_copies += 1
+        if common > 0:
+            stats.refused_resumes += 1
         self.hello, self.needed = None, manifest.offset
         self.logged = self.durable = self._sent = self._taken = 0
         self.link.send(Copy(manifest.offset, manifest.term, manifest.snapshot_size, common))
@@ -150,6 +155,7 @@ class Feed:
         assert self.link is not None
         context = self._context
         self._sent += len(data)
+        context.engine.dispatcher.stats.replication_sent += len(data)
         self._stamped_at, self._announced_commit = context.scheduler.now(), context.gate.commit
         self.link.send(
             Entries(data, self._stamped_at, self._announced_commit, self._writer.waits_for_disk)
@@ -169,6 +175,7 @@ class Feed:
             if not (data := self._snapshot.read(self._sent, pace.piece)):
                 return
             self._sent += len(data)
+            self._context.engine.dispatcher.stats.replication_sent += len(data)
             self.link.send(SnapshotPiece(data))
 
     def _lose(self) -> None:

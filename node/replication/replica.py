@@ -178,10 +178,13 @@ class Replica(Role):
 
     def _receive(self, message: Message) -> None:
         self.silence = 0
+        stats = self._context.engine.dispatcher.stats
         try:
             if isinstance(message, Entries) and self._parser is not None:
+                stats.replication_received += len(message.data)
                 self._log_entries(message, self._parser)
             elif isinstance(message, SnapshotPiece) and self._incoming is not None:
+                stats.replication_received += len(message.data)
                 self._incoming.write(message.data)
             elif self.is_streaming or self.is_copying or not self._has_usable_log():
                 self._lose_link()

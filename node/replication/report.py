@@ -46,6 +46,11 @@ def known_offsets(replication: Replication) -> dict[str, int]:
     return offsets | {feed.node: feed.logged for feed in _linked(role)}
 
 
+def buffered_bytes(replication: Replication) -> int:
+    """What waits in memory to be sent to replicas."""
+    return sum(feed.link.backlog for feed in _linked(replication.role) if feed.link)
+
+
 def _linked(role: object) -> list[Feed]:
     return [feed for feed in role.feeds.values() if feed.link] if isinstance(role, Primary) else []
 

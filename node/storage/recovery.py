@@ -39,6 +39,7 @@ class Recovery:
         self._started_at = 0.0
         self._total = 0
         self._loaded = 0
+        self._snapshot_keys = 0
 
     @property
     def is_loading(self) -> bool:
@@ -60,18 +61,18 @@ class Recovery:
             space.replaying = self._is_first_load = False
             self._saver.resume()
             self._barrier.lift()
-            keys = sum(db.table.count for db in space.databases)
-            log.info("Loaded %d keys in %.2f s", keys, self._elapsed())
+            log.info("Loaded %d keys in %.2f s", self._key_count(), self._elapsed())
 
     def tick(self) -> None:
         if self.is_loading and self._elapsed() > _DELAY_SECONDS:
             self._barrier.refuse(LOADING)
 
     def report(self) -> dict[str, object]:
+        fields: dict[str, object] = {"rdb_last_load_keys_loaded": self._snapshot_keys}
         if not self.is_loading:
-            return {"loading": 0}
+            return fields | {"loading": 0}
         total = max(self._total, self._loaded, 1)
-        return {
+        return fields | {
             "loading": 1,
             "loading_start_time": int(self._engine.clock.wall() - self._elapsed()),
             "loading_total_bytes": total,
@@ -88,6 +89,7 @@ class Recovery:
             service.clear_state()
         if name is not None:
             yield from self._run(read_snapshot(self._disk, name, Loader(engine)))
+            self._snapshot_keys = self._key_count()
 
     def load(self, scan: LogScan, stop: int | None) -> Steps[None]:
         """The snapshot, and the log up to `stop` or its end. Raises Damage."""
@@ -135,6 +137,9 @@ class Recovery:
             finally:
                 space.listeners = listeners
             yield Until.NEXT_TURN
+
+    def _key_count(self) -> int:
+        return sum(db.table.count for db in self._engine.space.databases)
 
     def _elapsed(self) -> float:
         return self._engine.clock.steady() - self._started_at

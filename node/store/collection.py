@@ -137,15 +137,17 @@ class Collection(Value):
     def expire_members(self, db: Database, key: bytes, limit: i64) -> None:
         space = db.space
         effect: list[bytes] = []
+        expired: list[bytes] = []
         while limit > 0 and self.deadlines is not None and self.deadlines.is_due(space.now):
             if len(effect) == 0 or len(effect) > _MEMBERS_PER_EFFECT:
                 effect = [self.removal_command(), key]
                 space.effect_buffer.add(db.index, effect)
             effect.append(self.deadlines.first())
+            expired.append(effect[-1])
             self.remove(effect[-1])
             space.expired_members += 1
             limit -= 1
-        db.members_expired(key, self, self.event(b"expired"))
+        db.members_expired(key, self, self.event(b"expired"), expired)
 
     def copy_metadata_to(self, clone: Collection) -> None:
         """Give a copy, which has the members already, their deadlines and the same encoding."""

@@ -22,6 +22,12 @@ WRONG_TYPE: Final = "WRONGTYPE Operation against a key holding the wrong kind of
 Kind = TypeVar("Kind", bound=Value)
 
 
+def _event_class(value: Stored) -> i64:
+    if isinstance(value, Value):
+        return value.event_class()
+    return events.STRING
+
+
 class Database:
     """A write handler changes a key, then calls `changed` (or `edited`) once for it."""
 
@@ -89,8 +95,8 @@ class Database:
         self.put(key, buffer, KEEP_DEADLINE)
         return buffer
 
-    def put(self, key: bytes, value: Stored, deadline: i64 = 0) -> None:
-        """Store `value`, which no other key holds, in place of whatever is there."""
+    def put(self, key: bytes, value: Stored, deadline: i64 = 0) -> Stored | None:
+        """Store `value`, which no other key holds, and return what it replaces."""
         space = self.space
         table = self.table
         slot = self._locate(key)
@@ -98,14 +104,22 @@ class Database:
             stamp = space.usage.first(space.now)
             table.add(self.slot_number(key), key, value, stamp, max(deadline, 0))
             self.notify(key, events.NEW, b"new")
-            return
+            return None
         position = self._position
-        space.lazy_free.discard(slot.values[position])
+        old = slot.values[position]
+        space.lazy_free.discard(old)
         table.replace(slot, position, value)
         if not space.usage.by_frequency:
             slot.stamps[position] = space.usage.first(space.now)
         if deadline > 0 or (deadline == 0 and slot.expiring > 0):
             table.set_deadline(slot, position, deadline)
+        return old
+
+    def overwrite(self, key: bytes, value: Stored, deadline: i64 = 0) -> None:
+        """`put` for a value that does not derive from the old one, as in SET."""
+        old = self.put(key, value, deadline)
+        if len(self.space.listeners) > 0:
+            self.notify_overwritten(key, old, value)
 
     def take(self, key: bytes) -> Stored | None:
         """Remove a key and hand over its value."""
@@ -130,7 +144,7 @@ class Database:
         if value.should_delete_key():
             self.delete(key)
         else:
-            self.put(key, value)
+            self.overwrite(key, value)
             self.changed(key, value.event_class(), event)
 
     def deadline(self, key: bytes) -> i64:
@@ -157,15 +171,26 @@ class Database:
         self.space.changes += 1
         self._notify_changed(key, event_class, event)
 
-    def edited(self, key: bytes, value: Value, event: bytes) -> None:
-        """`changed` for a value that was changed in place. An emptied one loses its key."""
+    def edited(
+        self, key: bytes, value: Value, event: bytes, members: list[bytes] | None = None
+    ) -> None:
+        """`changed` for a value that was changed in place. An emptied one loses its key. For a
+        hash, `members` are the fields that changed, needed only while `space.names_fields`."""
         self.changed(key, value.event_class(), event)
+        if self.space.names_fields and members is not None and value.event_class() == events.HASH:
+            self.notify(key, events.FIELDS, events.with_fields(event, members))
         self._after_edit(key, value)
 
     def notify(self, key: bytes, event_class: i64, event: bytes) -> None:
         """Only publish a keyspace event."""
         for listener in self.space.listeners:
             listener.key_event(self, key, event_class, event)
+
+    def notify_overwritten(self, key: bytes, old: Stored | None, new: Stored) -> None:
+        if old is not None:
+            self.notify(key, events.OVERWRITTEN, b"overwritten")
+            if _event_class(old) != _event_class(new):
+                self.notify(key, events.TYPE_CHANGED, b"type_changed")
 
     def flush(self) -> None:
         old = self.table
@@ -197,10 +222,10 @@ class Database:
         self._before_change(key)
         value.expire_members(self, key, limit)
 
-    def members_expired(self, key: bytes, value: Value, event: bytes) -> None:
+    def members_expired(self, key: bytes, value: Value, event: bytes, members: list[bytes]) -> None:
         """Like `edited`, but does not cause the running command to be logged."""
         changes = self.space.changes
-        self.edited(key, value, event)
+        self.edited(key, value, event, members)
         self.space.changes = changes
 
     def _after_edit(self, key: bytes, value: Value) -> None:

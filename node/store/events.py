@@ -23,6 +23,15 @@ EVICTED: Final = 1 << 8
 MISS: Final = 1 << 9
 NEW: Final = 1 << 10
 ARRAY: Final = 1 << 11
+OVERWRITTEN: Final = 1 << 12
+TYPE_CHANGED: Final = 1 << 13
+# Follows an event about a hash, while `Keyspace.names_fields`. Its text is made by `with_fields`.
+FIELDS: Final = 1 << 14
+
+
+def with_fields(event: bytes, fields: list[bytes]) -> bytes:
+    """Such as `hset|1:a,2:bc`."""
+    return event + b"|" + b",".join([str(len(field)).encode() + b":" + field for field in fields])
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

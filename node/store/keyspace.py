@@ -33,6 +33,8 @@ class Keyspace:
         # The same list, except while `override_listeners` is in force.
         self.registered_listeners = self.listeners
         self._is_overridden = False
+        # Whether events about hashes say which fields changed.
+        self.names_fields = False
         # Keys, in any database, that transactions hold. They neither expire nor get evicted.
         self.has_locks = False
         self.all_locked = False

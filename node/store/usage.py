@@ -1,4 +1,4 @@
-"""LRU and LFU: the 31-bit stamp that says how recently, or how often, a key was used."""
+"""LRU, LRM and LFU: the 31-bit stamp that says how recently, or how often, a key was used."""
 
 from typing import Final
 
@@ -19,6 +19,8 @@ class KeyUsage:
 
     def __init__(self, random: Random) -> None:
         self.by_frequency = False
+        # Whether only a change counts as a use.
+        self.by_modification = False
         self.log_factor: i64 = 10
         self.decay_minutes: i64 = 1
         self._random = random
@@ -30,7 +32,7 @@ class KeyUsage:
 
     def touched(self, stamp: i32, now: i64) -> i32:
         if not self.by_frequency:
-            return self.with_idle_time(0, now)
+            return stamp if self.by_modification else self.with_idle_time(0, now)
         frequency = self.frequency(stamp, now)
         odds = max(0, frequency - _FIRST_FREQUENCY) * self.log_factor + 1
         if frequency < _TOP_FREQUENCY and self._random.randrange(odds) == 0:

@@ -8,6 +8,7 @@ from slotwise.node.engine.blocking import KeyWait
 from slotwise.node.engine.client import Client
 from slotwise.node.store import events
 from slotwise.node.store.database import Database
+from slotwise.node.store.value import type_name_of
 from slotwise.node.txn.key_copies import pack, unpack
 from slotwise.node.txn.messages import KeyCopy, StepResult
 from slotwise.node.txn.uncommitted import CHANGE, UncommittedChanges
@@ -30,6 +31,7 @@ def dry_run(client: Client, args: list[bytes], copies: Sequence[KeyCopy]) -> Ste
             command.handler(client, args)
         except CommandError as error:
             client.reply.error(error.message)
+        changes.correct_type_changes(copies)
         changed_keys = changes.changed_keys(client) if command.flags & table.WRITE else ()
     finally:
         engine.space.writing = False
@@ -51,6 +53,19 @@ class _DryRunChanges(UncommittedChanges):
     def before_change(self, db: Database, key: bytes) -> None:
         self.touched[db.index, key] = None
         super().before_change(db, key)
+
+    def correct_type_changes(self, copies: Sequence[KeyCopy]) -> None:
+        """A string stands in for a value that is only overwritten, whatever its type."""
+        types = {(each.db, each.key): each.large_type for each in copies if each.large_type}
+        recorded, self.events = self.events, []
+        for db, key, event_class, event in recorded:
+            old_type = types.get((db.index, key))
+            if old_type is None or event_class != events.TYPE_CHANGED:
+                self.events.append((db, key, event_class, event))
+            if old_type is not None and event_class == events.OVERWRITTEN:
+                new = db.table.peek(key)
+                if new is not None and type_name_of(new) != old_type:
+                    self.key_event(db, key, events.TYPE_CHANGED, b"type_changed")
 
     def changed_keys(self, client: Client) -> tuple[KeyCopy, ...]:
         announced: dict[tuple[Database, bytes], list[tuple[int, bytes]]] = {}

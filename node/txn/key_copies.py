@@ -22,7 +22,7 @@ def pack(db: Database, key: bytes, exists_only: bool = False) -> KeyCopy:
     if value is None:
         return KeyCopy(db.index, key)
     if exists_only:
-        return KeyCopy(db.index, key, dump_value(b"", False))
+        return KeyCopy(db.index, key, dump_value(b"", False), large_type=type_name_of(value))
     return KeyCopy(db.index, key, dump_value(value, False), db.deadline(key))
 
 

@@ -51,7 +51,7 @@ class KeyCopy(Struct, array_like=True, gc=False):
     # Its LRU or LFU stamp. That is all that goes back of a copy that was only read.
     stamp: int | None = None
     is_only_read: bool = False
-    # Set in place of all that for a value that stays at its owner.
+    # The type of a value that stays at its owner. Any payload then only stands in for it.
     large_type: bytes = b""
 
 

@@ -17,8 +17,8 @@ from slotwise.proxy.session import Session
 
 OWN_FIELDS = re.compile(
     "(connected|pubsub|evicted|active)_clients|maxclients|rejected_connections|client_recent_.*"
-    "|total_(connections|commands|net_input|net_output)_.*|instantaneous_(ops|input|output)_.*"
-    "|client_.*_disconnections|tracking_.*"
+    "|total_(connections|commands|net_input|net_output|reads|writes)_.*|.*eventloop_.*"
+    "|instantaneous_(ops_per_sec|input_kbps|output_kbps)|client_.*_disconnections|tracking_.*"
 )
 # Only primaries are asked for these, as they may walk the keys.
 _OF_PRIMARIES = {

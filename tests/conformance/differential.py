@@ -133,8 +133,8 @@ class ListeningPair(Pair):
     def __init__(self, ours, redis, listeners):
         super().__init__(ours, redis)
         self._listeners = listeners
-        listeners.script("PSUBSCRIBE __keyevent*")
-        self.script("CONFIG SET notify-keyspace-events EAn")
+        listeners.script("PSUBSCRIBE __*event*")
+        self.script("CONFIG SET notify-keyspace-events EAnocT")
 
     def same(self, *requests):
         replies = super().same(*requests)

@@ -38,6 +38,16 @@ def test_shard_channels_of_different_shards_share_a_connection(run, connect):
     wait_until(lambda: run("PUBSUB", "SHARDCHANNELS") == [])
 
 
+def test_events_about_hash_fields_come_from_every_shard(run, connect):
+    listener = connect()
+    listener("SUBSCRIBE", "__subkeyevent@0__:hset")
+    run("CONFIG", "SET", "notify-keyspace-events", "hT")
+    run("HSET", A, "f", 1)
+    run("EVAL", "for _, key in ipairs(KEYS) do redis.call('hset', key, 'f', 1) end", 2, B, C)
+    run("CONFIG", "SET", "notify-keyspace-events", "")
+    assert {listener.read()[2] for _ in range(3)} == {b"%d:%b|1:f" % (len(k), k) for k in (A, B, C)}
+
+
 def test_keyspace_events_come_from_every_shard_once(run, connect):
     listener = connect()
     listener("PSUBSCRIBE", "__keyevent@*")

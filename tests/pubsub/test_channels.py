@@ -1,5 +1,7 @@
 import pytest
 
+from slotwise.node.wire.responses import decode
+
 
 def test_subscribing_like_redis(twin):
     twin.script("""
@@ -68,3 +70,35 @@ def test_keyspace_events(node, run, letters, heard):
     node.advance(2)
     messages = list(iter(listener.read_raw, None))
     assert [message.split(b"\r\n")[6].partition(b":")[2] for message in messages] == heard
+
+
+def heard_after(node, run, letters, *requests):
+    listener = node.connect()
+    listener("PSUBSCRIBE __*")
+    run("CONFIG", "SET", "notify-keyspace-events", letters)
+    for request in requests:
+        run(*request)
+    node.advance(2)
+    return [tuple(decode(message)[2:]) for message in iter(listener.read_raw, None)]
+
+
+def test_overwriting_a_key_is_an_event_and_editing_it_is_not(node, run):
+    lines = ("SET k 1", "INCR k", "SET k 2", "RPUSH l a", "RENAME l k")
+    heard = heard_after(node, run, "Koc", *map(str.split, lines))
+    assert [event for _, event in heard] == [b"overwritten", b"overwritten", b"type_changed"]
+
+
+def test_the_four_channels_of_hash_fields(node, run):
+    assert heard_after(node, run, "hSTIV", ("HSET", "k", "a", 1, "1:,|", 2)) == [
+        (b"__subkeyspace@0__:k", b"hset|1:a,4:1:,|"),
+        (b"__subkeyevent@0__:hset", b"1:k|1:a,4:1:,|"),
+        (b"__subkeyspaceitem@0__:k\na", b"hset"),
+        (b"__subkeyspaceitem@0__:k\n1:,|", b"hset"),
+        (b"__subkeyspaceevent@0__:hset|k", b"1:a,4:1:,|"),
+    ]
+
+
+def test_expired_fields_are_named_but_not_the_members_of_sets(node, run):
+    lines = ("HSETEX h EX 1 FIELDS 1 a 1", "SADD s a", "EXPIREMEMBER s a 1")
+    heard = heard_after(node, run, "AS", *map(str.split, lines))
+    assert [event for _, event in heard] == [b"hset|1:a", b"hexpire|1:a", b"hexpired|1:a"]

@@ -201,11 +201,19 @@ def test_a_dump_at_one_founder_reaches_the_other_as_a_full_copy(tmp_path):
     (tmp_path / "holder").mkdir()
     shutil.copy(source.directory / "dump.rdb", tmp_path / "holder")
     start = partial(start_node, cluster_enabled="yes", seeds=seeds)
-    with start(tmp_path / "blank", port=first) as blank, start(tmp_path / "holder", port=first + 1):
+    with (
+        start(tmp_path / "blank", port=first) as blank,
+        start(tmp_path / "holder", port=first + 1) as holder,
+    ):
         wait_until(lambda: info(blank).get("slave_in_sync") == "1")
         with blank.connect() as reader:
             reader("READONLY")
             assert reader("GET large") == large
+        sender, receiver = info(holder, "all"), info(blank, "all")
+        assert (sender["sync_full"], receiver["rdb_last_load_keys_loaded"]) == ("1", "1")
+        assert int(sender["sync_partial_ok"]) > 0
+        assert int(sender["total_net_repl_output_bytes"]) > len(large)
+        assert int(receiver["total_net_repl_input_bytes"]) > len(large)
     assert "Taking a full copy" in blank.log.read_text()
 
 

@@ -71,6 +71,30 @@ def test_valuable_keys_stay_however_slots_are_filled(policy):
     assert int(info(run)["evicted_keys"]) >= 95
 
 
+@pytest.mark.parametrize("policy", ["allkeys-lrm", "volatile-lrm"])
+def test_only_changes_keep_a_key_under_lrm(policy):
+    node = LocalNode(maxmemory_policy=policy)
+    run = node.connect()
+    fill(run, "changed", 30, "EX", 9000)
+    node.advance(5)
+    fill(run, "read", 300, "EX", 9000)
+    run("XGROUP CREATE stream g $ MKSTREAM")
+    node.advance(5)
+    for number in range(30):
+        run("APPEND", f"changed:{number}", "x")
+    run("XGROUP CREATECONSUMER stream g c")
+    node.advance(5)
+    run("MGET", *(f"read:{number}" for number in range(300)))
+    run("SETNX read:0 refused")
+    run("XLEN stream")
+    idle = [run("OBJECT IDLETIME", key) for key in ("changed:0", "read:0", "stream")]
+    assert idle == [5, 10, 5]
+    cap(run)
+    fill(run, "new", 50, "EX", 9000)
+    assert (kept(run, "changed"), kept(run, "new")) == (30, 50)
+    assert kept(run, "read") < 255
+
+
 def test_large_writes_cannot_outrun_the_eviction_of_small_keys():
     node = LocalNode(maxmemory_policy="allkeys-random")
     run = node.connect()

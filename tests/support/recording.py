@@ -24,7 +24,7 @@ class Events(KeyListener):
         node.engine.space.listen(self)
 
     def key_event(self, db, key, event_class, event):
-        if event not in (b"new", b"keymiss"):
+        if event not in (b"new", b"keymiss", b"overwritten", b"type_changed"):
             self.seen.append(f"{event.decode()}:{key.decode()}")
 
     def take(self):

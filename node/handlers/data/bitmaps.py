@@ -136,7 +136,7 @@ def bitop(client: Client, args: list[bytes]) -> None:
     if len(result) == 0:
         db.delete(args[2])
     else:
-        db.put(args[2], Buffer(result))
+        db.overwrite(args[2], Buffer(result))
         db.changed(args[2], events.STRING, b"set")
     client.reply.integer(len(result))
 

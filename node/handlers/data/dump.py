@@ -106,9 +106,10 @@ def restore(client: Client, args: list[bytes]) -> None:
         if db.delete(key):
             client.log([b"DEL", key])
     else:
-        put_as_new(db, key, value, deadline)
-        options.stamp(db, key)
+        replaced = put_as_new(db, key, value, deadline)
         db.changed(key, events.GENERIC, b"restore")
+        db.notify_overwritten(key, replaced, value)
+        options.stamp(db, key)
         client.log([b"RESTORE", key, format_int(deadline), payload, b"ABSTTL"] + args[4:])
     client.reply.ok()
 

@@ -100,7 +100,7 @@ def hsetex(client: Client, args: list[bytes]) -> None:
         hash_.put(items[position], items[position + 1])
         if len(options.expiry) == 0:
             hash_.set_deadline(items[position], 0)
-    db.edited(key, hash_, b"hset")
+    db.edited(key, hash_, b"hset", fields)
     if deadline is not None:
         client.log([b"HSET", key] + items)
         _expire(client, key, hash_, fields, deadline, b"")
@@ -126,14 +126,15 @@ def _expire(
     elif len(affected) > 0:
         count = format_int(len(affected))
         client.log([b"HPEXPIREAT", key, format_int(deadline), b"FIELDS", count] + affected)
-        db.edited(key, hash_, b"hexpire")
+        db.edited(key, hash_, b"hexpire", affected)
     return outcomes
 
 
 def _persist(client: Client, key: bytes, hash_: Hash | None, fields: list[bytes]) -> list[int]:
     outcomes = [persist_member(hash_, field) for field in fields]
     if hash_ is not None and CHANGED in outcomes:
-        client.db.edited(key, hash_, b"hpersist")
+        affected = [field for position, field in enumerate(fields) if outcomes[position] == CHANGED]
+        client.db.edited(key, hash_, b"hpersist", affected)
     return outcomes
 
 

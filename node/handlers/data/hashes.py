@@ -191,7 +191,7 @@ def _store(db: Database, args: list[bytes], hash_: Hash | None, value: bytes, ev
     if hash_ is None:
         hash_ = new_hash(db, args[1])
     hash_.put(args[2], value)
-    db.edited(args[1], hash_, event)
+    db.edited(args[1], hash_, event, [args[2]] if db.space.names_fields else None)
 
 
 def _store_pairs(db: Database, args: list[bytes], command: str) -> i64:
@@ -214,7 +214,7 @@ def _store_pairs(db: Database, args: list[bytes], command: str) -> i64:
                 added += 1
             elif hash_.deadlines is not None:
                 hash_.set_deadline(args[position], 0)
-    db.edited(args[1], hash_, b"hset")
+    db.edited(args[1], hash_, b"hset", args[2::2] if db.space.names_fields else None)
     return added
 
 

@@ -143,17 +143,20 @@ def copy(client: Client, args: list[bytes]) -> None:
     if value is None or (target.contains(args[2]) and not replace):
         client.reply.flag(False)
         return
-    put_as_new(target, args[2], copy_of(value), source.deadline(args[1]))
+    replaced = put_as_new(target, args[2], copy_of(value), source.deadline(args[1]))
     target.changed(args[2], events.GENERIC, b"copy_to")
+    target.notify_overwritten(args[2], replaced, value)
     client.reply.flag(True)
 
 
-def put_as_new(db: Database, key: bytes, value: Stored, deadline: int) -> None:
-    """Store a value as a new key, even if one has that name: the `new` event says so."""
+def put_as_new(db: Database, key: bytes, value: Stored, deadline: int) -> Stored | None:
+    """Store a value as a new key, even if one has that name: the `new` event says so. Returns
+    what it replaces."""
     old = db.take(key)
     if old is not None:
         db.space.lazy_free.discard(old)
     db.put(key, value, deadline)
+    return old
 
 
 def _rename(db: Database, old: bytes, new: bytes, replace: bool) -> bool:
@@ -169,8 +172,9 @@ def _transfer(source: Database, old: bytes, target: Database, new: bytes, verb: 
     deadline, stamp = source.deadline(old), source.stamp(old)
     value = source.take(old)
     assert value is not None
-    put_as_new(target, new, value, deadline)
+    replaced = put_as_new(target, new, value, deadline)
     if target.space.usage.by_frequency:
         target.set_stamp(new, stamp)
     source.changed(old, events.GENERIC, verb + b"_from")
     target.changed(new, events.GENERIC, verb + b"_to")
+    target.notify_overwritten(new, replaced, value)

@@ -50,7 +50,7 @@ def announce_removal(
 ) -> None:
     command = collection.removal_command()
     client.log([command, key] + names)
-    client.db.edited(key, collection, command.lower())
+    client.db.edited(key, collection, command.lower(), names)
 
 
 def persist_member(collection: Collection | None, name: bytes) -> int:
@@ -94,7 +94,7 @@ def _expire_at(client: Client, key: bytes, name: bytes, deadline: int) -> None:
         announce_removal(client, key, collection, [name])
     elif outcome == CHANGED:
         client.log([b"PEXPIREMEMBERAT", key, name, format_int(deadline)])
-        db.edited(key, collection, collection.event(b"expire"))
+        db.edited(key, collection, collection.event(b"expire"), [name])
     client.reply.flag(outcome != ABSENT)
 
 
@@ -124,7 +124,7 @@ def persistmember(client: Client, args: list[bytes]) -> None:
     collection = _find(client.db, args[1])
     changed = persist_member(collection, args[2]) == CHANGED
     if collection is not None and changed:
-        client.db.edited(args[1], collection, collection.event(b"persist"))
+        client.db.edited(args[1], collection, collection.event(b"persist"), [args[2]])
     client.reply.flag(changed)
 
 

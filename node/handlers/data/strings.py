@@ -251,7 +251,7 @@ def msetex(client: Client, args: list[bytes]) -> None:
 
 
 def _store(db: Database, key: bytes, value: bytes, deadline: i64 = 0) -> None:
-    db.put(key, value, deadline)
+    db.overwrite(key, value, deadline)
     db.changed(key, events.STRING, b"set")
 
 

@@ -1,5 +1,7 @@
 """INFO and TIME."""
 
+from typing import cast
+
 from slotwise.node.clustering.slot_stats import SLOT_STATS_ENABLED
 from slotwise.node.commands.routing import ViaProxy
 from slotwise.node.commands.table import Family
@@ -26,7 +28,10 @@ def info(client: Client, args: list[bytes]) -> None:
         sections, config = gather(client.engine), client.engine.config
         sections["server"]["node_id"] = node_of(client).topology.my_id
         if cluster := node_of(client).cluster:
-            sections["clients"]["cluster_connections"] = len(cluster.environment.describe_links())
+            links = cluster.environment.describe_links()
+            sections["clients"]["cluster_connections"] = len(links)
+            unsent = (cast(int, link["send-buffer-used"]) for link in links)
+            sections["memory"]["mem_cluster_links"] = sum(unsent)
         if census is not None:
             with_memory = config[KEY_MEMORY_HISTOGRAMS] or "mem" in config[SLOT_STATS_ENABLED]
             sections["keysizes"] = keysizes_fields(census, with_memory)
