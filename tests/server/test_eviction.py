@@ -87,7 +87,7 @@ def test_only_changes_keep_a_key_under_lrm(policy):
     run("MGET", *(f"read:{number}" for number in range(300)))
     run("SETNX read:0 refused")
     run("XLEN stream")
-    idle = [run("OBJECT IDLETIME", key) for key in ("changed:0", "read:0", "stream")]
+    idle = [run("OBJECT", "IDLETIME", key) for key in ("changed:0", "read:0", "stream")]
     assert idle == [5, 10, 5]
     cap(run)
     fill(run, "new", 50, "EX", 9000)
