@@ -92,7 +92,7 @@ def test_only_changes_keep_a_key_under_lrm(policy):
     cap(run)
     fill(run, "new", 50, "EX", 9000)
     assert (kept(run, "changed"), kept(run, "new")) == (30, 50)
-    assert kept(run, "read") < 255
+    assert 300 - kept(run, "read") == int(info(run)["evicted_keys"]) > 0
 
 
 def test_large_writes_cannot_outrun_the_eviction_of_small_keys():
