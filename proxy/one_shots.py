@@ -62,6 +62,8 @@ _BYTES_PER_SECOND: Final = 10e6
 _CONTENDED_SECONDS: Final = 0.1
 # An outcome that nobody waits for goes with the next batch, or after this long.
 _OUTCOME_SECONDS: Final = 0.001
+# If TIME would be further ahead than this, the nodes' clocks have been set back.
+_MOST_MICROSECONDS: Final = 100_000
 
 
 class _SentSlice:
@@ -115,6 +117,8 @@ class OneShotDriver:
         self._bytes: i64 = 0
         self._waiting: list[Pipeline] = []
         self._usual_seconds = 0.0
+        # The latest TIME that a script was given, in Unix microseconds.
+        self._script_time = 0
         self._contended_until = 0.0
 
     def has_room(self) -> bool:
@@ -141,6 +145,11 @@ class OneShotDriver:
         one_shot.patience = (patience + float(self._bytes) / _BYTES_PER_SECOND) * 2.0**timeouts
         self._members, self._requests, self._bytes = [], 0, 0
         one_shot.now = pool.time_at(list(one_shot.slices))
+        # Scripts use TIME for unique names, so no two requests may see the same.
+        last = max(0, self._script_time - one_shot.now * 1000)
+        for member in one_shot.members:
+            last = member.time_scripts(last if last < _MOST_MICROSECONDS else 0)
+        self._script_time = one_shot.now * 1000 + last
         one_shot.began_at, one_shot.waits = pool.now, pool.now < self._contended_until
         self._note_progress(one_shot)
         for each in one_shot.in_order[:1] if one_shot.waits else one_shot.in_order:
@@ -204,7 +213,7 @@ class OneShotDriver:
         for index, part in enumerate(each.parts):
             session = part.pipeline.session
             key = 0 if session.gone else stream.open_client(session, False).key
-            parts.append(Part(key, part.commands, each.has_pieces[index]))
+            parts.append(Part(key, part.commands, each.has_pieces[index], part.microseconds))
         shards = [other.stream.shard for other in one_shot.in_order]
         patience_ms = int(one_shot.patience * 1000)
         stream.send(

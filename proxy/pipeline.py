@@ -161,7 +161,7 @@ class Pipeline:
         if has_lost_a_stream:
             for request in member.requests:
                 request.losses += 1
-        self._is_late = self._is_late or has_lost_a_stream or self.timeouts > 0
+        self._is_late = self._is_late or has_lost_a_stream
         self._in_flight = 0
         self._end_step()
 

@@ -37,6 +37,7 @@ NO_COMMANDS: Final[list[list[bytes]]] = []
 _NO_OPERATIONS: Final[list[Operation]] = []
 _NO_REQUESTS: Final[list[Request]] = []
 _NO_REPLIES: Final[list[bytes]] = []
+_NO_TIMES: Final[list[int]] = []
 
 
 @mypyc_attr(acyclic=True)
@@ -105,6 +106,8 @@ class Subrequest:
         self.requests = _NO_REQUESTS
         self.replies = _NO_REPLIES
         self.writes = False
+        # In a slice; see `Part`.
+        self.microseconds = _NO_TIMES
         self.sent_at = 0.0
         # The primary that had it when the stream broke.
         self.lost_with: NodeRun | None = None

@@ -63,6 +63,19 @@ class Split:
                 for operation in request.operations:
                     self._add_operation(operation)
 
+    def time_scripts(self, last: int) -> int:
+        """Gives each request that has a script a microsecond after `last`, and returns the last."""
+        for request in self.requests:
+            if request.has_script:
+                last += 1
+                for operation in request.operations:
+                    if operation.command.is_script():
+                        part = self._part_of(operation.slots[0])
+                        if len(part.microseconds) == 0:
+                            part.microseconds = []
+                        part.microseconds.append(last)
+        return last
+
     def answer(self, may_be_refused: bool) -> i64:
         """Gives the first requests their replies, as far as the parts have them, and says how many.
         If a node's guards may have refused a piece, an error in one leaves its request out."""

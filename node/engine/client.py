@@ -64,6 +64,8 @@ class Client(Receiver):
         self.reach: i64 = ONE_SLOT
         # Unix milliseconds for its requests to run at, or 0 for the node's own time.
         self.now: i64 = 0
+        # What TIME adds to that.
+        self.microseconds = 0
         self.reads_from_replica = False
         self.touches_keys = True
         # Whether it is a proxy's connection or a proxy's client; see `refuse_and_stop`.

@@ -115,7 +115,8 @@ class Dispatcher:
         client.running = True
         if outer is None:
             self._space.now = client.now or int(self._clock_read_at * 1000.0)
-            self.microseconds = 0 if client.now else int(self._clock_read_at * 1e6) % 1000
+            own = int(self._clock_read_at * 1e6) % 1000
+            self.microseconds = client.microseconds if client.now else own
         added = self._space.effect_buffer.added
         if client.reach or self._space.has_locks:
             self.supervisor.run(client, command, args)

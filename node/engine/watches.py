@@ -20,6 +20,8 @@ class _Watch:
 
     def __init__(self) -> None:
         self.existed: dict[tuple[int, bytes], bool] = {}
+        # Those that had expired and were not removed yet. No client can see them go.
+        self.expired: set[tuple[int, bytes]] = set()
         self.broken = False
 
 
@@ -29,18 +31,22 @@ class _Index(KeyListener):
 
     def key_changed(self, db: Database, key: bytes) -> None:
         db_key = (int(db.index), key)
-        if db_key in self.watches:
-            self._break(db_key, db.table.peek(key) is not None)
+        if db_key not in self.watches:
+            return
+        # A transaction tells of its changes at its end, when the key may be absent again.
+        for watch in self.watches[db_key]:
+            if db_key in watch.expired and db.table.peek(key) is None:
+                watch.expired.remove(db_key)
+            else:
+                watch.broken = True
 
     def table_replaced(self, db: Database, old: KeyTable) -> None:
-        for db_key in self.watches:
+        for db_key, watches in self.watches.items():
             if db_key[0] == db.index:
-                self._break(db_key, db.table.peek(db_key[1]) is not None)
-
-    def _break(self, db_key: tuple[int, bytes], exists: bool) -> None:
-        # Clearing away a key that had expired before WATCH changes nothing that a client can see.
-        for watch in self.watches[db_key]:
-            watch.broken = watch.broken or exists or watch.existed[db_key]
+                exists = db.table.peek(db_key[1]) is not None
+                for watch in watches:
+                    watch.broken = watch.broken or exists or watch.existed[db_key]
+                    watch.expired.discard(db_key)
 
 
 class Watches(Service):
@@ -56,6 +62,8 @@ class Watches(Service):
         db_key = (int(client.db.index), key)
         if db_key not in watch.existed:
             watch.existed[db_key] = client.db.contains(key)
+            if not watch.existed[db_key] and client.db.table.peek(key) is not None:
+                watch.expired.add(db_key)
             self._index.watches.setdefault(db_key, set()).add(watch)
             self.engine.space.listen(self._index)
 

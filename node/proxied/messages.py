@@ -87,6 +87,8 @@ class Part(_Message):
     client: int
     commands: list[list[bytes]]
     is_split: bool
+    # For each script among them, what TIME adds to the slice's time. It differs between requests.
+    microseconds: list[int]
 
 
 class Slice(_Message, tag=4):

@@ -24,7 +24,7 @@ from slotwise.node.engine.eviction import used_memory
 from slotwise.node.engine.interfaces import Postpone, Supervisor
 from slotwise.node.engine.memory_limit import MAXMEMORY
 from slotwise.node.proxied.client import PREFETCHED, ProxiedClient
-from slotwise.node.proxied.messages import Granted, Refused, Slice, Vote
+from slotwise.node.proxied.messages import Granted, Part, Refused, Slice, Vote
 from slotwise.node.proxied.stream import ProxyStream
 from slotwise.node.scripting.runner import Runner
 from slotwise.node.txn.branch import Branch
@@ -44,9 +44,10 @@ _MAY_ADD_DATA: Final = table.DENYOOM | table.MAY_REPLICATE
 
 
 class _AdmittedPart:
-    def __init__(self, client: ProxiedClient, requests: list[list[bytes]]) -> None:
+    def __init__(self, client: ProxiedClient, part: Part) -> None:
         self.client = client
-        self.requests = requests
+        self.requests: list[list[bytes]] = part.commands
+        self.microseconds: list[int] = part.microseconds
         self.commands: list[Command] = []
         self.keys: list[bytes] = []
 
@@ -82,6 +83,9 @@ class Slices(Supervisor):
         self._one_shots = transactions.one_shots
         self._held = KeySet(set())
         self._is_cut_short = False
+        # Counts the slices' commands. For each key that clients wait for, the first that wrote it.
+        self._position = 0
+        self._awaited: dict[bytes, int] = {}
         self._maxmemory = self._most_memory = 0
         engine.config.watch(MAXMEMORY, self._set_maxmemory)
 
@@ -130,6 +134,7 @@ class Slices(Supervisor):
         footprint.add(command, args, True)
         # A message would wait for the outcome, and later ones would overtake it.
         fits = not (footprint.is_shard_wide or is_publication(command))
+        fits = fits and not self._overtakes_a_waiter(client, command, args)
         if fits and self._lock_more(footprint.keys):
             self._engine.dispatcher.call(client, command, args)
         else:
@@ -140,7 +145,7 @@ class Slices(Supervisor):
         parts: list[_AdmittedPart] = []
         for part in item.parts:
             client = stream.clients.get(part.client)
-            admitted = None if client is None else _AdmittedPart(client, part.commands)
+            admitted = None if client is None else _AdmittedPart(client, part)
             if admitted is not None and self._may_run(admitted, part.is_split):
                 parts.append(admitted)
             else:
@@ -186,6 +191,7 @@ class Slices(Supervisor):
             if self._is_cut_short:
                 refused.append(part.client.key)
         branch.changes.close()
+        self._awaited.clear()
         self._held, space.has_locks = KeySet(set()), True
         dispatcher.supervisor, self._runner.yield_hook = usual, None
         dispatcher.read_clock()
@@ -203,17 +209,24 @@ class Slices(Supervisor):
         client, engine = part.client, self._engine
         replies: list[bytes] = []
         size: i64 = 0
+        scripts: i64 = 0
         self._is_cut_short = False
         client.now, client.may_block = now, False
         for index in range(len(part.commands)):
             if index % PREFETCHED == 0 and index + 1 < len(part.commands):
                 coming = part.requests[index : index + PREFETCHED]
                 engine.space.prefetcher.requests(client.db.table, coming)
-            if part.commands[index].flags & _MAY_ADD_DATA and self._is_out_of_room():
+            command, args = part.commands[index], part.requests[index]
+            self._position += 1
+            is_full = command.flags & _MAY_ADD_DATA != 0 and self._is_out_of_room()
+            if is_full or self._overtakes_a_waiter(client, command, args):
                 self._is_cut_short = True
                 break
-            client.last_command = part.commands[index]
-            engine.dispatcher.run(client, part.commands[index], part.requests[index])
+            if command.is_script():
+                client.microseconds = part.microseconds[scripts]
+                scripts += 1
+            client.last_command = command
+            engine.dispatcher.run(client, command, args)
             reply = client.reply.take()
             replies.append(reply)
             size += len(reply)
@@ -222,6 +235,21 @@ class Slices(Supervisor):
                 break
         client.now, client.may_block, client.has_logged, client.saw_data = 0, True, False, False
         return replies
+
+    def _overtakes_a_waiter(self, client: Client, command: Command, args: list[bytes]) -> bool:
+        """A blocked client is served only after the outcome. So once a command may have given it
+        something, later ones may only add to that key."""
+        queues = self._engine.blocking.queues
+        if len(queues) == 0 or command.is_script():
+            return False
+        for key in command.keys(args):
+            if (int(client.db.index), key) in queues:
+                is_later = self._awaited.get(key, self._position) != self._position
+                if is_later and not (command.flags & table.DENYOOM and command.sole_key > 0):
+                    return True
+                if command.flags & table.WRITE:
+                    self._awaited.setdefault(key, self._position)
+        return False
 
     def _is_out_of_room(self) -> bool:
         return self._most_memory > 0 and used_memory(self._engine.space) > self._most_memory

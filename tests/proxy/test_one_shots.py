@@ -117,6 +117,42 @@ def test_scripts_on_several_shards_publish_in_the_order_of_their_pipeline(rig):
     assert [int(listener.read()[2]) for _ in range(9)] == list(range(9))
 
 
+def test_a_pipeline_does_not_take_an_item_ahead_of_a_blocked_client(rig):
+    waiter, client = rig.connect().post(["BLPOP", A, 0]), rig.connect()
+    rig.sim.run(0.01)
+    assert client.pipeline(["RPUSH", A, "x"], ["INCR", B], ["LPOP", A]) == [1, 1, None]
+    assert waiter.read() == [A, b"x"]
+
+
+_CREATE_AND_DELETE = "redis.call('set', ARGV[1], 1) redis.call('del', ARGV[1])"
+
+
+@pytest.mark.parametrize(
+    "requests",
+    [
+        [["SET", A, 1], ["INCR", B], ["DEL", A]],
+        ["MULTI", ["SET", A, 1], ["INCR", B], ["DEL", A], "EXEC"],
+        [["EVAL", _CREATE_AND_DELETE, 1, A, A]],
+        [["EVAL", _CREATE_AND_DELETE, 2, B, A, A]],
+        [["EVAL", _CREATE_AND_DELETE, 1, B, A]],
+    ],
+)
+def test_a_watch_sees_a_key_that_came_and_went_in_a_transaction(rig, requests):
+    watcher = rig.connect()
+    watcher("WATCH", A)
+    rig.connect().pipeline(*requests)
+    assert watcher.multi(["INCR", C]) is None
+
+
+def test_each_request_of_a_transaction_has_a_time_of_its_own(rig):
+    client, script = rig.connect(), "local t = redis.call('time') return t[1] * 1e6 + t[2]"
+    both = [["EVAL", script, 1, key] for key in (A, B)]
+    client(*both[0])
+    times = client.pipeline(*both * 3) + client.pipeline(*both)
+    assert times == sorted(set(times))
+    assert len(set(client.multi(*both))) == 1
+
+
 def test_a_user_without_multi_gets_no_transaction(rig):
     client = rig.connect()
     assert client("ACL SETUSER ann on nopass ~* +@all -multi") == client("AUTH ann any") == b"OK"
@@ -191,6 +227,17 @@ def test_a_frozen_shard_holds_up_only_those_who_need_it(rig):
     assert (other.read(), other("MGET", A, B), needy.replies) == (b"OK", [b"1", b"1"], [])
     frozen.thaw()
     assert (needy.read(), needy("GET", C)) == (b"OK", b"1")
+
+
+def test_a_slow_shard_does_not_cost_a_half_closed_client_its_request(rig):
+    client, slow = rig.connect(), rig.sim.primary_of(A)
+    slow.work()
+    client.post(["MSET", A, 1, B, 1])
+    rig.sim.run(0.01)
+    client.hang_up()
+    rig.sim.run(0.3)
+    slow.thaw()
+    rig.sim.wait(lambda: rig.read(A) == rig.read(B) == b"1")
 
 
 @pytest.mark.parametrize("has_every_slice", [True, False])
