@@ -2,7 +2,6 @@
 
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import redis
 from cyclopts import run
-from harness import HOST, REDIS, SLOTWISE, Comparison, Sample, Server, load, start
+from harness import HOST, SLOTWISE, Comparison, Sample, Server, durable_redis, load, start
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
@@ -48,18 +47,14 @@ HOT_MSET = ["MSET", "a", "1", "b", "1", "c", "1"]
 @contextmanager
 def twemproxy() -> Iterator[Server]:
     with ExitStack() as stack:
-        durable = {"appendonly": "yes", "appendfsync": "always", "repl_diskless_sync_delay": 0}
-        copies = [stack.enter_context(start(REDIS, **durable)) for _ in range(6)]
-        for primary, replica in zip(copies[:3], copies[3:], strict=True):
-            with primary.connect() as first, replica.connect() as second:
-                second.replicaof(HOST, primary.port)
-                first.script_load(SCRIPT)
-                while second.info("replication")["master_link_status"] != "up":
-                    time.sleep(0.05)
+        shards = [stack.enter_context(durable_redis()) for _ in range(3)]
+        for shard in shards:
+            with shard.connect() as client:
+                client.script_load(SCRIPT)
         port, claim = claim_free_ports(HOST, 2)
         stack.enter_context(claim)
         pool = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "pool.yml"
-        servers = "".join(f"   - {HOST}:{shard.port}:1\n" for shard in copies[:3])
+        servers = "".join(f"   - {HOST}:{shard.port}:1\n" for shard in shards)
         pool.write_text(
             f"pool:\n  listen: {HOST}:{port}\n  redis: true\n  hash: crc16\n"
             f"  distribution: modula\n  servers:\n{servers}"
@@ -71,7 +66,7 @@ def twemproxy() -> Iterator[Server]:
         patient = Retry(ConstantBackoff(0.05), 100)
         with redis.Redis(HOST, port, protocol=2, retry=patient, driver_info=None) as client:
             client.ping()
-        yield Server(port, [process.pid, *(pid for copy in copies for pid in copy.pids)])
+        yield Server(port, [process.pid, *(pid for shard in shards for pid in shard.pids)])
 
 
 def for_about(

@@ -57,7 +57,7 @@ def build_proxy(
     limits, pause = ClientLimits(engine), Pause(engine)
     logins = Logins(engine, limits)
     broker, tracking = Broker(engine), ProxyTracking(engine, pool)
-    subscriptions = pool.listener = Subscriptions(
+    subscriptions = pool.stream_listener = Subscriptions(
         pool, broker, limits.monitors, KeyChanges(tracking)
     )
     settings, subscribers = ClusterSettings(overlay), Subscribers(subscriptions, broker, limits)

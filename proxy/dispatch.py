@@ -61,9 +61,10 @@ class Policy:
 
 
 class ProxyDispatcher(Dispatcher):
-    def __init__(self, engine: Engine, policy: Policy) -> None:
+    def __init__(self, engine: Engine, pool: Pool, policy: Policy) -> None:
         super().__init__(engine)
         self.kinds = bytes([policy.kind_of(command) for command in table.ALL_COMMANDS])
+        self._pool = pool
         self._policy = policy
 
     def admit(self, client: Client, command: Command, args: list[bytes]) -> None:
@@ -144,6 +145,7 @@ class ProxyDispatcher(Dispatcher):
         if kind == FORWARD_SCRIPT:
             # Even one that only reads may use keys that it has not declared, which marks miss.
             request.writes = request.has_script = True
+            self._choose_coordinator(request, slots)
         else:
             request.writes = request.writes or command.flags & _WRITES != 0
             is_plain = kind == FORWARD or (
@@ -153,6 +155,15 @@ class ProxyDispatcher(Dispatcher):
                 request.form = UNGROUPED
         if len(slots) == 0:
             request.form = UNGROUPED
+
+    def _choose_coordinator(self, request: Request, slots: list[int]) -> None:
+        """Scripts that use the same shards meet at one of them, whichever key they name first, and
+        so can share its locks and commits."""
+        owners = self._pool.owners
+        for slot in slots:
+            chosen, other = owners[request.slot], owners[slot]
+            if chosen is not None and other is not None and other.shard < chosen.shard:
+                request.slot = slot
 
     def _run_at_once(
         self, session: Session, kind: i64, command: Command, args: list[bytes]
@@ -202,7 +213,7 @@ class ProxyEngine(Engine):
         super().__init__(config, clock, host)
         self.pool = pool
         self.policy = policy
-        self.proxy_dispatcher = ProxyDispatcher(self, policy)
+        self.proxy_dispatcher = ProxyDispatcher(self, pool, policy)
         self.dispatcher = self.proxy_dispatcher
 
     def new_client(self, number: int, outlet: Outlet) -> Client:

@@ -47,7 +47,7 @@ class Pool:
         self.streams: dict[str, Upstream] = {}
         self.scripts = KnownScripts()
         self.one_shots = OneShotDriver(self)
-        self.listener = StreamListener()
+        self.stream_listener = StreamListener()
         self.scheduled: list[Pipeline] = []
         self._clock = clock
         self._listener = listener

@@ -65,7 +65,7 @@ class Operation:
 class Request:
     def __init__(self, args: list[bytes], slot: i64, form: i64) -> None:
         self.args = args
-        # That of its first key.
+        # That of one of its keys, which names the shard that it is sent to.
         self.slot = slot
         self.form = form
         self.place = ""

@@ -278,7 +278,7 @@ class Upstream:
                     self._end_run(number, LOST, b"")
         self._pool.one_shots.stream_lost(self)
         if was_open and len(self.shard) > 0:
-            self._pool.listener.lost(self)
+            self._pool.stream_listener.lost(self)
         self._pool.tick_soon(0.0)
 
     def _flush_within(self, delay: float) -> None:
@@ -293,7 +293,7 @@ class Upstream:
         elif type(event) is Resumed:
             self._open(event)
         elif isinstance(event, Push):
-            self._pool.listener.take(self, event)
+            self._pool.stream_listener.take(self, event)
         else:
             self._pool.one_shots.take(self, event)
 
@@ -318,7 +318,7 @@ class Upstream:
     def _open(self, resumed: Resumed) -> None:
         self.is_open = True
         if len(self.shard) > 0:
-            self._pool.listener.opened(self)
+            self._pool.stream_listener.opened(self)
         if resumed.is_complete:
             in_doubt, self._in_doubt = self._in_doubt, []
             for number in in_doubt:
