@@ -137,7 +137,7 @@ class ProxyDispatcher(Dispatcher):
 
     def _add_operation(self, request: Request, command: Command, args: list[bytes]) -> None:
         """The request's slot is -1 until one of its commands has a key."""
-        slots = [int(key_slot(args[position])) for position in command.key_positions(args)]
+        slots = [int(key_slot(key)) for key in command.keys(args)]
         request.operations.append(Operation(command, args, slots))
         if request.slot < 0 and len(slots) > 0:
             request.slot = slots[0]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from slotwise.node.access.permissions import MissingRight, User
-from slotwise.node.commands.table import NO_AUTH, Command, unknown_command
+from slotwise.node.commands.table import NO_AUTH, Command, lookup, unknown_command
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.interfaces import Guard
 from slotwise.node.wire.errors import CommandError
@@ -37,6 +37,14 @@ class AccessGuard(Guard):
 
     def permits(self, client: Client, command: Command, args: list[bytes]) -> bool:
         return self._refusal(client.caller or client, command, args) is None
+
+    def may_split(self, client: Client) -> bool:
+        """Whether the right to each piece of a MULTI or a command implies that to the whole."""
+        user = self.users.get(client.user, _NOBODY)
+        if user.is_unrestricted:
+            return True
+        refusals = [user.refusal(lookup(args), args) for args in ([b"multi"], [b"exec"])]
+        return len(user.selectors) == 1 and refusals == [None, None]
 
     def _refusal(self, client: Client, command: Command, args: list[bytes]) -> MissingRight | None:
         # Internal clients have id 0. Their commands were checked before they were logged or sent.

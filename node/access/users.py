@@ -28,7 +28,6 @@ from slotwise.node.access.settings import (
 )
 from slotwise.node.clients.inspection import disconnect, is_local
 from slotwise.node.clients.limits import ClientLimits
-from slotwise.node.commands import table
 from slotwise.node.config.edits import Edit, Edits, digest_of
 from slotwise.node.config.settings import Config
 from slotwise.node.engine.client import Client
@@ -77,6 +76,7 @@ class Access(Service):
         self._limits = limits
         self._denials = denials
         self._guard = AccessGuard(self._denials.explain)
+        self.may_split = self._guard.may_split
         self._guard.disabled = disabled_commands(engine.config)
         # These settings as the next start will read them, ignoring CONFIG SET.
         self._stated_password = engine.config[REQUIREPASS]
@@ -122,15 +122,6 @@ class Access(Service):
             raise CommandError(WRONG_PASSWORD)
         client.user = user.name
         _set_authenticated(client, True)
-
-    def may_split(self, client: Client) -> bool:
-        """Whether the right to each piece of a MULTI or a command implies that to the whole."""
-        user = self.users.get(client.user)
-        if user is None or user.is_unrestricted:
-            return user is not None
-        wrappers = ([b"multi"], [b"exec"])
-        refusals = (user.refusal(table.lookup(args), args) for args in wrappers)
-        return len(user.selectors) == 1 and not any(refusals)
 
     def log_in(self, client: Client, name: bytes, password: bytes) -> None:
         user, digest = self.users.get(text(name)), password_hash(password)

@@ -123,6 +123,12 @@ class Command:
         self.sole_key: i64 = 0
         if len(keys) == 1 and isinstance(spec := keys[0], Keys) and spec.first == spec.last:
             self.sole_key = spec.first
+        only = keys[0] if len(keys) == 1 else None
+        self._has_only_keys = isinstance(only, Keys) and (only.first, only.last, only.step) == (
+            1,
+            -1,
+            1,
+        )
         # For a command whose flags depend on the request, as EVAL's do on its script's.
         self.refine: Refine | None = None
         self.span = Span.GATHER
@@ -152,6 +158,8 @@ class Command:
 
     def keys(self, args: list[bytes]) -> list[bytes]:
         """The arguments that decide the slot: keys, and shard channels (flagged not_key)."""
+        if self._has_only_keys:
+            return args[1:]
         return [args[position] for position in self.key_positions(args)]
 
     def is_script(self) -> bool:

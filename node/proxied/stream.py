@@ -246,16 +246,22 @@ class ProxyStream(Carrier):
     def _prefetch(self) -> None:
         """The first keys of the next runs. A client prefetches the rest of a long one."""
         requests: list[list[bytes]] = []
+        pieces: list[list[bytes]] = []
         index = self._next
-        while index < len(self._items) and len(requests) < PREFETCHED:
+        while index < len(self._items) and len(requests) + len(pieces) < PREFETCHED:
             item = self._items[index]
             if type(item) is Run:
-                requests += item.commands[:PREFETCHED]
+                commands: list[list[bytes]] = item.commands
+                chosen = pieces if item.is_split else requests
+                for position in range(min(len(commands), PREFETCHED)):
+                    chosen.append(commands[position])
             index += 1
         self._prefetched = index
+        space = self._engine.space
         if len(requests) > 1:
-            space = self._engine.space
             space.prefetcher.requests(space.databases[0].table, requests)
+        if len(pieces) > 0:
+            space.prefetcher.arguments(space.databases[0].table, pieces)
 
     def _pack_soon(self) -> None:
         if not self._is_due:

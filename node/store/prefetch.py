@@ -34,6 +34,14 @@ class Prefetcher:
                     self._add(table, args[1])
             self._fetch(table)
 
+    def arguments(self, table: KeyTable, requests: list[list[bytes]]) -> None:
+        """Prefetch every argument, for requests that name several keys."""
+        if table.count >= _SMALLEST_TABLE:
+            for args in requests:
+                for position in range(1, min(len(args), _MOST_KEYS)):
+                    self._add(table, args[position])
+            self._fetch(table)
+
     def keys(self, table: KeyTable, args: list[bytes], step: i64) -> None:
         """Prefetch the keys of one request: every `step`th argument."""
         if table.count >= _SMALLEST_TABLE and len(args) > 2 * step + 1:

@@ -41,7 +41,11 @@ class Footprint:
         checked when it runs."""
         span = command.span
         if not is_keyless(command):
-            self.keys += command.keys(args)
+            keys = command.keys(args)
+            if len(self.keys) == 0:
+                self.keys = keys
+            else:
+                self.keys += keys
             is_open_ended = is_nested and (span is Span.SCRIPT or span is Span.EXTERNAL)
             if is_open_ended or follows_patterns(command, args):
                 self.is_shard_wide = self.is_cluster_wide = True

@@ -293,7 +293,10 @@ def test_a_shard_that_is_going_finishes_the_script_that_it_coordinates(scene):
     sim, client = scene.sim, Talker(scene.source)
     old = sim.map.shard_of_node(scene.source.id)
     client("CLIENT WHOLE-CLUSTER ON")
-    client.send("EVAL", "while redis.call('incr', 'a') < 300 do end return 1", 1, "a")
+    # Each new key takes a round trip.
+    script = "while not redis.call('get', '{a}' .. redis.call('incr', 'a')) do end return 1"
+    sim.read(b"a", "SET {a}300 end")
+    client.send("EVAL", script, 1, "a")
     order(sim, scene.source, Resize({scene.target.id: old.slots}, retiring=old.id))
     sim.wait(lambda: sim.map.shard_of_slot(0).primary == scene.target.id)
     assert not client.replies
