@@ -1,6 +1,7 @@
 """Connections to whichever servers hold the data behind an address."""
 
 import os
+import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +13,11 @@ from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
 from slotwise.cluster.slots import SLOT_COUNT
 from slotwise.node.wire.reply import encode_request
+from slotwise.node.wire.responses import ResponseSplitter
 
 DEFAULT_ADDRESS = "127.0.0.1:6379"
 PASSWORD_VARIABLE = "SLOTWISE_PASSWORD"
+SOURCE_PASSWORD_VARIABLE = "SLOTWISE_SOURCE_PASSWORD"
 # By redis-py's names. Servers read the same variables, so a tool beside one needs no more.
 _TLS_VARIABLES = {
     "ssl_ca_certs": "SLOTWISE_TLS_CA_CERT_FILE",
@@ -28,6 +31,11 @@ TLS_LIKE_SERVERS = {"ssl_exclude_verify_flags": [ssl.VERIFY_X509_STRICT]}
 
 _TLS_HINT = f" If it speaks TLS, set {_TLS_VARIABLES['ssl_ca_certs']}."
 
+# Replies after which the same request may succeed.
+PASSING_ERRORS = (b"-CLUSTERDOWN", b"-TRYAGAIN", b"-UNKNOWN", b"-LOADING", b"-BUSY ")
+
+_PAGE_KEYS = 500
+_READ_SIZE = 256 * 1024
 _CONNECT_SECONDS = 5
 _REPLY_SECONDS = 120
 _STANDALONE_SIGNS = ("cluster support disabled", "unknown command", "unknown subcommand")
@@ -46,10 +54,13 @@ class Unavailable(TransferError):
 
 
 class Server:
-    def __init__(self, place: Place, connection: AbstractConnection) -> None:
+    def __init__(
+        self, place: Place, connection: AbstractConnection, password_variable: str
+    ) -> None:
         self.name = f"{place[0]}:{place[1]}"
         self.place = place
         self._connection: Any = connection
+        self._password_variable = password_variable
 
     def send(self, requests: bytes) -> None:
         with self._explained():
@@ -77,6 +88,64 @@ class Server:
         self.send(encode_request(list(args)))
         return self.reply()
 
+    def logged_in_socket(self) -> socket.socket:
+        """For reading past redis-py, while it has no reply left to read."""
+        with self._explained():
+            self._connection.connect()
+        opened: socket.socket = self._connection._sock
+        return opened
+
+    def raw_replies(self, count: int) -> list[bytes]:
+        """All that are outstanding, undecoded. For many, this is far faster than `reply`."""
+        opened, splitter = self.logged_in_socket(), ResponseSplitter()
+        replies: list[bytes] = []
+        try:
+            while len(replies) < count:
+                if not (chunk := opened.recv(_READ_SIZE)):
+                    raise ConnectionError("the connection was closed")
+                splitter.feed(chunk)
+                replies += iter(splitter.next, None)
+        except OSError as error:
+            self.close()
+            raise Unavailable(f"{self.name}: {error}") from None
+        return replies
+
+    def pipeline(self, requests: list[list[bytes]]) -> list[bytes]:
+        self.send(b"".join(map(encode_request, requests)))
+        return self.raw_replies(len(requests))
+
+    def info(self, section: bytes) -> dict[str, str]:
+        lines = self.checked(self.ask(b"INFO", section)).decode(errors="replace").splitlines()
+        return dict(line.split(":", 1) for line in lines if ":" in line)
+
+    def is_in_cluster(self) -> bool:
+        return isinstance(self.ask(b"CLUSTER", b"KEYSLOT", b"k"), int)
+
+    def key_counts(self) -> dict[int, int]:
+        """For each database that has keys."""
+        return {
+            int(name[2:]): int(line.split(",")[0].removeprefix("keys="))
+            for name, line in self.info(b"keyspace").items()
+            if name[:2] == "db" and name[2:].isdigit()
+        }
+
+    def scan(self, database: int) -> Iterator[list[bytes]]:
+        """Pages of keys, which may repeat. The database stays selected."""
+        self.select(database)
+        cursor = b"0"
+        while True:
+            cursor, keys = self.checked(self.ask(b"SCAN", cursor, b"COUNT", b"%d" % _PAGE_KEYS))
+            if keys:
+                yield keys
+            if cursor == b"0":
+                return
+
+    def select(self, database: int) -> None:
+        # Servers with only one database may refuse SELECT altogether.
+        reply = self.ask(b"SELECT", b"%d" % database)
+        if database and isinstance(reply, ResponseError):
+            raise TransferError(f"{self.name} refuses database {database}: {reply}")
+
     def close(self) -> None:
         self._connection.disconnect()
 
@@ -86,7 +155,7 @@ class Server:
             yield
         except AuthenticationError:
             raise TransferError(
-                f"{self.name} wants a valid password; put it in {PASSWORD_VARIABLE}"
+                f"{self.name} wants a valid password; put it in {self._password_variable}"
             ) from None
         except RedisError as error:
             is_plain = not isinstance(self._connection, SSLConnection)
@@ -97,9 +166,14 @@ class Server:
 class Primaries:
     """A standalone node, or the port on which a proxy poses as one, is one primary of all slots."""
 
-    def __init__(self, address: str, timeout: float = _REPLY_SECONDS) -> None:
-        """`timeout` is how many seconds a server may stay silent."""
-        files = {name: os.environ.get(variable) for name, variable in _TLS_VARIABLES.items()}
+    def __init__(
+        self, address: str, timeout: float = _REPLY_SECONDS, *, is_source: bool = False
+    ) -> None:
+        """`timeout` is how many seconds a server may stay silent. The source of an import has
+        variables of its own, so that neither side is sent the other's password."""
+        self._password_variable = SOURCE_PASSWORD_VARIABLE if is_source else PASSWORD_VARIABLE
+        files = _tls_files("SLOTWISE_SOURCE_") if is_source else {}
+        files = files if any(files.values()) else _tls_files("SLOTWISE_")
         scheme = "rediss" if files["ssl_ca_certs"] else "redis"
         url = address if "://" in address else f"{scheme}://{address}"
         try:
@@ -107,7 +181,7 @@ class Primaries:
                 raise ValueError
             pool = ConnectionPool.from_url(
                 url,
-                password=os.environ.get(PASSWORD_VARIABLE),
+                password=os.environ.get(self._password_variable),
                 protocol=2,
                 socket_connect_timeout=min(timeout, _CONNECT_SECONDS),
                 socket_timeout=timeout,
@@ -121,6 +195,7 @@ class Primaries:
         self._options = {"host": "127.0.0.1", "port": 6379, **pool.connection_kwargs, "db": 0}
         self._servers: dict[Place, Server] = {}
         self.entry: Place = self._options["host"], self._options["port"]
+        self.user: str = self._options.get("username") or "default"
         self.layout: Layout = {}
 
     def close(self) -> None:
@@ -129,30 +204,50 @@ class Primaries:
 
     def server(self, place: Place) -> Server:
         if place not in self._servers:
-            options = {**self._options, "host": place[0], "port": place[1]}
-            self._servers[place] = Server(place, self._connect(**options))
+            self._servers[place] = self.separate_server(place)
         return self._servers[place]
+
+    def separate_server(self, place: Place) -> Server:
+        """The caller closes it. Any thread may call this."""
+        options = {**self._options, "host": place[0], "port": place[1]}
+        return Server(place, self._connect(**options), self._password_variable)
+
+    def owners(self) -> list[Server]:
+        """By slot."""
+        owners = [self.server(next(iter(self.layout)))] * SLOT_COUNT
+        for place, ranges in self.layout.items():
+            for first, last in ranges:
+                owners[first : last + 1] = [self.server(place)] * (last - first + 1)
+        return owners
 
     def discover(self, *questions: list[bytes]) -> None:
         """Set `layout` from the first of the questions that has an answer like CLUSTER SLOTS's."""
         failures = []
         for place in dict.fromkeys([self.entry, *self.layout]):
             try:
-                self.layout = self._ask_for_layout(self.server(place), questions)
+                self.layout = ask_for_layout(self.server(place), *questions)
                 return
             except Unavailable as error:
                 failures.append(error)
         raise failures[0]
 
-    def _ask_for_layout(self, server: Server, questions: tuple[list[bytes], ...]) -> Layout:
-        for question in questions:
-            reply = server.ask(*question)
-            if not isinstance(reply, ResponseError):
-                return layout_of(reply, server.place[0])
-            # Any other refusal could pass one shard off as the whole cluster.
-            if not is_standalone_refusal(reply):
-                raise TransferError(f"{server.name} answered: {reply}")
-        return {server.place: [(0, SLOT_COUNT - 1)]}
+
+def _tls_files(prefix: str) -> dict[str, str | None]:
+    return {
+        name: os.environ.get(variable.replace("SLOTWISE_", prefix))
+        for name, variable in _TLS_VARIABLES.items()
+    }
+
+
+def ask_for_layout(server: Server, *questions: list[bytes]) -> Layout:
+    for question in questions:
+        reply = server.ask(*question)
+        if not isinstance(reply, ResponseError):
+            return layout_of(reply, server.place[0])
+        # Any other refusal could pass one shard off as the whole cluster.
+        if not is_standalone_refusal(reply):
+            raise TransferError(f"{server.name} answered: {reply}")
+    return {server.place: [(0, SLOT_COUNT - 1)]}
 
 
 def is_standalone_refusal(error: ResponseError) -> bool:

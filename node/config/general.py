@@ -59,6 +59,12 @@ TCP_KEEPALIVE = Setting(
     " after twice that.",
 )
 MAXCLIENTS = Setting("maxclients", Integer(1), "10000", "How many clients may be connected.")
+HOLD_EXPIRY = Setting(
+    "hold-expiry",
+    YesNo(),
+    "no",
+    "Whether keys and members outlive their expiry times. `slotwise import --follow` sets it.",
+)
 BULK_LIMIT = Setting(
     "proto-max-bulk-len", Memory(2**20), "512mb", "The size limit of an argument or a string."
 )

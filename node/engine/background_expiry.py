@@ -54,4 +54,4 @@ class BackgroundExpiry:
         stats.seconds += self._scheduler.now() - started
 
     def _may_remove(self) -> bool:
-        return self._space.removes_expired and not self._space.replaying
+        return self._space.removes_expired and self._space.expires()

@@ -17,6 +17,7 @@ from slotwise.node.config.general import (
     BULK_LIMIT,
     CLUSTER_ENABLED,
     DATABASES,
+    HOLD_EXPIRY,
     MAXCLIENTS,
     QUERY_BUFFER_LIMIT,
 )
@@ -83,6 +84,7 @@ class Engine:
         self.watches = Watches(self)
         self.services: list[Service] = [self.watches]
         self._replayer = self.internal_client()
+        config.watch(HOLD_EXPIRY, self.space.set_holds_expiry)
         config.watch(BULK_LIMIT, self._set_bulk_limit)
         config.watch(QUERY_BUFFER_LIMIT, self._set_query_limit)
 

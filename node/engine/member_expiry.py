@@ -20,7 +20,7 @@ class _MemberExpiryGuard(Guard):
 
     def check(self, client: Client, command: Command, args: list[bytes]) -> None:
         engine, db = client.engine, client.db
-        if not client.may_block or not db.space.removes_expired:
+        if not client.may_block or not db.space.removes_expired or not db.space.expires():
             return
         engine.dispatcher.read_clock()
         if not db.table.member_deadlines.is_due(db.space.now):

@@ -31,6 +31,10 @@ class Sink:
     def key(self, database: i64, key: bytes, value: Stored, deadline: i64) -> None:
         """`deadline` is 0 for none. The key or some of its members may have expired."""
 
+    def module_key(self, database: i64, key: bytes, type_name: str) -> None:
+        """If this returns, the key is passed over."""
+        raise RdbError(f"the module type {type_name} is not supported")
+
 
 class Parser:
     """`feed` while `needs_input`, `step` until `done` or the input ends, then `finish`. The last
@@ -55,6 +59,10 @@ class Parser:
     @property
     def keys(self) -> int:
         return self._records.keys
+
+    @property
+    def offset(self) -> int:
+        return self._source.offset()
 
     def feed(self, chunk: bytes) -> None:
         self._source.feed(chunk)
@@ -127,6 +135,9 @@ class _Records:
                 sink.key(database, source.string(), source.string(), deadline)
                 self.keys += 1
                 deadline = 0
+            elif code == format.MODULE:
+                yield from self._read_module_key(source, database)
+                deadline = 0
             elif code < format.LOWEST_OPCODE:
                 while not source.ready(b"s"):
                     yield
@@ -151,6 +162,13 @@ class _Records:
             else:
                 yield from self._read_other(source, code)
 
+    def _read_module_key(self, source: Input, database: int) -> Reading:
+        yield from source.wait(b"sn")
+        key = self.key = source.string()
+        self._sink.module_key(database, key, module_name(source.number()))
+        yield from _skip_module_data(source)
+        self.key = None
+
     def _take_collection(self, database: i64, key: bytes, value: Value, deadline: i64) -> None:
         self.key = None
         # Redis has at times saved empty collections, and skips them too.
@@ -168,6 +186,9 @@ class _Records:
             yield from source.wait(b"s")
             self.state.append([b"FUNCTION", b"LOAD", b"REPLACE", source.string()])
         elif code == format.MODULE_AUX:
+            # Modules that ship with Redis 8 write such a record even if they were never used.
+            yield from source.wait(b"n")
+            source.omissions.add(f"the settings of the module {module_name(source.number())}")
             yield from _skip_module_data(source)
         elif code == format.FUNCTION_DRAFT:
             raise RdbError("functions of Redis 7.0's release candidates are not supported")
@@ -217,9 +238,6 @@ def _skip(source: Input, layout: bytes) -> Reading:
 
 
 def _skip_module_data(source: Input) -> Reading:
-    """Modules that ship with Redis 8 write such a record even if they were never used."""
-    yield from source.wait(b"n")
-    source.omissions.add(f"the settings of the module {module_name(source.number())}")
     while True:
         yield from source.wait(b"n")
         tag = source.number()

@@ -268,7 +268,7 @@ class Database:
         position = slot.find(key)
         if position < 0:
             return None
-        if slot.expiring > 0 and 0 < slot.deadline(position) < space.now and not space.replaying:
+        if slot.expiring > 0 and 0 < slot.deadline(position) < space.now and space.expires():
             if space.removes_expired and not space.is_locked(key):
                 self.expire(slot, position)
             return None
@@ -280,7 +280,7 @@ class Database:
     def _members_expire(self, slot: Slot, position: i64) -> bool:
         space = self.space
         value = slot.values[position]
-        if isinstance(value, bytes) or space.replaying or not space.removes_expired:
+        if isinstance(value, bytes) or not space.expires() or not space.removes_expired:
             return False
         if not 0 < value.next_member_expiry() <= space.now or space.is_locked(slot.keys[position]):
             return False

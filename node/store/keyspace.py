@@ -50,6 +50,8 @@ class Keyspace:
         self.counting = True
         # During replay nothing counts as expired: the log says when keys went.
         self.replaying = False
+        # Nor does anything while an import follows a Redis, which says when keys go.
+        self.holds_expiry = False
         self.is_primary = True
         self.is_paused = False
         # Off on a replica and during CLIENT PAUSE: expired keys are then hidden, not removed.
@@ -105,9 +107,16 @@ class Keyspace:
             return False
         return self.all_locked or not self.locked.isdisjoint(keys)
 
+    def set_holds_expiry(self, holds_expiry: bool) -> None:
+        self.holds_expiry = holds_expiry
+
+    def expires(self) -> bool:
+        """Whether a deadline in the past has any effect."""
+        return not (self.replaying or self.holds_expiry)
+
     def has_passed(self, deadline: int) -> bool:
         """Whether a deadline that a command sets now should delete at once."""
-        return deadline <= self.now and not self.replaying
+        return deadline <= self.now and self.expires()
 
     def used_memory(self) -> i64:
         used: i64 = 0

@@ -4,8 +4,9 @@ from contextlib import closing
 import pytest
 
 from slotwise.importing import Importer
+from slotwise.inbound.command import import_data
 from slotwise.primaries import Primaries
-from slotwise.transfer import export_file, import_files
+from slotwise.transfer import export_file
 from tests.rdb.samples import (
     COMMON,
     FIELD_EXPIRY,
@@ -42,7 +43,7 @@ def test_files_pass_through_a_cluster_unchanged(tmp_path, capsys):
     second = [[("MSET", *range(10000))]]
     files = [file_with(tmp_path / "1.rdb", *first), file_with(tmp_path / "2.rdb", *second)]
     with RealCluster(tmp_path, shards=2, replicas=0) as cluster:
-        import_files(files, address=f"127.0.0.1:{cluster.nodes[0].port}")
+        import_data(files, address=f"127.0.0.1:{cluster.nodes[0].port}")
         for node in cluster.nodes:
             with node.connect() as run:
                 assert run("DBSIZE") > 2000
@@ -64,14 +65,14 @@ def test_existing_keys_are_kept_unless_replaced(real_node, address, tmp_path, ca
     (file := tmp_path / "dump.rdb").write_bytes(saved(node))
     with real_node.connect() as run:
         run("MSET text old list old gone old")
-        import_files([file], address=address)
+        import_data([file], address=address)
         assert run("MGET text list other gone") == [b"old", b"old", b"v", b"old"]
         assert capsys.readouterr().out.splitlines() == [
             "Imported 1 key.",
             "Skipped 1 key that had expired.",
             "Keys that existed and were kept: 2. --replace overwrites them.",
         ]
-        import_files([file], address=address, replace=True)
+        import_data([file], address=address, replace=True)
         assert [run("GET text"), run("LINDEX list 0"), run("GET gone")] == [b"new", b"new", b"old"]
 
 
@@ -79,10 +80,10 @@ def test_a_file_that_cannot_be_imported_changes_nothing(real_node, address, tmp_
     good, bad = FILES / "redis-6.2.rdb", tmp_path / "bad.rdb"
     bad.write_bytes(good.read_bytes()[:-1])
     with pytest.raises(SystemExit, match=r"bad\.rdb: the file ends too early"):
-        import_files([good, bad], address=address)
+        import_data([good, bad], address=address)
     bad.write_bytes(saved(filled([["SELECT 20"], ["SET k v"]], databases=32)))
     with pytest.raises(SystemExit, match="refuses database 20"):
-        import_files([good, bad], address=address)
+        import_data([good, bad], address=address)
     with real_node.connect() as run:
         assert run("DBSIZE") == 0
 

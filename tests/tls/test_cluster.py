@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 from redis import RedisCluster
 
+from slotwise.inbound.command import import_data
 from slotwise.local.cluster import LocalCluster
 from slotwise.node.clustering.settings import BUS_PORT_OFFSET
 from slotwise.status.command import status
-from slotwise.transfer import export_file, import_files
+from slotwise.transfer import export_file
 from tests.support.processes import (
     SLOTWISE,
     Connection,
@@ -109,7 +110,7 @@ def test_the_tools(cluster, authority, connect, monkeypatch, tmp_path, capsys):
     client("MSET a 1 b 2")
     export_file(tmp_path / "backup.rdb", address=address)
     client("FLUSHALL")
-    import_files([tmp_path / "backup.rdb"], address=f"rediss://{address}")
+    import_data([tmp_path / "backup.rdb"], address=f"rediss://{address}")
     assert client("MGET a b") == [b"1", b"2"]
     with pytest.raises(SystemExit, match="0"):
         status(address=address, json=True, timeout=60)

@@ -58,7 +58,7 @@ class Idempotence:
         self, client: Client, key: bytes, stream: Stream, fields: list[bytes]
     ) -> int | None:
         """If the request is a repeat, count that and return the entry that the first one added."""
-        self._name = self._name or _content_hash(fields)
+        self._name = self._name or content_hash(fields)
         producers = stream.producers
         entry_id = producers.entry_of(self._producer, self._name)
         if entry_id is not None:
@@ -168,7 +168,7 @@ def _as_limit(arg: bytes, earlier: int, name: str, highest: int, unit: str) -> i
     return limit
 
 
-def _content_hash(fields: list[bytes]) -> bytes:
+def content_hash(fields: list[bytes]) -> bytes:
     """IDMPAUTO's id, which ignores the order of the fields. RDB files hold it, so it is Redis's."""
     low_sum, high_sum, mixed = 0, 0, 0
     for position in range(0, len(fields), 2):

@@ -1,0 +1,1 @@
+"""`slotwise import`: data from Redis's files, or from a running Redis."""

@@ -1,0 +1,139 @@
+"""Checks RDB files, and then loads them into the target."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from slotwise.importing import Importer
+from slotwise.inbound.target import describe
+from slotwise.node.rdb.format import RdbError, quoted
+from slotwise.node.rdb.parser import Parser, Sink
+from slotwise.node.rdb.writer import loads_function
+from slotwise.node.store.value import Stored
+from slotwise.primaries import Primaries, TransferError
+from slotwise.transfer import counted, progress_bar
+
+CHUNK_SIZE = 256 * 1024
+_MOST_REMEMBERED = 100_000
+
+
+@dataclass(frozen=True)
+class Options:
+    replace: bool = False
+    dry_run: bool = False
+    skip_unsupported: bool = False
+
+
+class Unsupported:
+    """Names what the target cannot take, or raises RdbError if that must stop the import."""
+
+    def __init__(self, options: Options) -> None:
+        self.count = 0
+        self._options = options
+        self._named: set[tuple[int, bytes]] = set()
+
+    def key(self, database: int, key: bytes, type_name: str) -> None:
+        problem = f"the module type {type_name} is not supported"
+        self._report(database, key, f"{problem} (key {quoted(key)} in database {database})")
+
+    def command(self, database: int, args: list[bytes]) -> None:
+        problem = f"the command {describe(args)} in database {database} is not supported"
+        self._report(database, b"".join(args[1:2]), problem)
+
+    def _report(self, database: int, key: bytes, problem: str) -> None:
+        skips = self._options.skip_unsupported
+        if not (skips or self._options.dry_run):
+            raise RdbError(f"{problem}; --skip-unsupported leaves it out")
+        if len(self._named) >= _MOST_REMEMBERED:
+            self._named.clear()
+        if (database, key) not in self._named:
+            self._named.add((database, key))
+            self.count += 1
+            print(f"{'Not imported' if skips else 'Refused'}: {problem}.", flush=True)
+
+
+class _Survey(Sink):
+    def __init__(self, unsupported: Unsupported) -> None:
+        self.databases: set[int] = set()
+        self._unsupported = unsupported
+
+    def key(self, database: int, key: bytes, value: Stored, deadline: int) -> None:
+        self.databases.add(database)
+
+    def module_key(self, database: int, key: bytes, type_name: str) -> None:
+        self._unsupported.key(database, key, type_name)
+
+
+class Load:
+    """Making one checks the files, and changes nothing."""
+
+    def __init__(
+        self, files: list[Path], primaries: Primaries, options: Options, unsupported: Unsupported
+    ) -> None:
+        self._files = files
+        self._primaries = primaries
+        self._options = options
+        self._size = sum(file.stat().st_size for file in files)
+        survey = _Survey(unsupported)
+        with progress_bar() as progress:
+            advance = partial(progress.advance, progress.add_task("Checking", total=self._size))
+            checked = [_parse(file, survey, advance) for file in files]
+        Importer(primaries, options.replace).check_databases(survey.databases)
+        self.keys = sum(each.keys for each in checked)
+        self.aux = [each.aux for each in checked]
+        self._codes = [args[-1] for each in checked for args in each.state if loads_function(args)]
+        self._omissions = {text for each in checked for text in each.omissions}
+
+    def run(self, is_followed: bool = False) -> None:
+        """If changes follow, keys that seem to have expired are loaded too."""
+        importer = Importer(self._primaries, self._options.replace or is_followed, is_followed)
+        libraries = Counter(map(importer.load_function, dict.fromkeys(self._codes)))
+        with progress_bar() as progress:
+            advance = partial(progress.advance, progress.add_task("Importing", total=self._size))
+            try:
+                for file in self._files:
+                    _parse(file, importer, advance)
+                    importer.finish()
+            except TransferError as error:
+                stored = importer.counts["stored"]
+                raise type(error)(f"{error}; stopped after {stored:,} or more keys") from None
+        _summarise(importer.counts, libraries, self._omissions)
+
+
+def read_rdb(file: IO[bytes], parser: Parser, advance: Callable[[int], None]) -> None:
+    """Up to the end of the file or of the RDB data in it, and perhaps some way beyond."""
+    while not parser.done and (chunk := file.read(CHUNK_SIZE)):
+        parser.feed(chunk)
+        while not (parser.needs_input or parser.done):
+            parser.step()
+        advance(len(chunk))
+
+
+def _parse(path: Path, sink: Sink, advance: Callable[[int], None]) -> Parser:
+    parser = Parser(sink)
+    try:
+        with path.open("rb") as file:
+            read_rdb(file, parser, advance)
+            parser.feed(file.read(1))
+        parser.finish()
+    except RdbError as error:
+        raise TransferError(f"{path}: {error}") from None
+    return parser
+
+
+def _summarise(keys: Counter[str], libraries: Counter[bool], omissions: set[str]) -> None:
+    print(f"Imported {counted(keys['stored'], 'key')}.")
+    if libraries[True]:
+        print(f"Function libraries loaded: {libraries[True]:,}.")
+    if keys["expired"]:
+        print(f"Skipped {counted(keys['expired'], 'key')} that had expired.")
+    for count, what in (keys["kept"], "Keys"), (libraries[False], "Function libraries"):
+        if count:
+            print(f"{what} that existed and were kept: {count:,}. --replace overwrites them.")
+    for omission in sorted(omissions):
+        print(f"Not imported: {omission}.")
+    sys.stdout.flush()
