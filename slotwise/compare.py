@@ -66,7 +66,9 @@ class _Side:
     def __init__(self, primaries: Primaries) -> None:
         primaries.discover([b"CLUSTER", b"SLOTS"])
         self._owners = primaries.owners()
-        self.counts = {server: server.key_counts() for server in dict.fromkeys(self._owners)}
+        self.counts = {
+            server: server.key_counts() for server in map(primaries.server, primaries.layout)
+        }
 
     def read(self, database: int, keys: list[bytes]) -> dict[bytes, Dump]:
         found = dict.fromkeys(keys, ABSENT)

@@ -41,8 +41,8 @@ class Importer(Sink):
         self._owners: list[Server] = []
         self._batch: list[Write] = []
         self._batch_bytes = 0
-        # Keys and values, alternating, of strings that never expire. They go as one request.
-        self._pairs: list[bytes] = []
+        # Keys and values, alternating, of strings that never expire. A shard's are one request.
+        self._pairs: dict[Server, list[bytes]] = defaultdict(list)
         self._pairs_database = 0
         self._takes_any_slots = False
         # What each server has yet to answer; None stands for a SELECT.
@@ -52,7 +52,7 @@ class Importer(Sink):
         self._find_owners()
 
     def check_databases(self, databases: set[int]) -> None:
-        for server in set(self._owners):
+        for server in map(self._primaries.server, self._primaries.layout):
             for database in databases:
                 reply = server.ask(b"SELECT", b"%d" % database)
                 if isinstance(reply, ResponseError):
@@ -62,7 +62,7 @@ class Importer(Sink):
         """False if a library of that name was kept."""
         request = [b"FUNCTION", b"LOAD", *[b"REPLACE"] * self._replace, code]
         is_loaded = False
-        for server in set(self._owners):
+        for server in map(self._primaries.server, self._primaries.layout):
             reply = server.ask(*request)
             if not isinstance(reply, ResponseError):
                 is_loaded = True
@@ -81,12 +81,14 @@ class Importer(Sink):
         elif deadline or not self._takes_any_slots:
             self._batch.append(self._set(database, key, value, deadline))
         else:
-            if len(self._pairs) >= 2 * _BATCH_KEYS:
-                self._send_batch()
             if database != self._pairs_database:
                 self._close_pairs()
                 self._pairs_database = database
-            self._pairs += key, value
+            pairs = self._pairs[self._owners[key_slot(key)]]
+            pairs += key, value
+            if len(pairs) >= 2 * _BATCH_KEYS:
+                self._send_batch()
+                return
         self._batch_bytes += len(key) + len(value)
         if len(self._batch) >= _BATCH_KEYS or self._batch_bytes >= _BATCH_BYTES:
             self._send_batch()
@@ -103,10 +105,10 @@ class Importer(Sink):
         return Write(database, [*args, b"PXAT", b"%d" % deadline] if deadline else args)
 
     def _close_pairs(self) -> None:
-        if self._pairs:
-            args = [b"MSET" if self._replace else b"MSETNX", *self._pairs]
-            self._batch.append(Write(self._pairs_database, args, len(self._pairs) // 2))
-            self._pairs = []
+        for pairs in self._pairs.values():
+            args = [b"MSET" if self._replace else b"MSETNX", *pairs]
+            self._batch.append(Write(self._pairs_database, args, len(pairs) // 2))
+        self._pairs.clear()
 
     def _send_batch(self) -> None:
         self._close_pairs()

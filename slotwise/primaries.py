@@ -119,7 +119,7 @@ class Server:
         return dict(line.split(":", 1) for line in lines if ":" in line)
 
     def is_in_cluster(self) -> bool:
-        return isinstance(self.ask(b"CLUSTER", b"KEYSLOT", b"k"), int)
+        return isinstance(self.ask(b"CLUSTER", b"SLOTS"), list)
 
     def key_counts(self) -> dict[int, int]:
         """For each database that has keys."""
@@ -193,7 +193,7 @@ class Primaries:
             ) from None
         self._connect = pool.connection_class
         self._options = {"host": "127.0.0.1", "port": 6379, **pool.connection_kwargs, "db": 0}
-        self._servers: dict[Place, Server] = {}
+        self._servers: dict[tuple[Place, Place | None], Server] = {}
         self.entry: Place = self._options["host"], self._options["port"]
         self.user: str = self._options.get("username") or "default"
         self.layout: Layout = {}
@@ -202,10 +202,11 @@ class Primaries:
         while self._servers:
             self._servers.popitem()[1].close()
 
-    def server(self, place: Place) -> Server:
-        if place not in self._servers:
-            self._servers[place] = self.separate_server(place)
-        return self._servers[place]
+    def server(self, place: Place, via: Place | None = None) -> Server:
+        """With `via`, a connection to that proxy, which is kept for this primary's keys."""
+        if (place, via) not in self._servers:
+            self._servers[place, via] = self.separate_server(via or place)
+        return self._servers[place, via]
 
     def separate_server(self, place: Place) -> Server:
         """The caller closes it. Any thread may call this."""
@@ -213,11 +214,16 @@ class Primaries:
         return Server(place, self._connect(**options), self._password_variable)
 
     def owners(self) -> list[Server]:
-        """By slot."""
-        owners = [self.server(next(iter(self.layout)))] * SLOT_COUNT
-        for place, ranges in self.layout.items():
-            for first, last in ranges:
-                owners[first : last + 1] = [self.server(place)] * (last - first + 1)
+        """By slot. Each shard behind a proxy gets a connection of its own to the proxy, which then
+        needs no transactions to keep a pipeline in order."""
+        layout, via = self.layout, None
+        first = self.server(next(iter(layout)))
+        if len(layout) == 1 and isinstance(hidden := first.ask(b"SNAPSHOT", b"SOURCES"), list):
+            layout, via = layout_of(hidden, first.place[0]), first.place
+        owners = [first] * SLOT_COUNT
+        for place, ranges in layout.items():
+            for low, high in ranges:
+                owners[low : high + 1] = [self.server(place, via)] * (high - low + 1)
         return owners
 
     def discover(self, *questions: list[bytes]) -> None:
@@ -245,9 +251,15 @@ def ask_for_layout(server: Server, *questions: list[bytes]) -> Layout:
         if not isinstance(reply, ResponseError):
             return layout_of(reply, server.place[0])
         # Any other refusal could pass one shard off as the whole cluster.
-        if not is_standalone_refusal(reply):
+        if not (is_standalone_refusal(reply) or _says_standalone(server)):
             raise TransferError(f"{server.name} answered: {reply}")
     return {server.place: [(0, SLOT_COUNT - 1)]}
+
+
+def _says_standalone(server: Server) -> bool:
+    """Hosted services and narrow ACL rules refuse CLUSTER in words of their own."""
+    info = server.ask(b"INFO", b"cluster")
+    return isinstance(info, bytes) and b"cluster_enabled:0" in info
 
 
 def is_standalone_refusal(error: ResponseError) -> bool:

@@ -17,6 +17,8 @@ def copy_users(source: Source, primaries: Primaries, replace: bool, dry_run: boo
     for line in lines:
         # A selector has spaces in its brackets. ACL SETUSER joins such words again.
         _, name, *rules = line.split(b" ")
+        # Valkey's word for what every user has here. A rule that limits databases is refused.
+        rules = [rule for rule in rules if rule != b"alldbs"]
         if name == primaries.user.encode():
             print(f"Not imported: the user {quoted(name)}, as whom this import logs in.")
         elif name in existing and not replace:

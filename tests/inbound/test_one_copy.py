@@ -18,7 +18,7 @@ def test_a_running_redis_is_copied(source, target, way, capsys):
     ask(source, "FUNCTION", "LOAD", LIBRARY)
     ask(source, "CONFIG SET repl-diskless-sync " + ("no" if way == "disk" else "yes"))
     if way == "scan":
-        ask(source, "ACL SETUSER default -psync -replconf")
+        ask(source, "ACL SETUSER default -psync -replconf -cluster")
     import_data([url(source)], address=url(target))
     assert ("no single instant" in capsys.readouterr().out) == (way == "scan")
     assert_same(source, target)
