@@ -51,6 +51,8 @@ class Target:
         has_database = server.ask(b"SELECT", _CHECKPOINT_DATABASE) == b"OK"
         self._select = [b"SELECT", _CHECKPOINT_DATABASE if has_database else b"0"]
         self._stored: bytes | None = self._ask(self._select, [b"GET", CHECKPOINT_KEY])
+        # The last one sent, which may be stored though its commit was given up.
+        self._sent = self._stored
         self._is_holding = False
         self.commands = {name.upper() for name in self._ask([b"COMMAND", b"LIST"])}
 
@@ -112,11 +114,14 @@ class Target:
     def _attempt(self, body: list[list[bytes]], stored: bytes | None) -> Any:
         """The commands' replies, none if an earlier attempt got through, or None to try again."""
         found = self._ask(self._select, [b"WATCH", CHECKPOINT_KEY], [b"GET", CHECKPOINT_KEY])
+        if found == self._sent != stored:
+            self._stored = found
         if found != self._stored or found == stored:
             self._ask([b"UNWATCH"])
             if found == stored:
                 return []
             raise _Overtaken("another import has taken over, or the target has lost its checkpoint")
+        self._sent = stored
         return self._ask([b"MULTI"], *body, [b"EXEC"])
 
     def _ask(self, *requests: list[bytes]) -> Any:

@@ -1,14 +1,18 @@
 import re
 import signal
 import time
+from contextlib import closing, nullcontext
 from types import SimpleNamespace
 
 import pytest
 
 from slotwise.inbound.changes import Changes
 from slotwise.inbound.command import import_data
+from slotwise.inbound.source import CopyAgain
+from slotwise.inbound.target import Checkpoint, Target
 from slotwise.local.cluster import LocalCluster
 from slotwise.node.wire.reply import encode_request
+from slotwise.primaries import Primaries, Server, TransferError, Unavailable
 from tests.inbound.support import (
     Following,
     ask,
@@ -141,6 +145,31 @@ def test_a_gap_is_closed_by_a_new_copy_but_not_from_an_emptied_source(source, ta
                 replica.start()
                 again.wait_for("has no keys any more")
     assert ask(target, "EXISTS marker") == 1
+
+
+@pytest.mark.parametrize("forgets_hold", [False, True])
+def test_a_batch_whose_reply_is_lost_runs_once(target, forgets_hold, monkeypatch):
+    def lose_exec_reply(server, requests):
+        replies = pipeline(server, requests)
+        if requests[-1] != [b"EXEC"]:
+            return replies
+        monkeypatch.undo()
+        if forgets_hold:
+            ask(target, "CONFIG SET hold-expiry no")
+        raise Unavailable("lost")
+
+    with closing(Primaries(url(target))) as primaries:
+        applier, pipeline = Target(primaries, print), Server.pipeline
+        applier.hold_expiry(True)
+        monkeypatch.setattr(Server, "pipeline", lose_exec_reply)
+        batch = [words("SELECT 0"), words("INCR n")]
+        with pytest.raises(CopyAgain) if forgets_hold else nullcontext():
+            applier.commit(batch, Checkpoint("source", []))
+        applier.commit(batch, Checkpoint("source", []))
+        Target(primaries, print).take_over()
+        with pytest.raises(TransferError, match="another import has taken over"):
+            applier.commit(batch, Checkpoint("source", []))
+    assert ask(target, "GET n") == b"2"
 
 
 def test_a_target_with_keys_is_refused(source, target):
