@@ -64,6 +64,8 @@ class _ProofExchange(Receiver):
         answer = decode(reply)
         if not isinstance(answer, bytes):
             reason = answer.message if isinstance(answer, CommandError) else "it is no node"
+            if "unknown subcommand 'CHALLENGE'" in reason:
+                reason = "it runs release 0.1. Restart the cluster as a whole on one version"
             if not reason.startswith("LOADING"):
                 self._prover.throttled_log.log(f"{self._link.peer} refuses this proxy: {reason!a}")
             self._link.abort()

@@ -33,6 +33,8 @@ _IDLE: Final = -1
 _RELAYING: Final = -2
 # A run ends once it has this much in replies. The proxy sends the rest when its client has read.
 _ENOUGH_REPLIES: Final = 4 * 1024**2
+# A write would have the replies of the reads before it logged. Past this, a round trip costs less.
+_LARGE_READS: Final = 64 * 1024
 _NO_COMMANDS: Final[list[list[bytes]]] = []
 
 
@@ -72,13 +74,14 @@ class ProxiedClient(Client):
         self._reply_bytes: i64 = 0
         # How many of `_replies` must be kept: all up to the last write's.
         self._to_keep: i64 = 0
+        self._kept_bytes: i64 = 0
         self._has_published = False
         self._relayed_before: i64 = 0
 
     def start(self, run: Run) -> None:
         self._number, self._commands = run.number, run.commands
         self.reach, self.now, self._mark = run.reach, run.now, run.mark
-        self._next = self._reported = self._reply_bytes = 0
+        self._next = self._reported = self._reply_bytes = self._kept_bytes = 0
         self._standing, self._error = MORE, b""
         self._relayed_before = self.stream_of.relay.sent_away
         if len(self.refusal) > 0:
@@ -174,16 +177,25 @@ class ProxiedClient(Client):
         self._reply_bytes += len(reply)
         self.stream_of.unsent_bytes += len(reply)
         if self.has_logged and not (command is not None and command.flags & table.READONLY):
-            self._to_keep = len(self._replies)
+            self._to_keep, self._kept_bytes = len(self._replies), self._reply_bytes
             self.engine.outbox.add(self)
         self.has_logged = False
-        is_full = self._reply_bytes > _ENOUGH_REPLIES and self.transaction is None
-        if self._next == len(self._commands) or is_full:
+        if self._next == len(self._commands) or self._should_end_early():
             self._standing = DONE
             if self.stream_of.relay.sent_away != self._relayed_before:
                 # Or the client's next message could reach the subscribers' node first.
                 self._standing = _RELAYING
                 self.stream_of.relay.after_arrival(self._relayed)
+
+    def _should_end_early(self) -> bool:
+        if self.transaction is not None:
+            return False
+        if self._reply_bytes > _ENOUGH_REPLIES:
+            return True
+        has_large_reads = self._reply_bytes - self._kept_bytes > _LARGE_READS
+        return (
+            has_large_reads and not table.lookup(self._commands[self._next]).flags & table.READONLY
+        )
 
     def _relayed(self) -> None:
         if self._standing == _RELAYING:

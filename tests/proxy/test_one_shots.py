@@ -166,6 +166,7 @@ def test_large_replies_are_not_logged(rig):
     rig.sim.ask(rig.sim.primary_of(A), "SETRANGE", A, len(value) - 1, "x")
     end = rig.node(A).storage.writer.end
     assert list(map(len, client.pipeline(["SET", B, 1], ["GET", A]))) == [2, len(value)]
+    assert client.pipeline(["GET", A], ["EXPIRE", A, 100])[1] == 1
     assert rig.node(A).storage.writer.end < end + 1000
 
 

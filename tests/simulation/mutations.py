@@ -195,7 +195,7 @@ RULES = {
         )
     ],
     "proxy-writes-wait-for-resume": [(UPSTREAM, "if sent.writes and len(", "if False and len(")],
-    "proxy-replies-are-kept": [(CLIENT, "self._to_keep = len(self._replies)", "pass")],
+    "proxy-replies-are-kept": [(CLIENT, "= len(self._replies), self._reply_bytes", "= 0, 0")],
     "proxy-kept-replies-have-no-gap": [
         (CLIENT, "        if standing == MORE:\n", "        if False:\n")
     ],

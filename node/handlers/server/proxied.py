@@ -30,7 +30,10 @@ family.container("proxy", summary="Requests that a proxy makes for its clients."
 declare_help(family, "proxy")
 
 TRAITS = "noscript no_multi no_auth loading stale fast allow_busy skip_monitor"
-NOT_A_PROXY = "NOPERM Only a proxy that has proved the cluster's secret may send this"
+NOT_A_PROXY = (
+    "NOPERM Only a proxy that has proved the cluster's secret may send this."
+    " One of release 0.1 must be upgraded."
+)
 _OTHER_CLUSTER = (
     "ERR This node belongs to another cluster than the one that the proxy has served."
     " Restart the proxy to serve this one."

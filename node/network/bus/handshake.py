@@ -39,7 +39,8 @@ class Proof(Struct, frozen=True, tag=True):
     macs: list[bytes]
 
 
-class Rejection(Struct, frozen=True, tag=True):
+# Every version must be able to read it, so its tag never changes.
+class Rejection(Struct, frozen=True, tag="Refusal"):
     reason: _Line
 
 
