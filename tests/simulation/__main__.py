@@ -3,20 +3,9 @@
 import argparse
 import sys
 import time
-import traceback
 from multiprocessing import Pool
 
-from tests.simulation.runs import run_seed
-
-
-def failure_of(seed):
-    try:
-        run_seed(seed)
-    except Exception as failure:
-        place = traceback.extract_tb(failure.__traceback__)[-1]
-        reason = str(failure).partition("\n")[0]
-        return f"seed {seed}: {type(failure).__name__} in {place.name}: {reason}"
-    return None
+from tests.simulation.runs import failure_of, run_seed
 
 
 def main():

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import traceback
 from contextlib import contextmanager
 from random import Random
 
@@ -96,6 +97,16 @@ def run_seed(seed):
         story = PROXY_STORIES[seed // _SEEDS_PER_PROXY_STORY % len(PROXY_STORIES)]
         return _run_proxy_story(seed, story)
     return _run_random_faults(seed, SHAPES, SETTINGS, WORKLOADS)
+
+
+def failure_of(seed):
+    try:
+        run_seed(seed)
+    except Exception as failure:
+        place = traceback.extract_tb(failure.__traceback__)[-1]
+        reason = str(failure).partition("\n")[0]
+        return f"seed {seed}: {type(failure).__name__} in {place.name}: {reason}"
+    return None
 
 
 def _run_story(seed, tell, shape):
