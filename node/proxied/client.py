@@ -17,9 +17,11 @@ from slotwise.node.proxied.messages import (
     FATAL,
     LATER,
     MORE,
+    Publications,
     Replies,
     Run,
 )
+from slotwise.node.pubsub.history import Message, encode
 from slotwise.node.wire.errors import CommandError, may_retry
 from slotwise.node.wire.interfaces import Outlet
 
@@ -35,6 +37,9 @@ _RELAYING: Final = -2
 _ENOUGH_REPLIES: Final = 4 * 1024**2
 # A write would have the replies of the reads before it logged. Past this, a round trip costs less.
 _LARGE_READS: Final = 64 * 1024
+# A run logs this much of its messages. A primary that fails may lose the rest.
+_MOST_KEPT_MESSAGES: Final = 4 * 1024**2
+_MESSAGE_OVERHEAD: Final = 128
 _NO_COMMANDS: Final[list[list[bytes]]] = []
 
 
@@ -76,6 +81,9 @@ class ProxiedClient(Client):
         self._to_keep: i64 = 0
         self._kept_bytes: i64 = 0
         self._has_published = False
+        # Those of this run that are not kept yet, each with its command's place.
+        self._messages: list[tuple[int, Message]] = []
+        self._message_bytes: i64 = 0
         self._relayed_before: i64 = 0
 
     def start(self, run: Run) -> None:
@@ -108,6 +116,12 @@ class ProxiedClient(Client):
         the proxy's subscribers could get that again after a retry."""
         self._has_published = True
         return self.stream_of.proxy, self.key, self._number, int(self._next) - 1
+
+    def add_message(self, message: Message) -> None:
+        """A command whose reply is kept never runs again, so its messages are kept with it."""
+        self._message_bytes += len(message.channel) + len(message.body) + _MESSAGE_OVERHEAD
+        if self._message_bytes <= _MOST_KEPT_MESSAGES:
+            self._messages.append((int(self._next) - 1, message))
 
     def unsent(self) -> i64:
         return 0
@@ -150,12 +164,22 @@ class ProxiedClient(Client):
         elif self._to_keep > 0:
             kept = replies[: self._to_keep]
             self.stream_of.keep(Replies(self._number, self._reported, kept, MORE))
+        if self._message_bytes > 0:
+            self._keep_messages(is_last=standing != MORE)
         self._reported += len(replies)
         self._to_keep = 0
         if standing != MORE:
             self._commands, self._standing, self.now = _NO_COMMANDS, _IDLE, 0
         self.stream_of.tell(event, self.saw_data)
         self.saw_data = self.saw_data and len(self._replies) > 0
+
+    def _keep_messages(self, is_last: bool) -> None:
+        end = int(self._reported + self._to_keep)
+        if kept := [message for place, message in self._messages if place < end]:
+            self.stream_of.keep(Publications(encode(kept)))
+        self._messages = [] if is_last else self._messages[len(kept) :]
+        if is_last:
+            self._message_bytes = 0
 
     def _collect(self) -> None:
         if not self._is_awaited or self.running or self.wait is not None:

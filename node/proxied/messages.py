@@ -158,6 +158,13 @@ class Replies(_Message, tag=0):
     error: bytes = b""
 
 
+class Publications(_Message, tag=26):
+    """Kept with the replies of the commands that published them. It never goes to the proxy."""
+
+    # As `pubsub.history` encodes them.
+    messages: bytes
+
+
 class Resumed(_Message, tag=1):
     # False while the shard withholds kept events, as their writes are not safe yet. It closes the
     # stream once they are.
@@ -237,7 +244,7 @@ class Overflowed(Push, tag=25):
 
 
 _Pushes = Subscribed | Published | Monitored | Changed | ScriptRead | Overflowed
-Event = Replies | Resumed | Granted | Refused | Vote | Ended | _Pushes
+Event = Publications | Replies | Resumed | Granted | Refused | Vote | Ended | _Pushes
 
 # The number of the last kept frame that has arrived on this connection; the proxy's steady time;
 # and the items.

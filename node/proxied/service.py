@@ -20,6 +20,7 @@ from slotwise.node.proxied.messages import (
     Identity,
     Item,
     Outcome,
+    Publications,
     Resume,
     Resumed,
     Settled,
@@ -175,8 +176,10 @@ class ProxyStreams(Service, RoleListener):
         kept = self._records.kept.get(resume.proxy)
         stream.is_complete = not (kept and kept.frames) or self._are_writes_safe()
         has_dropped = kept is not None and resume.received < kept.dropped
-        for _, events in kept.frames if kept and stream.is_complete else ():
-            stream.send_kept(0, decode_events(events))
+        frames = [decode_events(e) for _, e in kept.frames] if kept and stream.is_complete else []
+        self._subscribers.restore([event for events in frames for event in events])
+        for events in frames:
+            stream.send_kept(0, [event for event in events if type(event) is not Publications])
         number = kept.last if kept and stream.is_complete else 0
         stream.send_kept(number, [Resumed(stream.is_complete, has_dropped)])
 

@@ -22,6 +22,7 @@ from slotwise.node.proxied.messages import (
     Item,
     Monitored,
     Overflowed,
+    Publications,
     Published,
     Retry,
     ScriptRead,
@@ -36,7 +37,7 @@ from slotwise.node.pubsub.broker import (
     Broker,
     SharedSubscriber,
 )
-from slotwise.node.pubsub.history import History, Source
+from slotwise.node.pubsub.history import History, Message, Source
 from slotwise.node.pubsub.tracking import is_removal_by_node
 from slotwise.node.replication.role import RoleListener
 from slotwise.node.store.database import Database
@@ -53,7 +54,7 @@ class StreamSubscribers(RoleListener):
         self._history = history
         self._monitors = monitors
         self._by_stream: dict[ProxyStream, _Subscriber] = {}
-        history.source = self._source
+        history.source, history.numbered = self._source, self._numbered
 
     def take(self, stream: ProxyStream, item: Item) -> None:
         if type(item) is Retry:
@@ -64,12 +65,22 @@ class StreamSubscribers(RoleListener):
                 self._by_stream[stream] = subscriber
             self._by_stream[stream].change(item)
 
+    def restore(self, kept: list[Event]) -> None:
+        """Ahead of the proxy's subscriptions, which then have these messages replayed."""
+        if payloads := [event.messages for event in kept if type(event) is Publications]:
+            self._history.restore(payloads)
+
     def stream_closed(self, stream: ProxyStream) -> None:
         if stream in self._by_stream:
             self._by_stream.pop(stream).close()
 
     def started_leading(self, shard: Shard) -> None:
         self._history.forget_unsent()
+
+    def _numbered(self, message: Message) -> None:
+        client = self._broker.engine.dispatcher.current
+        if isinstance(client, ProxiedClient):
+            client.add_message(message)
 
     def _source(self) -> Source | None:
         client = self._broker.engine.dispatcher.current

@@ -6,7 +6,7 @@ messages, and every node gets them in that order. A set of positions, the last n
 origin, therefore says which messages someone has had.
 
 A proxy sends a PUBLISH again if its reply was lost. Of the two copies, this node passes on only the
-first to arrive.
+first to arrive. If the reply was kept instead, so was the message, which the next primary restores.
 """
 
 from collections import deque
@@ -65,6 +65,8 @@ class History(Service):
         self.positions: Positions = {}
         # Of the running command, if a proxy sent it.
         self.source: Callable[[], Source | None] = lambda: None
+        # Given each new message that has a source.
+        self.numbered: Callable[[Message], None] = lambda message: None
         self._origin = origin
         self._last_number = 0
         self._batches: deque[_Batch] = deque()
@@ -89,6 +91,8 @@ class History(Service):
         self._last_number += 1
         advance(self.positions, self._origin, self._last_number)
         self._unsent.append(Message(kind, channel, body, self._origin, self._last_number, source))
+        if source is not None:
+            self.numbered(self._unsent[-1])
         return self._unsent[-1]
 
     def add_sent(self, messages: list[Message]) -> bytes:
@@ -112,6 +116,16 @@ class History(Service):
             payload = encode(messages)
         self._keep(payload, len(messages))
         return messages
+
+    def restore(self, payloads: list[bytes]) -> None:
+        """Messages from the log, whose origin may have failed before it passed them on."""
+        known = {(message.origin, message.number) for message in self.recent()}
+        for payload in payloads:
+            missing = [each for each in decode(payload) if (each.origin, each.number) not in known]
+            for message in missing:
+                advance(self.positions, message.origin, message.number)
+            if missing:
+                self._keep(encode(missing), len(missing))
 
     def recent(self) -> Iterator[Message]:
         for batch in self._batches:

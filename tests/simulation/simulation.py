@@ -187,16 +187,20 @@ class Simulation:
         assert all(len(copies) == 1 for copies in digests), f"the copies differ: {digests}"
 
     def _digests_once_converged(self):
-        """An earlier fault may yet cause a failover, after which they are taken again."""
+        """After a late failover or a late write between two of them, they are taken again."""
         if not self._has_converged():
             return None
-        cluster = self.map
+        cluster, ends = self.map, self._log_ends()
         digests = [
             {self.ask(self.machine_of(node), "DEBUG DIGEST") for node in shard.nodes}
             for shard in cluster.shards
         ]
         are_answered = all(isinstance(digest, bytes) for copies in digests for digest in copies)
-        return digests if are_answered and self.map is cluster and self._has_converged() else None
+        is_stable = self.map is cluster and self._has_converged() and self._log_ends() == ends
+        return digests if are_answered and is_stable else None
+
+    def _log_ends(self):
+        return [machine.process.storage.writer.end for machine in self.machines]
 
     def _has_converged(self):
         # A node that was told to stop, or whose disk had failed, may stop only now.

@@ -18,6 +18,11 @@ def test_every_promise_holds_under_random_faults(first):
         run_seed(seed)
 
 
+@pytest.mark.parametrize("seed", [1384, 5854], ids=["channel", "shard-channel"])
+def test_a_message_arrives_if_its_primary_dies_after_logging_the_reply(seed):
+    run_seed(seed)
+
+
 @pytest.mark.parametrize("seed", [7, 14], ids=["nodes", "proxies"])
 def test_a_seed_replays_in_another_process_with_other_hashes(seed):
     command = [sys.executable, "-m", "tests.simulation", str(seed)]
