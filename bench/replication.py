@@ -16,7 +16,7 @@ from functools import cache, partial
 from typing import IO
 
 from cyclopts import run
-from harness import HOST, REDIS, SLOTWISE, Comparison, Sample, Server, load, start
+from harness import HOST, SLOTWISE, Comparison, Sample, Server, durable_redis, load, start
 
 from slotwise.local.cluster import LocalCluster
 from slotwise.local.ports import claim_free_ports
@@ -43,12 +43,8 @@ def slotwise_shard(replicas: int) -> Iterator[Server]:
 
 @contextmanager
 def redis_pair() -> Iterator[Server]:
-    durable = {"appendonly": "yes", "appendfsync": "always", "repl_diskless_sync_delay": 0}
-    with start(REDIS, **durable) as primary, start(REDIS, **durable) as replica:
-        with replica.connect() as client:
-            client.replicaof(HOST, primary.port)
-        _wait_for([primary], partial(_leads, replicas=1))
-        yield Server(primary.port, primary.pids + replica.pids)
+    with durable_redis() as pair:
+        yield _wait_for([pair], partial(_leads, replicas=1))
 
 
 def _leads(info: dict[str, object], replicas: int) -> bool:

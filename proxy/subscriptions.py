@@ -33,7 +33,7 @@ from slotwise.node.pubsub.broker import (
     SHARD_CHANNEL,
     Broker,
 )
-from slotwise.node.pubsub.history import Positions, advance
+from slotwise.node.pubsub.history import MESSAGE_OVERHEAD, Positions, advance
 from slotwise.proxy.pool import Pool
 from slotwise.proxy.stream import StreamListener, Upstream
 
@@ -41,7 +41,6 @@ from slotwise.proxy.stream import StreamListener, Upstream
 Topic = tuple[int, bytes]
 
 _MOST_HELD_BYTES = 1024**2
-_MESSAGE_OVERHEAD = 128
 
 
 class Confirmation:
@@ -176,7 +175,7 @@ class Subscriptions(StreamListener):
     def _take_message(self, stream: Upstream, cursor: _Cursor, message: Published) -> None:
         if cursor.draining not in (None, stream):
             cursor.held.append(message)
-            cursor.held_bytes += len(message.body) + _MESSAGE_OVERHEAD
+            cursor.held_bytes += len(message.body) + MESSAGE_OVERHEAD
             if cursor.held_bytes > _MOST_HELD_BYTES:
                 self._release([cursor])
         # The last home lacks the topics that were added since, so it would skip numbers.

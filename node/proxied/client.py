@@ -21,7 +21,7 @@ from slotwise.node.proxied.messages import (
     Replies,
     Run,
 )
-from slotwise.node.pubsub.history import Message, encode
+from slotwise.node.pubsub.history import MESSAGE_OVERHEAD, Message, encode
 from slotwise.node.wire.errors import CommandError, may_retry
 from slotwise.node.wire.interfaces import Outlet
 
@@ -39,7 +39,6 @@ _ENOUGH_REPLIES: Final = 4 * 1024**2
 _LARGE_READS: Final = 64 * 1024
 # A run logs this much of its messages. A primary that fails may lose the rest.
 _MOST_KEPT_MESSAGES: Final = 4 * 1024**2
-_MESSAGE_OVERHEAD: Final = 128
 _NO_COMMANDS: Final[list[list[bytes]]] = []
 
 
@@ -119,7 +118,7 @@ class ProxiedClient(Client):
 
     def add_message(self, message: Message) -> None:
         """A command whose reply is kept never runs again, so its messages are kept with it."""
-        self._message_bytes += len(message.channel) + len(message.body) + _MESSAGE_OVERHEAD
+        self._message_bytes += len(message.channel) + len(message.body) + MESSAGE_OVERHEAD
         if self._message_bytes <= _MOST_KEPT_MESSAGES:
             self._messages.append((int(self._next) - 1, message))
 

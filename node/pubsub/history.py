@@ -21,7 +21,7 @@ from slotwise.node.engine.interfaces import Service
 _KEEP_SECONDS: Final = 10.0
 _KEEP_BYTES: Final = 16 * 1024**2
 # Counted for each message, which bounds the time that a replay takes.
-_MESSAGE_OVERHEAD: Final = 128
+MESSAGE_OVERHEAD: Final = 128
 _MOST_ORIGINS: Final = 1024
 
 Positions = dict[int, int]
@@ -161,7 +161,7 @@ class History(Service):
         return (proxy, run) in self._lost_runs and place >= self._lost_runs[proxy, run][0]
 
     def _keep(self, payload: bytes, count: int) -> None:
-        size = len(payload) + count * _MESSAGE_OVERHEAD
+        size = len(payload) + count * MESSAGE_OVERHEAD
         self._batches.append(_Batch(self.engine.scheduler.now(), size, payload))
         self._size += size
         while self._size > _KEEP_BYTES:

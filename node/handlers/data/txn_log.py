@@ -2,8 +2,7 @@
 
 from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
-from slotwise.node.handlers.context import node_of
-from slotwise.node.wire.errors import CommandError
+from slotwise.node.handlers.context import replaying_node_of
 
 
 @Family("server").command(
@@ -13,7 +12,5 @@ from slotwise.node.wire.errors import CommandError
     summary="A record of a transaction or a proxy in the log. Clients cannot run it.",
 )
 def txnlog(client: Client, args: list[bytes]) -> None:
-    if client.id != 0 or not client.engine.space.replaying:
-        raise CommandError("ERR TXNLOG is only for the log")
-    node_of(client).txn_records.replay(args)
+    replaying_node_of(client, "TXNLOG").txn_records.replay(args)
     client.reply.ok()

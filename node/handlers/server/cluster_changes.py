@@ -10,7 +10,7 @@ from slotwise.node.clustering.settings import BUS_PORT_OFFSET, HostName
 from slotwise.node.commands.arguments import as_int, as_int_between, syntax_error
 from slotwise.node.commands.table import Family, wrong_arity
 from slotwise.node.engine.client import Client
-from slotwise.node.handlers.context import node_of
+from slotwise.node.handlers.context import replaying_node_of
 from slotwise.node.handlers.server.cluster import cluster_of, family, topology_of
 from slotwise.node.handlers.server.help import subcommand_error
 from slotwise.node.migration.admin import MigrationAdmin
@@ -217,7 +217,5 @@ def count_failure_reports(client: Client, args: list[bytes]) -> None:
 )
 def movelog(client: Client, args: list[bytes]) -> None:
 
-    if client.id != 0 or not client.engine.space.replaying:
-        raise CommandError("ERR MOVELOG is only for the log")
-    node_of(client).round_log.replay(args)
+    replaying_node_of(client, "MOVELOG").round_log.replay(args)
     client.reply.ok()
