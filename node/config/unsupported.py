@@ -96,7 +96,7 @@ def _declare(entries: str, refusal: str = "") -> None:
         UnsupportedSetting(name, kind, default, "", aliases=tuple(aliases), secret=secret)
 
 
-# Read only to notice that Redis has left data under these names.
+# Read only to find the data that Redis has left under these names.
 APPEND_DIRECTORY = UnsupportedSetting("appenddirname", Text(), "appendonlydir", "")
 APPEND_FILE = UnsupportedSetting("appendfilename", Text(), "appendonly.aof", "")
 

@@ -3,7 +3,7 @@
 import logging
 from typing import Final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from slotwise.node.commands import table
 from slotwise.node.engine.engine import Engine
@@ -16,7 +16,8 @@ from slotwise.node.wire.errors import CommandError
 log: Final = logging.getLogger(__name__)
 
 
-class _KeyspaceSink(Sink):
+@mypyc_attr(allow_interpreted_subclasses=True)
+class KeyspaceSink(Sink):
     def __init__(self, space: Keyspace) -> None:
         self._space = space
 
@@ -38,8 +39,8 @@ class Loader(Parser):
     """Adds to what the engine holds, and logs nothing. Expired keys are loaded too, as the log
     that follows a snapshot may still use them. After an RdbError, some keys have been added."""
 
-    def __init__(self, engine: Engine) -> None:
-        super().__init__(_KeyspaceSink(engine.space))
+    def __init__(self, engine: Engine, sink: KeyspaceSink | None = None) -> None:
+        super().__init__(sink or KeyspaceSink(engine.space))
         self._engine = engine
 
     def complete(self) -> None:

@@ -22,7 +22,6 @@ from slotwise.node.process.service_manager import READY, STOPPING, notify
 from slotwise.node.server.build import build_node
 from slotwise.node.server.membership import real_membership
 from slotwise.node.services.node import NodeServices
-from slotwise.node.storage.redis_directory import refuse_redis_log
 from slotwise.node.storage.storage import Files
 from slotwise.node.storage.threads import ThreadWorker
 from slotwise.node.system.disk import RealDisk, make_directory
@@ -119,7 +118,6 @@ def _claim_directory(config: Config) -> RealDisk:
         raise StartError(f"{path} is in use by another process") from None
     except OSError as error:
         raise StartError(f"cannot use {path}: {error.strerror}") from None
-    refuse_redis_log(disk, config)
     if STATE_FILE in disk.names() and not config[CLUSTER_ENABLED]:
         raise StartError(
             f"{path} belongs to a cluster node: set cluster-enabled yes, "

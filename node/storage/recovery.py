@@ -8,10 +8,10 @@ from slotwise.node.engine.engine import Engine
 from slotwise.node.rdb.loader import Loader
 from slotwise.node.storage.barrier import LOADING, Barrier, needs_known_users, needs_loaded_data
 from slotwise.node.storage.frames import BadFrame
-from slotwise.node.storage.redis_directory import refuse_redis_log
+from slotwise.node.storage.redis_aof import AofReplay
 from slotwise.node.storage.saver import Saver
 from slotwise.node.storage.scan import LogScan, read_snapshot
-from slotwise.node.system.disk import Disk
+from slotwise.node.system.disk import Disk, size_of
 from slotwise.node.system.errors import OUT_OF_DESCRIPTORS
 from slotwise.node.system.log_throttle import ThrottledLog
 from slotwise.node.system.scheduler import Steps, Until
@@ -27,9 +27,7 @@ _REPLAY_STEP = 128 * 2**10
 
 class Recovery:
     def __init__(self, engine: Engine, disk: Disk, saver: Saver) -> None:
-        """Raises StartError if the data is in a form that cannot be loaded."""
         self._saver = saver
-        refuse_redis_log(disk, engine.config)
         self._engine = engine
         self._disk = disk
         self._barrier = Barrier(engine, self._must_wait)
@@ -90,6 +88,17 @@ class Recovery:
         if name is not None:
             yield from self._run(read_snapshot(self._disk, name, Loader(engine)))
             self._snapshot_keys = self._key_count()
+
+    def load_redis_log(self, names: list[str]) -> Steps[None]:
+        """Into an empty data set. Raises Damage."""
+        self._total = sum(size_of(self._disk, name) for name in names)
+        replay = AofReplay(self._engine, self._disk)
+        yield from self._run(replay.run(names))
+        if replay.unfinished:
+            place = self._disk.describe(names[-1])
+            log.warning(
+                "Left out an unfinished write, the last %d bytes of %s", replay.unfinished, place
+            )
 
     def load(self, scan: LogScan, stop: int | None) -> Steps[None]:
         """The snapshot, and the log up to `stop` or its end. Raises Damage."""

@@ -30,6 +30,21 @@ def write_at_once(engine: Engine, disk: Disk, name: str) -> int:
     return size
 
 
+def write_unchanging(engine: Engine, disk: Disk, name: str) -> Steps[int]:
+    """Durably, while no command runs and no log is open. Returns the file's size."""
+    size = 0
+    with (
+        contextlib.closing(Snapshot(engine)) as snapshot,
+        contextlib.closing(disk.create(name)) as file,
+    ):
+        while not snapshot.done:
+            yield partial(file.write, size, data := snapshot.step())
+            size += len(data)
+        yield file.sync
+    yield disk.sync_names
+    return size
+
+
 class SnapshotFile:
     """Make it in the same turn as the snapshot. The file gets its name only when it is durable and
     all that it holds is committed. Then, or after a failure, `done` is called; after `cancel` it

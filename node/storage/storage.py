@@ -19,10 +19,12 @@ from slotwise.node.storage.incoming import IncomingSnapshot
 from slotwise.node.storage.layout import Damage, Manifest, UnknownVersion
 from slotwise.node.storage.log import Log
 from slotwise.node.storage.recovery import Recovery
+from slotwise.node.storage.redis_directory import redis_log
 from slotwise.node.storage.saver import DBFILENAME, Saver
 from slotwise.node.storage.scan import LogScan
 from slotwise.node.storage.segments import Sizes
 from slotwise.node.storage.settings import APPENDFSYNC, APPENDONLY, let_durability_set_fsync
+from slotwise.node.storage.snapshot_file import write_unchanging
 from slotwise.node.storage.tasks import TaskQueue
 from slotwise.node.storage.writer import Writer
 from slotwise.node.system.disk import Disk, Done, File, Worker, size_of
@@ -194,12 +196,31 @@ class Storage(Service):
                 scan = LogScan(directory.disk, directory.manifest)
                 yield from self._recovery.load(scan, None)
                 yield from self._resume(scan, True)
+            elif names := redis_log(directory.disk, self.engine.config):
+                yield from self._start_from_redis_log(names)
             else:
                 yield from self._start_from_dump(is_logged)
         self._saver.attach(directory.disk, directory.io_worker, is_logged)
         self._end_load()
         while self._after_start:
             self._after_start.pop(0)()
+
+    def _start_from_redis_log(self, names: list[str]) -> Steps[None]:
+        directory, disk = self.directory, self.directory.disk
+        logger.warning(
+            "Loading Redis's %s, and not its %s. Later starts will read neither",
+            *(disk.describe(names[-1].partition("/")[0]), self.engine.config[DBFILENAME]),
+        )
+        try:
+            yield from self._recovery.load_redis_log(names)
+        except Damage as damage:
+            raise StartError(damage.explain(disk)) from None
+        except FileNotFoundError as error:
+            raise StartError(f"{error.filename}: the file is missing") from None
+        manifest = yield from directory.begin_generation(1, 0)
+        size = yield from write_unchanging(self.engine, disk, manifest.snapshot)
+        yield from directory.publish(replace(manifest, snapshot_size=size))
+        yield from self._resume(_empty_scan(disk, manifest), True)
 
     def _start_from_dump(self, is_logged: bool) -> Steps[None]:
         directory, disk = self.directory, self.directory.disk

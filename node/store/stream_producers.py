@@ -11,9 +11,11 @@ from collections import OrderedDict
 from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
+from xxhash import xxh3_128_intdigest
 
 from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.deadlines import Deadlines
+from slotwise.node.store.stream_block import MAX_PART
 from slotwise.node.store.value import Value
 from slotwise.node.wire.numbers import INT64_MAX
 
@@ -125,3 +127,21 @@ class Producers:
 
 # Shared by all the streams that have neither producers nor limits of their own. Never changed.
 NO_PRODUCERS: Final = Producers(DEFAULT_DURATION, DEFAULT_CAPACITY, 0, 0)
+
+
+def content_hash(fields: list[bytes]) -> bytes:
+    """IDMPAUTO's id, which ignores the order of the fields. RDB files hold it, so it is Redis's."""
+    low_sum, high_sum, mixed = 0, 0, 0
+    for position in range(0, len(fields), 2):
+        name = fields[position]
+        digest = xxh3_128_intdigest(name + len(name).to_bytes(8, "little") + fields[position + 1])
+        low_sum += digest & MAX_PART
+        high_sum += digest >> 64
+        mixed ^= digest
+    low = (low_sum ^ _rotated(mixed >> 64)) & MAX_PART
+    high = (high_sum ^ _rotated(mixed & MAX_PART)) & MAX_PART
+    return (high << 64 | low).to_bytes(16, "little")
+
+
+def _rotated(word: int) -> int:
+    return word << 1 | word >> 63

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from slotwise.node.rdb import format
-from slotwise.node.wire.inline import split_words
+from slotwise.node.storage.layout import Damage
+from slotwise.node.storage.redis_aof import listed_files
 from slotwise.primaries import TransferError
 
 _RDB_ENDING = 9
@@ -31,17 +32,9 @@ def aof_parts(path: Path) -> list[Path]:
 
 
 def _listed_in(manifest: Path) -> list[Path]:
-    """Each line has pairs of words. The type is b for the base, i for a later part, h for none."""
-    parts: dict[bytes, list[Path]] = {b"b": [], b"i": [], b"h": []}
     try:
-        for line in manifest.read_bytes().splitlines():
-            if not line.startswith(b"#"):
-                words = split_words(line) or []
-                fields = dict(zip(words[::2], words[1::2], strict=True))
-                name = Path(os.fsdecode(fields[b"file"])).name
-                parts[fields[b"type"]].append(manifest.parent / name)
-    except (KeyError, ValueError):
-        raise TransferError(f"{manifest} is damaged") from None
-    if not parts[b"b"] + parts[b"i"]:
-        raise TransferError(f"{manifest} names no file")
-    return parts[b"b"] + parts[b"i"]
+        return [
+            manifest.parent / name for name in listed_files(manifest.name, manifest.read_bytes())
+        ]
+    except Damage as damage:
+        raise TransferError(f"{manifest}: {damage.problem}") from None

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import IO
 
 from slotwise.importing import Importer
-from slotwise.inbound.target import describe
-from slotwise.node.rdb.format import RdbError, quoted
+from slotwise.node.rdb.format import RdbError
 from slotwise.node.rdb.parser import Parser, Sink
 from slotwise.node.rdb.writer import loads_function
+from slotwise.node.storage.redis_aof import Refusals
 from slotwise.node.store.value import Stored
 from slotwise.primaries import Primaries, TransferError
 from slotwise.transfer import counted, progress_bar
@@ -28,7 +28,7 @@ class Options:
     skip_unsupported: bool = False
 
 
-class Unsupported:
+class Unsupported(Refusals):
     """Names what the target cannot take, or raises RdbError if that must stop the import."""
 
     def __init__(self, options: Options) -> None:
@@ -36,15 +36,7 @@ class Unsupported:
         self._options = options
         self._named: set[tuple[int, bytes]] = set()
 
-    def key(self, database: int, key: bytes, type_name: str) -> None:
-        problem = f"the module type {type_name} is not supported"
-        self._report(database, key, f"{problem} (key {quoted(key)} in database {database})")
-
-    def command(self, database: int, args: list[bytes]) -> None:
-        problem = f"the command {describe(args)} in database {database} is not supported"
-        self._report(database, b"".join(args[1:2]), problem)
-
-    def _report(self, database: int, key: bytes, problem: str) -> None:
+    def report(self, database: int, key: bytes, problem: str) -> None:
         skips = self._options.skip_unsupported
         if not (skips or self._options.dry_run):
             raise RdbError(f"{problem}; --skip-unsupported leaves it out")

@@ -13,10 +13,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from slotwise.inbound.rewrites import MAY_FAIL
 from slotwise.inbound.source import CopyAgain, Position
 from slotwise.node.config.general import HOLD_EXPIRY
 from slotwise.node.rdb.format import quoted
+from slotwise.node.storage.redis_commands import MAY_FAIL, describe
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.responses import decode
 from slotwise.primaries import PASSING_ERRORS, Primaries, TransferError, Unavailable
@@ -149,7 +149,3 @@ class Target:
 
 class _Overtaken(TransferError):
     pass
-
-
-def describe(args: list[bytes]) -> str:
-    return " ".join([quoted(args[0].upper())[1:-1], *map(quoted, args[1:2])])

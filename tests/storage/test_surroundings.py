@@ -9,19 +9,14 @@ import sys
 
 import pytest
 
-from slotwise.node.system.errors import StartError
 from slotwise.node.wire.errors import CommandError
-from tests.support.disk import MemoryDisk
 from tests.support.processes import (
-    SLOTWISE,
     Connection,
     ServerProcess,
     free_port,
     start_node,
-    start_redis,
     wait_until,
 )
-from tests.support.stored import StoredNode
 
 PONG = b"+PONG\r\n"
 
@@ -43,38 +38,6 @@ def refusal(command, directory):
     assert result.returncode == 1
     (line,) = result.stderr.splitlines()
     return line
-
-
-def test_a_directory_of_redis_is_left_as_it_is(tmp_path):
-    with start_redis(tmp_path, appendonly="yes") as redis, redis.connect() as client:
-        client("SET k old"), client("SAVE"), client("SET k new")
-    files = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-    line = refusal([*SLOTWISE, "node"], tmp_path)
-    assert "appendonlydir holds Redis's" in line and "run SAVE in Redis" in line
-    assert {path: path.read_bytes() for path in files} == files
-    assert not (tmp_path / "manifest").exists()
-
-
-@pytest.mark.parametrize(
-    ("name", "settings"),
-    [
-        ("appendonly.aof", {}),
-        ("appendonlydir", {"appendonly": "no"}),
-        ("my log", {"appenddirname": "my log"}),
-        ("mine.aof", {"appendfilename": "mine.aof"}),
-    ],
-)
-def test_the_log_of_redis_is_known_by_its_name(name, settings):
-    with pytest.raises(StartError, match=f"{name} holds Redis's"):
-        StoredNode(MemoryDisk({name: b"*1\r\n"}), **settings)
-
-
-@pytest.mark.parametrize("appendonly", ["yes", "no"])
-def test_a_node_that_has_its_own_data_beside_that_of_redis_starts(appendonly):
-    node = StoredNode(appendonly=appendonly).work()
-    node("SET k v"), node("SAVE" if appendonly == "no" else "PING")
-    disk = MemoryDisk(node.disk.contents() | {"appendonly.aof": b"*1\r\n"})
-    assert StoredNode(disk, appendonly=appendonly).work()("GET k") == b"v"
 
 
 def test_a_directory_that_cannot_be_synced_is_refused(tmp_path):

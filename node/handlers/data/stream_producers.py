@@ -7,8 +7,6 @@ defaults instead, and other limits follow in the log as an XCFGSET. Expired ids 
 
 from typing import Final
 
-from xxhash import xxh3_128_intdigest
-
 from slotwise.node.commands.arguments import as_int, syntax_error
 from slotwise.node.commands.keyspec import Keys
 from slotwise.node.config.kinds import Integer
@@ -16,12 +14,13 @@ from slotwise.node.config.settings import Setting
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.data.stream_forms import as_id, family, misuse, required_stream
 from slotwise.node.store.stream import Stream
-from slotwise.node.store.stream_block import MAX_PART, format_id
+from slotwise.node.store.stream_block import format_id
 from slotwise.node.store.stream_producers import (
     DEFAULT_CAPACITY,
     DEFAULT_DURATION,
     MAX_CAPACITY,
     MAX_DURATION,
+    content_hash,
 )
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.numbers import format_int
@@ -166,21 +165,3 @@ def _as_limit(arg: bytes, earlier: int, name: str, highest: int, unit: str) -> i
     if not 1 <= limit <= highest:
         raise CommandError(f"ERR IDMP-{name} must be between 1 and {highest} {unit}")
     return limit
-
-
-def content_hash(fields: list[bytes]) -> bytes:
-    """IDMPAUTO's id, which ignores the order of the fields. RDB files hold it, so it is Redis's."""
-    low_sum, high_sum, mixed = 0, 0, 0
-    for position in range(0, len(fields), 2):
-        name = fields[position]
-        digest = xxh3_128_intdigest(name + len(name).to_bytes(8, "little") + fields[position + 1])
-        low_sum += digest & MAX_PART
-        high_sum += digest >> 64
-        mixed ^= digest
-    low = (low_sum ^ _rotated(mixed >> 64)) & MAX_PART
-    high = (high_sum ^ _rotated(mixed & MAX_PART)) & MAX_PART
-    return (high << 64 | low).to_bytes(16, "little")
-
-
-def _rotated(word: int) -> int:
-    return word << 1 | word >> 63
