@@ -4,6 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import Final
 
 from slotwise.cluster.map import NO_SHARD, ClusterMap, Member
@@ -12,7 +13,7 @@ from slotwise.node.clustering.channel import Network
 from slotwise.node.clustering.topology import Topology
 from slotwise.node.network.bus.connection import Connection
 from slotwise.node.pubsub.broker import SHARD_CHANNEL, Broker, Relay
-from slotwise.node.pubsub.history import History, Message, encode
+from slotwise.node.pubsub.history import History, Message, decode, encode
 
 log: Final = logging.getLogger(__name__)
 
@@ -112,18 +113,29 @@ class BusRelay(Relay):
         numbered = self._history.add_own(kind, channel, message)
         if numbered is None:
             return self._broker.receivers(kind, channel)
-        self._note_destination(key_slot(channel) if kind == SHARD_CHANNEL else HOME_SLOT)
+        self._note_destination(numbered)
         # Other nodes must not show it before what was written ahead of it is committed.
         self._topology.engine.outbox.after_commit(partial(self._queue, numbered))
         return self._broker.deliver(kind, channel, message, numbered.origin, numbered.number)
+
+    def publish_again(self, payloads: list[bytes]) -> None:
+        by_origin: dict[int, list[Message]] = {}
+        for message in sorted(chain(*map(decode, payloads)), key=lambda each: each.number):
+            by_origin.setdefault(message.origin, []).append(message)
+            self._note_destination(message)
+        for batch in by_origin.values():
+            payload = encode(batch)
+            self._deliver(payload)
+            self._topology.engine.outbox.after_commit(partial(self._spread, batch, payload))
 
     def after_arrival(self, action: Callable[[], None]) -> None:
         engine, arrival = self._topology.engine, _Arrival(action)
         engine.outbox.after_commit(partial(self._confirm, arrival))
         engine.scheduler.after(_CONFIRM_SECONDS, arrival.end)
 
-    def _note_destination(self, slot: int) -> None:
+    def _note_destination(self, message: Message) -> None:
         cluster = self._topology.map
+        slot = key_slot(message.channel) if message.kind == SHARD_CHANNEL else HOME_SLOT
         shard = cluster.shard_of_slot(slot) if cluster else None
         if shard is not None and shard.primary != self._topology.my_id:
             self._destinations[shard.primary] = None
@@ -146,9 +158,11 @@ class BusRelay(Relay):
 
     def flush(self) -> None:
         batch, self._batch, self._batch_bytes = self._batch, [], 0
-        if not batch:
-            return
-        payload, cluster = self._history.add_sent(batch), self._topology.map
+        if batch:
+            self._spread(batch, self._history.add_sent(batch))
+
+    def _spread(self, batch: list[Message], payload: bytes) -> None:
+        cluster = self._topology.map
         if cluster is None:
             return
         others = dict(cluster.members)
@@ -171,12 +185,15 @@ class BusRelay(Relay):
 
     def _listen(self, connection: Connection) -> None:
         connection.frame_limit = _FRAME_LIMIT
-        connection.on_frame = partial(self._deliver, connection)
+        connection.on_frame = partial(self._receive, connection)
 
-    def _deliver(self, connection: Connection, payload: bytes) -> None:
-        if not payload:
+    def _receive(self, connection: Connection, payload: bytes) -> None:
+        if payload:
+            self._deliver(payload)
+        else:
             connection.send(payload)
-            return
+
+    def _deliver(self, payload: bytes) -> None:
         for each in self._history.add_received(payload):
             self._broker.deliver(each.kind, each.channel, each.body, each.origin, each.number)
 

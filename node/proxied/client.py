@@ -21,7 +21,7 @@ from slotwise.node.proxied.messages import (
     Replies,
     Run,
 )
-from slotwise.node.pubsub.history import MESSAGE_OVERHEAD, Message, encode
+from slotwise.node.pubsub.history import Message, Source, encode
 from slotwise.node.wire.errors import CommandError, may_retry
 from slotwise.node.wire.interfaces import Outlet
 
@@ -37,8 +37,6 @@ _RELAYING: Final = -2
 _ENOUGH_REPLIES: Final = 4 * 1024**2
 # A write would have the replies of the reads before it logged. Past this, a round trip costs less.
 _LARGE_READS: Final = 64 * 1024
-# A run logs this much of its messages. A primary that fails may lose the rest.
-_MOST_KEPT_MESSAGES: Final = 4 * 1024**2
 _NO_COMMANDS: Final[list[list[bytes]]] = []
 
 
@@ -82,7 +80,6 @@ class ProxiedClient(Client):
         self._has_published = False
         # Those of this run that are not kept yet, each with its command's place.
         self._messages: list[tuple[int, Message]] = []
-        self._message_bytes: i64 = 0
         self._relayed_before: i64 = 0
 
     def start(self, run: Run) -> None:
@@ -110,17 +107,15 @@ class ProxiedClient(Client):
         self._next += 1
         return self._commands[self._next - 1]
 
-    def note_publication(self) -> tuple[bytes, int, int, int]:
-        """Returns the running command's `Source`. Its reply will share a frame with the message, or
-        the proxy's subscribers could get that again after a retry."""
+    def note_publication(self) -> Source:
+        """The running command's reply will share a frame with the message, or the proxy's
+        subscribers could get that again after a retry."""
         self._has_published = True
         return self.stream_of.proxy, self.key, self._number, int(self._next) - 1
 
     def add_message(self, message: Message) -> None:
         """A command whose reply is kept never runs again, so its messages are kept with it."""
-        self._message_bytes += len(message.channel) + len(message.body) + MESSAGE_OVERHEAD
-        if self._message_bytes <= _MOST_KEPT_MESSAGES:
-            self._messages.append((int(self._next) - 1, message))
+        self._messages.append((int(self._next) - 1, message))
 
     def unsent(self) -> i64:
         return 0
@@ -163,7 +158,7 @@ class ProxiedClient(Client):
         elif self._to_keep > 0:
             kept = replies[: self._to_keep]
             self.stream_of.keep(Replies(self._number, self._reported, kept, MORE))
-        if self._message_bytes > 0:
+        if len(self._messages) > 0:
             self._keep_messages(is_last=standing != MORE)
         self._reported += len(replies)
         self._to_keep = 0
@@ -176,9 +171,8 @@ class ProxiedClient(Client):
         end = int(self._reported + self._to_keep)
         if kept := [message for place, message in self._messages if place < end]:
             self.stream_of.keep(Publications(encode(kept)))
+            self.stream_of.has_kept_messages = True
         self._messages = [] if is_last else self._messages[len(kept) :]
-        if is_last:
-            self._message_bytes = 0
 
     def _collect(self) -> None:
         if not self._is_awaited or self.running or self.wait is not None:

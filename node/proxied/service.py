@@ -3,6 +3,7 @@
 Invariants:
 - A stream to the shard is open only while this node leads, and never outlasts that term.
 - A proxy has one such stream. Its earlier one is closed and packed before the next is answered.
+- The messages among the kept events go out again before any stream of a new term is answered.
 - A proxy learns from Resumed whether events that it never had were dropped.
 """
 
@@ -64,6 +65,7 @@ class ProxyStreams(Service, RoleListener):
         self._one_shots = transactions.one_shots
         self._slices = Slices(self.engine, context.topology.router, transactions, runner)
         self._led = ""
+        self._has_republished = self._is_republishing = False
         self._waiting: dict[ProxyStream, Resume] = {}
         self._open: dict[bytes, ProxyStream] = {}
         # For how many ticks each proxy that has kept events has been away.
@@ -80,9 +82,8 @@ class ProxyStreams(Service, RoleListener):
         )
 
     def started_leading(self, shard: Shard) -> None:
-        self._led = shard.id
-        for stream, resume in list(self._waiting.items()):
-            self._resume(stream, resume)
+        self._led, self._has_republished = shard.id, False
+        self._resume_waiting()
 
     def stopped_leading(self) -> None:
         self._led, self._absences = "", {}
@@ -139,6 +140,8 @@ class ProxyStreams(Service, RoleListener):
                 stream.tell_now([])
         if self._led and self._context.writer.error is None:
             self._drop_unclaimed()
+            if self.engine.space.removes_expired:
+                self._forget_messages()
 
     def report(self, sections: InfoSections) -> None:
         sections["clients"]["proxy_streams"] = len(self._open)
@@ -164,7 +167,9 @@ class ProxyStreams(Service, RoleListener):
         if not resume.shard:
             stream.tell_now([Resumed(True, False)])
             return
-        if resume.shard != self._led:
+        if resume.shard == self._led and not self._has_republished and self._are_writes_safe():
+            self._republish()
+        if resume.shard != self._led or self._is_republishing:
             self._waiting[stream] = resume
             return
         self._waiting.pop(stream, None)
@@ -177,11 +182,40 @@ class ProxyStreams(Service, RoleListener):
         stream.is_complete = not (kept and kept.frames) or self._are_writes_safe()
         has_dropped = kept is not None and resume.received < kept.dropped
         frames = [decode_events(e) for _, e in kept.frames] if kept and stream.is_complete else []
-        self._subscribers.restore([event for events in frames for event in events])
         for events in frames:
-            stream.send_kept(0, [event for event in events if type(event) is not Publications])
+            others = [event for event in events if type(event) is not Publications]
+            stream.has_kept_messages = stream.has_kept_messages or len(others) < len(events)
+            stream.send_kept(0, others)
         number = kept.last if kept and stream.is_complete else 0
         stream.send_kept(number, [Resumed(stream.is_complete, has_dropped)])
+
+    def _resume_waiting(self) -> None:
+        self._is_republishing = False
+        for stream, resume in list(self._waiting.items()):
+            self._resume(stream, resume)
+
+    def _republish(self) -> None:
+        """For all proxies at once, as a node takes each origin's messages only in order."""
+        self._has_republished = True
+        payloads = [
+            event.messages
+            for kept in self._records.kept.values()
+            for _, events in kept.frames
+            for event in decode_events(events)
+            if type(event) is Publications
+        ]
+        sent_away = self._relay.sent_away
+        self._relay.publish_again(payloads)
+        if self._relay.sent_away != sent_away:
+            # Or a client's next message could reach the subscribers' node first.
+            self._is_republishing = True
+            self._relay.after_arrival(self._resume_waiting)
+
+    def _forget_messages(self) -> None:
+        """A node that has started since would take them for new, were they to go out again."""
+        for proxy, stream in self._open.items():
+            if stream.has_kept_messages and self._records.log_acknowledgement(proxy):
+                stream.has_kept_messages = False
 
     def _take_outcome(self, stream: ProxyStream, outcome: Outcome) -> None:
         self._slices.stop_waiting(stream, outcome.number)

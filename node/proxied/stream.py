@@ -81,6 +81,8 @@ class ProxyStream(Carrier):
         # False while kept events are withheld. Frames then have no number, so none is acknowledged.
         self.is_complete = False
         self.is_closed = False
+        # Whether a next primary would find messages in this proxy's kept events.
+        self.has_kept_messages = False
         # The size of the replies that are not in a frame yet.
         self.unsent_bytes: i64 = 0
         # They follow the frame's other events.

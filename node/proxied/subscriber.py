@@ -22,7 +22,6 @@ from slotwise.node.proxied.messages import (
     Item,
     Monitored,
     Overflowed,
-    Publications,
     Published,
     Retry,
     ScriptRead,
@@ -37,7 +36,7 @@ from slotwise.node.pubsub.broker import (
     Broker,
     SharedSubscriber,
 )
-from slotwise.node.pubsub.history import History, Message, Source
+from slotwise.node.pubsub.history import History
 from slotwise.node.pubsub.tracking import is_removal_by_node
 from slotwise.node.replication.role import RoleListener
 from slotwise.node.store.database import Database
@@ -54,7 +53,7 @@ class StreamSubscribers(RoleListener):
         self._history = history
         self._monitors = monitors
         self._by_stream: dict[ProxyStream, _Subscriber] = {}
-        history.source, history.numbered = self._source, self._numbered
+        history.publisher = self._publisher
 
     def take(self, stream: ProxyStream, item: Item) -> None:
         if type(item) is Retry:
@@ -65,11 +64,6 @@ class StreamSubscribers(RoleListener):
                 self._by_stream[stream] = subscriber
             self._by_stream[stream].change(item)
 
-    def restore(self, kept: list[Event]) -> None:
-        """Ahead of the proxy's subscriptions, which then have these messages replayed."""
-        if payloads := [event.messages for event in kept if type(event) is Publications]:
-            self._history.restore(payloads)
-
     def stream_closed(self, stream: ProxyStream) -> None:
         if stream in self._by_stream:
             self._by_stream.pop(stream).close()
@@ -77,14 +71,9 @@ class StreamSubscribers(RoleListener):
     def started_leading(self, shard: Shard) -> None:
         self._history.forget_unsent()
 
-    def _numbered(self, message: Message) -> None:
+    def _publisher(self) -> ProxiedClient | None:
         client = self._broker.engine.dispatcher.current
-        if isinstance(client, ProxiedClient):
-            client.add_message(message)
-
-    def _source(self) -> Source | None:
-        client = self._broker.engine.dispatcher.current
-        return client.note_publication() if isinstance(client, ProxiedClient) else None
+        return client if isinstance(client, ProxiedClient) else None
 
 
 class _Subscriber(SharedSubscriber):

@@ -49,6 +49,10 @@ class Relay:
         """Returns the number of receivers on this node."""
         raise NotImplementedError
 
+    def publish_again(self, payloads: list[bytes]) -> None:
+        """Messages from the log, whose origin may have failed before it passed them on."""
+        raise NotImplementedError
+
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class SharedSubscriber:

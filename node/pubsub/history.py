@@ -6,12 +6,13 @@ messages, and every node gets them in that order. A set of positions, the last n
 origin, therefore says which messages someone has had.
 
 A proxy sends a PUBLISH again if its reply was lost. Of the two copies, this node passes on only the
-first to arrive. If the reply was kept instead, so was the message, which the next primary restores.
+first to arrive. If the reply was kept instead, so was the message. The shard's next primary passes
+it on again under its number, and each node takes it if it is beyond its positions.
 """
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, Protocol
 
 from msgspec import Struct, msgpack
 
@@ -42,6 +43,14 @@ encode: Final = msgpack.Encoder().encode
 decode: Final = msgpack.Decoder(list[Message]).decode
 
 
+class Publisher(Protocol):
+    """A client whose commands come from a proxy."""
+
+    def note_publication(self) -> Source: ...
+
+    def add_message(self, message: Message) -> None: ...
+
+
 class _Batch(NamedTuple):
     time: float
     size: int
@@ -64,9 +73,7 @@ class History(Service):
         super().__init__(engine)
         self.positions: Positions = {}
         # Of the running command, if a proxy sent it.
-        self.source: Callable[[], Source | None] = lambda: None
-        # Given each new message that has a source.
-        self.numbered: Callable[[Message], None] = lambda message: None
+        self.publisher: Callable[[], Publisher | None] = lambda: None
         self._origin = origin
         self._last_number = 0
         self._batches: deque[_Batch] = deque()
@@ -81,7 +88,8 @@ class History(Service):
 
     def add_own(self, kind: int, channel: bytes, body: bytes) -> Message | None:
         """None if it is the second copy."""
-        source = self.source()
+        client = self.publisher()
+        source = client.note_publication() if client else None
         repeats = self._repeats.get(source[:2]) if source else None
         if repeats and repeats[0] == (kind, channel, body):
             repeats.popleft()
@@ -91,8 +99,8 @@ class History(Service):
         self._last_number += 1
         advance(self.positions, self._origin, self._last_number)
         self._unsent.append(Message(kind, channel, body, self._origin, self._last_number, source))
-        if source is not None:
-            self.numbered(self._unsent[-1])
+        if client:
+            client.add_message(self._unsent[-1])
         return self._unsent[-1]
 
     def add_sent(self, messages: list[Message]) -> bytes:
@@ -104,28 +112,22 @@ class History(Service):
         return payload
 
     def forget_unsent(self) -> None:
-        """They may never be committed."""
+        """They may never be committed. Those that are come back from the log."""
+        if self._unsent:
+            self.positions[self._origin] = self._unsent[0].number - 1
         self._unsent.clear()
 
     def add_received(self, payload: bytes) -> list[Message]:
-        """Returns the messages to deliver."""
+        """Takes messages of one origin, and returns those to deliver."""
         messages = decode(payload)
-        advance(self.positions, messages[-1].origin, messages[-1].number)
-        if self._lost_runs:
-            messages = [message for message in messages if not self._is_sent_again(message)]
+        origin = messages[0].origin
+        known = self.positions.get(origin, 0)
+        advance(self.positions, origin, messages[-1].number)
+        if messages[0].number <= known or self._lost_runs:
+            messages = [m for m in messages if m.number > known and not self._is_sent_again(m)]
             payload = encode(messages)
         self._keep(payload, len(messages))
         return messages
-
-    def restore(self, payloads: list[bytes]) -> None:
-        """Messages from the log, whose origin may have failed before it passed them on."""
-        known = {(message.origin, message.number) for message in self.recent()}
-        for payload in payloads:
-            missing = [each for each in decode(payload) if (each.origin, each.number) not in known]
-            for message in missing:
-                advance(self.positions, message.origin, message.number)
-            if missing:
-                self._keep(encode(missing), len(missing))
 
     def recent(self) -> Iterator[Message]:
         for batch in self._batches:

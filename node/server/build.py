@@ -143,7 +143,7 @@ def build_node(
         proxy_streams = ProxyStreams(
             context, transactions, access, marks, relay, runner, subscribers
         )
-        replication.listeners += [transactions, proxy_streams, subscribers, config_service]
+        replication.listeners += [transactions, subscribers, proxy_streams, config_service]
         new_metadata = partial(ShardMetadata, libraries, scripts, access)
         migrator = Migrator(replication, transactions, network, round_log, new_metadata)
         successors = SuccessorWaits(engine.scheduler, lambda: topology.map, context.control.is_lost)

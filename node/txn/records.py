@@ -89,6 +89,13 @@ class TxnRecords(Service):
             kept.acknowledged = number
             kept.trim(number)
 
+    def log_acknowledgement(self, proxy: bytes) -> bool:
+        """If it covers all that proxy's events. Returns whether it does."""
+        kept = self._kept_for(proxy)
+        if kept.acknowledged == kept.last:
+            self._write(_kept(proxy, kept, kept.last, b""))
+        return kept.acknowledged == kept.last
+
     def has_kept_events(self) -> bool:
         return any(len(kept.frames) > 0 for kept in self.kept.values())
 

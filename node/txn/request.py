@@ -122,9 +122,14 @@ class SpanningRequest(Wait):
         self.blocked, self._db = builder.blocked, actor.db
 
     def answer(self) -> bytes:
-        """Build the reply, once the attempt has committed."""
-        if self._queued is None:
-            return self._answers[0]()
+        """Build the reply, once the attempt has committed. That also publishes its messages."""
+        dispatcher = self.client.engine.dispatcher
+        outer, dispatcher.current = dispatcher.current, self.client
+        reply = self._answers[0]() if self._queued is None else self._answer_queued()
+        dispatcher.current = outer
+        return reply
+
+    def _answer_queued(self) -> bytes:
         client = self.client
         self._end_transaction()
         client.running, client.may_block = True, False

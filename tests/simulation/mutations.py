@@ -206,6 +206,9 @@ RULES = {
     "proxy-waits-between-shards": [
         (PIPELINE, "(not pool.keeps_order and stays_on", "(True and stays_on")
     ],
+    "proxy-kept-messages-go-out-again": [(STREAMS, "self._relay.publish_again(payloads)", "pass")],
+    "proxy-kept-messages-go-first": [(STREAMS, "self._is_republishing = True", "pass")],
+    "proxy-kept-messages-are-forgotten": [(STREAMS, "self._forget_messages()", "pass")],
     "proxy-resumes-after-its-positions": [
         (
             "proxy/subscriptions.py",
@@ -265,6 +268,7 @@ PROXY_STORY_RULES = {
         *("kept-replies-have-no-gap", "resume-ends-the-old-stream", "votes-after-commit"),
         *("unlocking-counts-as-a-change", "validates-reads", "retries-only-a-final-abort"),
         *("fenced-slices-refuse-aborts", "refused-slices-never-run", "commits-are-remembered"),
+        *("kept-messages-go-out-again", "kept-messages-go-first", "kept-messages-are-forgotten"),
     )
 }
 

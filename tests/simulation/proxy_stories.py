@@ -1,6 +1,13 @@
 """Scripted sequences that aim at the narrow windows of streams and one-shot transactions."""
 
 from tests.simulation.pipelines import LISTS, SCRIPT, Pipelines
+from tests.simulation.session import Session
+from tests.simulation.subscribers import Listener
+
+_WRITE_AND_PUBLISH = """
+for _, key in ipairs(KEYS) do redis.call('incr', key) end
+return redis.call('publish', 'news', 'first')
+"""
 
 
 class ProxyStage(Pipelines):
@@ -136,6 +143,57 @@ def a_read_meets_a_transaction_that_is_older_than_its_marks(stage):
     stage.sim.run(0.005)
 
 
+def a_primary_dies_with_a_message_that_is_logged_and_not_passed_on(stage):
+    sim, key = stage.sim, stage.first + b"2"
+    listeners = [Listener(proxy, "news") for proxy in sim.proxies]
+    stage.wait(lambda: all(each.is_confirmed for each in listeners))
+    keys = sim.random.choice([[key], [key, stage.second + b"2"]])
+    requests = sim.random.choice(
+        [
+            [["MULTI"], *(["INCR", each] for each in keys), ["PUBLISH news first"], ["EXEC"]],
+            [["EVAL", _WRITE_AND_PUBLISH, len(keys), *keys]],
+        ]
+    )
+    primary = sim.primary_of(key)
+    [replica] = [
+        sim.machine_of(node)
+        for shard in sim.map.shards
+        if sim.machine_of(shard.primary) is primary
+        for node in shard.replicas
+    ]
+    sim.cuts.add((replica, primary))
+    replies = []
+    for request in [*requests, ["PUBLISH news second"]]:
+        stage.client_of(stage.proxy).session.request(request, replies.append)
+    sim.run(0.02)
+    primary.kill()
+    sim.heal()
+    stage.wait(lambda: len(replies) > len(requests))
+    sim.run(0.05)
+    for each in listeners:
+        assert each.messages == [b"first", b"second"], each.messages
+
+
+def every_node_restarts_long_after_a_message(stage):
+    sim, replies = stage.sim, []
+    request = ["EVAL", _WRITE_AND_PUBLISH, 1, stage.first + b"2"]
+    stage.client_of(stage.proxy).session.request(request, replies.append)
+    stage.wait(lambda: replies)
+    sim.run(0.5)
+    for machine in sim.proxies + sim.machines:
+        machine.kill()
+    for machine in sim.machines:
+        machine.start()
+    sim.wait(sim.is_settled)
+    subscriber = Session(sim.random.choice(sim.machines))
+    subscriber.request(["SUBSCRIBE news"], replies.append)
+    stage.proxy.start()
+    sim.run(0.5)
+    subscriber.request(["PING"], replies.append)
+    sim.run(0.05)
+    assert replies[1:] == [[b"subscribe", b"news", 1], [b"pong", b""]], replies
+
+
 PROXY_STORIES = [
     an_abort_comes_after_the_shards_have_committed,
     a_slice_comes_after_the_shards_have_aborted,
@@ -144,4 +202,6 @@ PROXY_STORIES = [
     a_batch_comes_after_its_stream_has_been_resumed,
     a_run_is_lost_between_two_of_its_commits,
     a_read_meets_a_transaction_that_is_older_than_its_marks,
+    a_primary_dies_with_a_message_that_is_logged_and_not_passed_on,
+    every_node_restarts_long_after_a_message,
 ]

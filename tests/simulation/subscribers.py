@@ -1,8 +1,8 @@
 """Subscribers and caching clients of the proxies.
 
-Whatever fails, a message that is published at a node arrives at most once, and a PUBLISH that a
-proxy answers has reached that proxy's subscribers. Afterwards the counts are exact, and no cache
-holds an old value.
+Whatever fails, a message that is published at a node or beside a write arrives at most once, and a
+PUBLISH that a proxy answers has reached that proxy's subscribers. Afterwards the counts are exact,
+and no cache holds an old value.
 """
 
 from collections import Counter
@@ -42,6 +42,19 @@ class PushedSession(ProxySession):
 
     def pushed(self, push):
         raise NotImplementedError
+
+
+class Listener(PushedSession):
+    """For stories."""
+
+    def __init__(self, proxy, channel):
+        super().__init__(proxy)
+        self.is_confirmed = False
+        self.messages = []
+        self.request(["SUBSCRIBE", channel], lambda reply: setattr(self, "is_confirmed", True))
+
+    def pushed(self, push):
+        self.messages.append(push[-1])
 
 
 class _Subscriber(PushedSession):
@@ -159,7 +172,10 @@ class Subscribers(Workload):
         ]
         body = b"proxy %d" % self._sent
         sender.request([*publish, body], partial(self._published, its, body, self._layout()))
-        sender.request(["INCR", random.choice(_COUNTERS)], lambda reply: None)
+        increments = [["INCR", key] for key in random.sample(_COUNTERS, random.randint(1, 2))]
+        logged = [["MULTI"], *increments, [*publish, b"logged %d" % self._sent], ["EXEC"]]
+        for request in random.choice([increments[:1], logged]):
+            sender.request(request, lambda reply: None)
         self._caches[proxy].read(random.choice(_COUNTERS))
 
     def _published(self, subscribers, body, layout, reply):

@@ -18,9 +18,13 @@ def test_every_promise_holds_under_random_faults(first):
         run_seed(seed)
 
 
-@pytest.mark.parametrize("seed", [1384, 5854], ids=["channel", "shard-channel"])
-def test_a_message_arrives_if_its_primary_dies_after_logging_the_reply(seed):
-    run_seed(seed)
+@pytest.mark.parametrize("seed", range(289, 3000, 360))
+def test_a_message_arrives_once_if_its_primary_dies_after_logging_the_reply(seed):
+    assert "story a_primary_dies_with_a_message" in "".join(run_seed(seed).log)
+
+
+def test_a_message_that_was_passed_on_does_not_come_back_from_the_log():
+    assert "story every_node_restarts" in "".join(run_seed(329).log)
 
 
 @pytest.mark.parametrize("seed", [7, 14], ids=["nodes", "proxies"])
