@@ -28,6 +28,7 @@ from slotwise.proxy.commands.config import ClusterSettings
 from slotwise.proxy.commands.connection import Logins, greet
 from slotwise.proxy.commands.pubsub import Subscribers
 from slotwise.proxy.commands.topology import is_lost
+from slotwise.proxy.counters import OwnCounters
 from slotwise.proxy.dispatch import ProxyEngine
 from slotwise.proxy.multistep import MultistepCommand
 from slotwise.proxy.policy import CommandPolicy
@@ -88,7 +89,8 @@ def build_proxy(
         subscribers=subscribers,
         subscriptions=subscriptions,
     )
-    engine.attach([ServerInfo(engine), limits, pause, logins, broker, tracking, subscribers], proxy)
+    reporters = [ServerInfo(engine), OwnCounters(engine)]
+    engine.attach([*reporters, limits, pause, logins, broker, tracking, subscribers], proxy)
     return proxy
 
 

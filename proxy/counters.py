@@ -1,4 +1,4 @@
-"""The cluster's counters for INFO, which fall only when someone resets them.
+"""The proxy's own counters for INFO, and the cluster's, which fall only when someone resets them.
 
 A total is the sum over every run of every node, whatever its role, so a failover changes nothing.
 A run that is silent or over counts with the last figures that this proxy saw of it.
@@ -7,18 +7,40 @@ A run that is silent or over counts with the last figures that this proxy saw of
 import re
 from collections.abc import Container
 from dataclasses import dataclass, field
+from typing import cast
 
+from slotwise.node.engine.interfaces import InfoSections, Service
+from slotwise.proxy.dispatch import ProxyEngine
 from slotwise.proxy.info_reports import Report, merged
+from slotwise.proxy.session import Session
 
 _COUNTERS = {
     "memory": re.compile("lazyfreed_objects"),
     "persistence": re.compile("rdb_saves|aof_rewrites"),
     "stats": re.compile(
         "(total|expired|evicted|keyspace|acl_access|sync|slowlog_commands)_.*"
-        "|cross_shard_(commits|retries)|expire_cycle_cpu_milliseconds"
+        "|cross_shard_(requests|commits|retries)|expire_cycle_cpu_milliseconds"
     ),
     **dict.fromkeys(("cpu", "commandstats", "errorstats"), re.compile(".*")),
 }
+
+
+class OwnCounters(Service):
+    def __init__(self, engine: ProxyEngine) -> None:
+        super().__init__(engine)
+        self._pool = engine.pool
+
+    def report(self, sections: InfoSections) -> None:
+        sessions = (cast(Session, client) for client in self.engine.clients.values())
+        sections["clients"]["proxy_held_requests"] = sum(s.pipeline().held() for s in sessions)
+        sections["stats"] |= {
+            "proxy_retried_requests": self._pool.retries,
+            "cross_shard_commits": self._pool.one_shots.commits,
+            "cross_shard_retries": self._pool.one_shots.aborts,
+        }
+
+    def reset_stats(self) -> None:
+        self._pool.retries = self._pool.one_shots.commits = self._pool.one_shots.aborts = 0
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from slotwise.node.engine.engine import Engine
 from slotwise.node.metrics.exposition import exposition
 from slotwise.node.monitoring.info import gather
-from slotwise.proxy.commands.info import OWN_FIELDS
+from slotwise.proxy.commands.info import ADDED_FIELDS, OWN_FIELDS
 from slotwise.proxy.pool import Pool
 from slotwise.proxy.watcher import MapWatcher
 
@@ -11,8 +11,15 @@ from slotwise.proxy.watcher import MapWatcher
 def metrics(engine: Engine, pool: Pool, watcher: MapWatcher) -> str:
     facts = gather(engine)
     own = {name: facts[name] for name in ("server", "cpu")}
-    for name in ("clients", "stats"):
-        own[name] = {key: value for key, value in facts[name].items() if OWN_FIELDS.fullmatch(key)}
+    for name in ("clients", "stats", "errorstats"):
+        own[name] = {
+            key: value
+            for key, value in facts[name].items()
+            if OWN_FIELDS.fullmatch(key) or ADDED_FIELDS.fullmatch(key)
+        }
+    # A series that begins with its first error would show no increase.
+    for code in ("CLUSTERDOWN", "UNKNOWN"):
+        own["errorstats"].setdefault(f"errorstat_{code}", "count=0")
     return exposition(own, pool.map, not unready_reason(pool, watcher))
 
 

@@ -86,6 +86,11 @@ class Pipeline:
     def is_full(self) -> bool:
         return len(self._pending) >= _WINDOW or self._request_bytes > _WINDOW_BYTES
 
+    def held(self) -> int:
+        """How many of its requests wait for a shard to come back."""
+        is_held = self._last_failure != 0.0 and self.pool.now - self._last_failure <= _GAP_SECONDS
+        return len(self._pending) - int(self._replied) if is_held else 0
+
     def add(self, request: Request, size: i64) -> None:
         self._pending.append(request)
         self._request_bytes += size
@@ -139,6 +144,7 @@ class Pipeline:
             if read is not None:
                 self._read = None
                 is_whole = read.answer(True) == len(read.requests)
+                self._count_retries(read.requests)
                 is_cut = standing == DONE and read.requests[0].reply is not None
                 self._failed_reads = 0 if is_whole else self._failed_reads + (0 if is_cut else 1)
             self._end_step()
@@ -154,6 +160,7 @@ class Pipeline:
         self._end_step()
 
     def aborted(self, member: Split, was_refused: bool, has_lost_a_stream: bool) -> None:
+        self._count_retries(member.requests)
         if was_refused:
             self._runs_left = self._penalty = min(_WINDOW, max(1, 2 * self._penalty))
             if len(member.requests) > 1:
@@ -334,6 +341,12 @@ class Pipeline:
             else:
                 self.session.count_error(error)
                 first.reply = error
+        if standing != DONE:
+            self._count_retries(rest)
+
+    def _count_retries(self, requests: list[Request]) -> None:
+        for request in requests:
+            self.pool.retries += request.reply is None
 
     def _note_loss(self, sent: Subrequest, requests: list[Request]) -> None:
         """A request may itself be what ends primaries, unless it was only waiting there."""

@@ -49,6 +49,8 @@ class Pool:
         self.one_shots = OneShotDriver(self)
         self.stream_listener = StreamListener()
         self.scheduled: list[Pipeline] = []
+        # How many times a request was to be sent again.
+        self.retries = 0
         self._clock = clock
         self._listener = listener
         self._last_number = 0

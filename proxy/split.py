@@ -88,7 +88,25 @@ class Split:
                 break
             request.reply = reply
             answered += 1
+            if request.form != ONE_KEY and self._spans_shards(request):
+                self._note_cross_shard(request)
         return answered
+
+    def _spans_shards(self, request: Request) -> bool:
+        first = self._owners[request.slot]
+        for operation in request.operations:
+            for slot in operation.slots:
+                if self._owners[slot] is not first:
+                    return True
+        return False
+
+    def _note_cross_shard(self, request: Request) -> None:
+        dispatcher = self.pipeline.session.engine.dispatcher
+        keys: list[bytes] = []
+        if dispatcher.is_observed():
+            for operation in request.operations:
+                keys += operation.command.keys(operation.args)
+        dispatcher.note_cross_shard(keys)
 
     def _part_of(self, slot: i64) -> Subrequest:
         stream = self._owners[slot]

@@ -158,6 +158,15 @@ class Dispatcher:
         for observer in self._observers:
             observer.script_starting(client, args)
 
+    def is_observed(self) -> bool:
+        return len(self._observers) > 0
+
+    def note_cross_shard(self, keys: list[bytes]) -> None:
+        """Only observers need the keys."""
+        self.stats.cross_shard_requests += 1
+        for observer in self._observers:
+            observer.crossed_shards(keys)
+
     def call(self, client: Client, command: Command, args: list[bytes]) -> None:
         """Run a command unguarded."""
         space = self._space

@@ -65,7 +65,7 @@ class Engine:
         self.clients: dict[int, Client] = {}
         # How many of those are proxies' clients, which have no connection here.
         self.carried = 0
-        self.outbox = Outbox(self.space.effect_buffer, host)
+        self.outbox = Outbox(self.space.effect_buffer, host, clock)
         self.context: object = None
         self.bulk_limit: i64 = 0
         self.bytes_received: i64 = 0

@@ -19,6 +19,7 @@ InfoSections = dict[str, dict[str, object]]
 
 _clock_gettime: Final[Callable[[int], float]] = time.clock_gettime
 _BOOTTIME: Final[int] = time.CLOCK_BOOTTIME
+_THREAD_TIME: Final[int] = time.CLOCK_THREAD_CPUTIME_ID
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -31,6 +32,10 @@ class Clock:
     def steady(self) -> float:
         """Never steps back, and keeps running while the machine is suspended."""
         return _clock_gettime(_BOOTTIME)
+
+    def cpu(self) -> float:
+        """Runs only while this thread does."""
+        return _clock_gettime(_THREAD_TIME)
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -136,6 +141,9 @@ class Observer:
 
     def script_starting(self, client: Client, args: list[bytes]) -> None:
         """Before the script's commands. `ran` sees EVAL and FCALL only after them."""
+
+    def crossed_shards(self, keys: list[bytes]) -> None:
+        """A request that this node coordinates, or that this proxy has split."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

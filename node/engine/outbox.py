@@ -6,7 +6,8 @@ from collections.abc import Callable
 from mypy_extensions import i64
 
 from slotwise.node.engine.client import Client
-from slotwise.node.engine.interfaces import Carrier, CommitGate, Host
+from slotwise.node.engine.interfaces import Carrier, Clock, CommitGate, Host
+from slotwise.node.engine.stats import Timings
 from slotwise.node.store.effects import EffectBuffer
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.responses import ResponseSplitter
@@ -15,20 +16,24 @@ from slotwise.node.wire.responses import ResponseSplitter
 class _HeldReplies:
     """The replies of one turn."""
 
-    def __init__(self, ticket: i64) -> None:
+    def __init__(self, ticket: i64, submitted_at: float) -> None:
         self.ticket = ticket
+        # When its effects went to the gate. 0 if none did.
+        self.submitted_at = submitted_at
         self.clients: list[Client] = []
         self.replies: list[bytes] = []
         self.actions: list[Callable[[], None]] = []
 
 
 class Outbox:
-    def __init__(self, effect_buffer: EffectBuffer, host: Host) -> None:
+    def __init__(self, effect_buffer: EffectBuffer, host: Host, clock: Clock) -> None:
         self.gate = CommitGate()
         self.released: i64 = 0
         self.bytes_sent: i64 = 0
         self.writes: i64 = 0
         self.overflows: i64 = 0
+        self.commit_times = Timings()
+        self._clock = clock
         self._effect_buffer = effect_buffer
         self._host = host
         self._ticket: i64 = 0
@@ -83,17 +88,18 @@ class Outbox:
         if include_deferrable or len(self._actions) > 0:
             self._deferrable = 0
         has_effects = len(self._effect_buffer.effects) > self._deferrable
+        submitted_at = self._clock.steady() if has_effects else 0.0
         if has_effects or len(self._actions) > 0 or _any_saw_data(clients):
             if has_effects:
                 self._deferrable = 0
             try:
                 self._ticket = self.gate.submit(self._effect_buffer.take() if has_effects else [])
             except CommandError as error:
-                self._actions = []
+                self._actions, submitted_at = [], 0.0
                 for client in clients:
                     if client.saw_data:
                         _replace_output(client, b"", error.message)
-        held = _HeldReplies(self._ticket)
+        held = _HeldReplies(self._ticket, submitted_at)
         for client in clients:
             client.in_outbox = False
             if client.saw_data:
@@ -101,7 +107,7 @@ class Outbox:
                 client.ticket = self._ticket
             self._dispatch(client, held)
         held.actions, self._actions = self._actions, held.actions
-        if len(held.clients) > 0 or len(held.actions) > 0:
+        if len(held.clients) > 0 or len(held.actions) > 0 or submitted_at != 0.0:
             self._held.append(held)
             self.release(self.released)
 
@@ -118,6 +124,10 @@ class Outbox:
         self.released = max(self.released, ticket)
         while self._held and self._held[0].ticket <= ticket:
             held = self._held.popleft()
+            if held.submitted_at != 0.0:
+                seconds = self._clock.steady() - held.submitted_at
+                self.commit_times.seconds += seconds
+                self.commit_times.count_call(seconds)
             for index, client in enumerate(held.clients):
                 reply = held.replies[index]
                 client.held_bytes -= len(reply)

@@ -13,12 +13,10 @@ _ERROR_CODE_LIMIT: Final = 128
 _BUCKETS: Final = 28
 
 
-class CommandStats:
+class Timings:
     def __init__(self) -> None:
         self.calls: i64 = 0
         self.seconds = 0.0
-        self.rejected: i64 = 0
-        self.failed: i64 = 0
         # Item n counts the calls that took under 2**n microseconds, and no fewer than half that.
         self.histogram = vec[i64]([0] * _BUCKETS)
 
@@ -32,6 +30,13 @@ class CommandStats:
         self.histogram[bucket] += 1
 
 
+class CommandStats(Timings):
+    def __init__(self) -> None:
+        super().__init__()
+        self.rejected: i64 = 0
+        self.failed: i64 = 0
+
+
 class Stats:
     def __init__(self, space: Keyspace | None = None) -> None:
         """Commands that `space` replays are set apart, as they were counted where they ran."""
@@ -41,6 +46,7 @@ class Stats:
         self.errors: dict[str, int] = {}
         self.error_replies: i64 = 0
         self.commands: i64 = 0
+        self.cross_shard_requests: i64 = 0
         self.connections: i64 = 0
         self.rejected_connections: i64 = 0
         self.query_overflows: i64 = 0

@@ -1,10 +1,12 @@
 """INFO's facts and the map in Prometheus's text format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from slotwise.cluster.map import ClusterMap
 from slotwise.node.engine.interfaces import InfoSections
+from slotwise.node.engine.stats import Timings
 from slotwise.node.metrics.records import parse_record
 
 _PREFIX = "slotwise_"
@@ -19,6 +21,7 @@ _FIELDS = {
         "max_clients": "maxclients",
         "blocked_clients": "blocked_clients",
         "pubsub_clients": "pubsub_clients",
+        "proxy_held_requests": "proxy_held_requests",
     },
     "memory": {
         "memory_used_bytes": "used_memory",
@@ -44,6 +47,11 @@ _FIELDS = {
         "expired_keys_total": "expired_keys",
         "evicted_keys_total": "evicted_keys",
         "failed_logins_total": "acl_access_denied_auth",
+        "cross_shard_requests_total": "cross_shard_requests",
+        "cross_shard_commits_total": "cross_shard_commits",
+        "cross_shard_retries_total": "cross_shard_retries",
+        "cross_shard_prepared": "cross_shard_prepared",
+        "proxy_retried_requests_total": "proxy_retried_requests",
     },
     "replication": {
         "is_primary": "role",
@@ -55,16 +63,24 @@ _FIELDS = {
     },
     "cpu": {"cpu_user_seconds_total": "used_cpu_user", "cpu_system_seconds_total": "used_cpu_sys"},
 }
+# Every other bucket of a `Timings`, from 4 µs to 17 s.
+_BUCKETS = range(2, 25, 2)
+
+Labels = tuple[tuple[str, str], ...]
 
 
 class Sample(NamedTuple):
     name: str
     summary: str
     value: float
-    labels: tuple[tuple[str, str], ...] = ()
+    labels: Labels = ()
+    # Only in a histogram.
+    suffix: str = ""
 
 
-def exposition(sections: InfoSections, cluster: ClusterMap | None, is_ready: bool) -> str:
+def exposition(
+    sections: InfoSections, cluster: ClusterMap | None, is_ready: bool, more: Iterable[Sample] = ()
+) -> str:
     samples = [
         Sample("ready", "Whether /ready succeeds.", is_ready),
         *_plain(sections),
@@ -72,16 +88,27 @@ def exposition(sections: InfoSections, cluster: ClusterMap | None, is_ready: boo
         *_databases(sections),
         *_replicas(sections),
         *(_map(cluster) if cluster else ()),
+        *more,
     ]
     families: dict[str, list[str]] = {}
-    for name, summary, value, labels in samples:
-        kind = "counter" if name.endswith("_total") else "gauge"
+    for name, summary, value, labels, suffix in samples:
+        kind = "histogram" if suffix else "counter" if name.endswith("_total") else "gauge"
         head = [f"# HELP {_PREFIX}{name} {summary}", f"# TYPE {_PREFIX}{name} {kind}"]
-        families.setdefault(name, head).append(f"{_PREFIX}{name}{_labels(labels)} {float(value)}")
+        series = f"{_PREFIX}{name}{suffix}{_labels(labels)}"
+        families.setdefault(name, head).append(f"{series} {float(value)}")
     return "\n".join(line for lines in families.values() for line in lines)
 
 
-def _labels(labels: tuple[tuple[str, str], ...]) -> str:
+def histogram(name: str, summary: str, timings: Timings, labels: Labels = ()) -> Iterator[Sample]:
+    counts = list(accumulate(map(int, timings.histogram)))
+    buckets = {str(2**index / 1e6): counts[index] for index in _BUCKETS} | {"+Inf": counts[-1]}
+    for bound, count in buckets.items():
+        yield Sample(name, summary, count, (*labels, ("le", bound)), "_bucket")
+    yield Sample(name, summary, max(0.0, timings.seconds), labels, "_sum")
+    yield Sample(name, summary, counts[-1], labels, "_count")
+
+
+def _labels(labels: Labels) -> str:
     pairs = ",".join(f'{name}="{_escaped(value)}"' for name, value in labels)
     return f"{{{pairs}}}" if pairs else ""
 

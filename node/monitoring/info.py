@@ -19,7 +19,7 @@ from slotwise.node.config.settings import Config
 from slotwise.node.engine.background_expiry import ExpiryStats
 from slotwise.node.engine.engine import TICK_SECONDS, Engine
 from slotwise.node.engine.interfaces import InfoSections, Service
-from slotwise.node.engine.stats import Stats
+from slotwise.node.engine.stats import Stats, Timings
 from slotwise.node.monitoring.absent_features import ABSENT_FEATURES
 from slotwise.node.monitoring.activity import Activity
 from slotwise.node.monitoring.derived import add_derived_fields
@@ -57,7 +57,7 @@ class ServerInfo(Service):
         self._resets += 1
         engine.dispatcher.stats = Stats(space)
         engine.bytes_received = engine.outbox.bytes_sent = engine.outbox.overflows = 0
-        engine.outbox.writes = 0
+        engine.outbox.writes, engine.outbox.commit_times = 0, Timings()
         engine.background_expiry.stats = ExpiryStats()
         space.hits = space.misses = space.expired_keys = space.expired_members = 0
         space.lazy_free.freed = 0
@@ -218,6 +218,7 @@ def _counters(engine: Engine) -> dict[str, object]:
         "expire_cycle_cpu_milliseconds": int(expiry.seconds * 1000),
         "keyspace_hits": space.hits,
         "keyspace_misses": space.misses,
+        "cross_shard_requests": stats.cross_shard_requests,
         "total_error_replies": stats.error_replies,
         "client_query_buffer_limit_disconnections": stats.query_overflows,
         "client_output_buffer_limit_disconnections": engine.outbox.overflows,

@@ -104,6 +104,7 @@ class Transactions(RoleListener):
         if plans.stops_at_first_key(command) and self._exists_here(client, keys[0]):
             self._engine.dispatcher.call(client, command, args)
         else:
+            self._engine.dispatcher.note_cross_shard(keys)
             self.coordinator.submit(client, command, args, keys)
 
     def wait_for_locks(

@@ -19,7 +19,10 @@ OWN_FIELDS = re.compile(
     "(connected|pubsub|evicted|active)_clients|maxclients|rejected_connections|client_recent_.*"
     "|total_(connections|commands|net_input|net_output|reads|writes)_.*|.*eventloop_.*"
     "|instantaneous_(ops_per_sec|input_kbps|output_kbps)|client_.*_disconnections|tracking_.*"
+    "|proxy_.*"
 )
+# The proxy and the nodes each count their own.
+ADDED_FIELDS = re.compile("total_error_replies|cross_shard_.*|errorstat_.*")
 # Only primaries are asked for these, as they may walk the keys.
 _OF_PRIMARIES = {
     b"keysizes": [],
@@ -45,7 +48,7 @@ def info(session: Session, args: list[bytes]) -> Steps[bytes]:
     counters = proxy_of(session).counters
     counters.note(reports + others, current_map(session).members)
     sums, own = merged(reports), gather(session.engine)
-    for name, totals in merged([counters.totals(sums), _errors_in(own)]).items():
+    for name, totals in merged([counters.totals(sums), _to_add(own)]).items():
         sums.get(name, {}).update(totals)
     sections: InfoSections = {
         name: fields | {key: value for key, value in own[name].items() if OWN_FIELDS.fullmatch(key)}
@@ -91,9 +94,8 @@ def _lacks_sizes(report: Report) -> bool:
     return keys > KEYS_AT_ONCE and not report["keysizes"]
 
 
-def _errors_in(own: InfoSections) -> Report:
-    """The errors that the proxy has made itself, as one more report to add."""
+def _to_add(own: InfoSections) -> Report:
     return {
-        "stats": {"total_error_replies": str(own["stats"]["total_error_replies"])},
-        "errorstats": {name: str(count) for name, count in own["errorstats"].items()},
+        name: {key: str(value) for key, value in own[name].items() if ADDED_FIELDS.fullmatch(key)}
+        for name in ("stats", "errorstats")
     }

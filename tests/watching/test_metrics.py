@@ -13,7 +13,7 @@ def parsed(text):
     """By name and label values. Every family is declared once, with its type."""
     families = list(text_string_to_metric_families(text))
     assert len({family.name for family in families}) == len(families)
-    assert {family.type for family in families} <= {"gauge", "counter"}
+    assert {family.type for family in families} <= {"gauge", "counter", "histogram"}
     samples = [sample for family in families for sample in family.samples]
     found = {(each.name, *each.labels.values()): each.value for each in samples}
     assert len(found) == len(samples)
