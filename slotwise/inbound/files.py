@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import IO
 
 from slotwise.importing import Importer
+from slotwise.inbound.batches import Survey
 from slotwise.node.rdb.format import RdbError
 from slotwise.node.rdb.parser import Parser, Sink
 from slotwise.node.rdb.writer import loads_function
 from slotwise.node.storage.redis_aof import Refusals
-from slotwise.node.store.value import Stored
 from slotwise.primaries import Primaries, TransferError
 from slotwise.transfer import counted, progress_bar
 
@@ -48,18 +48,6 @@ class Unsupported(Refusals):
             print(f"{'Not imported' if skips else 'Refused'}: {problem}.", flush=True)
 
 
-class _Survey(Sink):
-    def __init__(self, unsupported: Unsupported) -> None:
-        self.databases: set[int] = set()
-        self._unsupported = unsupported
-
-    def key(self, database: int, key: bytes, value: Stored, deadline: int) -> None:
-        self.databases.add(database)
-
-    def module_key(self, database: int, key: bytes, type_name: str) -> None:
-        self._unsupported.key(database, key, type_name)
-
-
 class Load:
     """Making one checks the files, and changes nothing."""
 
@@ -70,7 +58,7 @@ class Load:
         self._primaries = primaries
         self._options = options
         self._size = sum(file.stat().st_size for file in files)
-        survey = _Survey(unsupported)
+        survey = Survey(unsupported.key)
         with progress_bar() as progress:
             advance = partial(progress.advance, progress.add_task("Checking", total=self._size))
             checked = [_parse(file, survey, advance) for file in files]
@@ -88,11 +76,12 @@ class Load:
             advance = partial(progress.advance, progress.add_task("Importing", total=self._size))
             try:
                 for file in self._files:
-                    _parse(file, importer, advance)
+                    _parse(file, importer.sink, advance)
                     importer.finish()
             except TransferError as error:
                 stored = importer.counts["stored"]
                 raise type(error)(f"{error}; stopped after {stored:,} or more keys") from None
+        importer.counts["expired"] = importer.sink.expired
         _summarise(importer.counts, libraries, self._omissions)
 
 

@@ -91,8 +91,8 @@ def test_a_file_that_cannot_be_imported_changes_nothing(real_node, address, tmp_
 def test_an_import_outlasts_a_lost_connection(real_node, address):
     with real_node.connect() as run, closing(Primaries(address)) as primaries:
         importer = Importer(primaries, replace=False)
-        importer.key(0, b"first", b"v", 0)
-        importer.key(2, b"second", b"v", 0)
+        importer.sink.key(0, b"first", b"v", 0)
+        importer.sink.key(2, b"second", b"v", 0)
         assert run("CLIENT KILL TYPE normal") >= 1
         importer.finish()
         assert importer.counts == {"stored": 2}
