@@ -25,14 +25,16 @@ class Importer:
         self.counts: Counter[str] = Counter()
         self._primaries = primaries
         self._replace = replace
-        now = 0 if keeps_expired else int(time.time() * 1000)
-        self.sink = Batcher(replace, now, self._send_batch)
         self._owners: list[Server] = []
         # What each server has yet to answer; None stands for a SELECT.
         self._sent: dict[Server, list[Write | None]] = {}
         self._failed: list[Write] = []
         self._trouble = ""
         self._find_owners()
+        numbers = {server: number for number, server in enumerate(set(self._owners))}
+        shards = [] if self._owners[0].is_in_cluster() else [numbers[s] for s in self._owners]
+        now = 0 if keeps_expired else int(time.time() * 1000)
+        self.sink = Batcher(shards, replace, now, self._send_batch)
 
     def check_databases(self, databases: set[int]) -> None:
         for server in map(self._primaries.server, self._primaries.layout):
@@ -81,27 +83,24 @@ class Importer:
     def _find_owners(self) -> None:
         self._primaries.discover([b"CLUSTER", b"SLOTS"])
         self._owners = self._primaries.owners()
-        numbers = {server: number for number, server in enumerate(set(self._owners))}
-        takes_any_slots = not self._owners[0].is_in_cluster()
-        self.sink.group_by([numbers[server] for server in self._owners] if takes_any_slots else [])
 
     def _send(self, writes: list[Write]) -> None:
         shares: dict[Server, list[Write]] = defaultdict(list)
         for write in writes:
-            shares[self._owners[key_slot(write.args[1])]].append(write)
+            shares[self._owners[key_slot(write.key)]].append(write)
         for server, share in shares.items():
-            requests: list[list[bytes]] = []
+            requests: list[bytes] = []
             expected: list[Write | None] = []
             selected = None
             for write in share:
                 if write.database != selected:
                     selected = write.database
-                    requests.append([b"SELECT", b"%d" % selected])
+                    requests.append(encode_request([b"SELECT", b"%d" % selected]))
                     expected.append(None)
-                requests.append(write.args)
+                requests.append(write.request)
                 expected.append(write)
             try:
-                server.send(b"".join(map(encode_request, requests)))
+                server.send(b"".join(requests))
                 self._sent[server] = expected
             except Unavailable as error:
                 self._fail(expected, error)
@@ -121,8 +120,7 @@ class Importer:
                         raise TransferError(f"{server.name} answered: {text(reply[1:-2])}")
                 elif reply == b":0\r\n":
                     # MSETNX stores nothing if one of its keys exists.
-                    pairs = zip(write.args[1::2], write.args[2::2], strict=True)
-                    singles += [self.sink.set_string(write.database, *pair, 0) for pair in pairs]
+                    singles += self.sink.split(write)
                 else:
                     self._count(server, write, reply)
         if singles:
@@ -138,9 +136,9 @@ class Importer:
             self._fail([write], f"{server.name} answered: {text(reply[1:-2])}")
         else:
             which = "key" if write.keys == 1 else "a batch that starts with key"
-            key = quoted(write.args[1])
+            key = quoted(write.key)
             raise TransferError(f"{server.name} refuses {which} {key}: {text(reply[1:-2])}")
 
     def _fail(self, writes: list[Write | None], trouble: object) -> None:
         self._failed += filter(None, writes)
-        self._trouble = f"{trouble} (while sending key {quoted(self._failed[-1].args[1])})"
+        self._trouble = f"{trouble} (while sending key {quoted(self._failed[-1].key)})"
