@@ -34,7 +34,7 @@ _TITLES = {
     "cluster": "Cluster",
 }
 # What the processes send each other, or write in the log.
-_INTERNAL = ("movelog", "proxy", "snapshot", "txnlog")
+_INTERNAL = ("movelog", "proxy", "snapshot", "streamlog", "txnlog")
 
 
 def refreshed(page: str) -> str:

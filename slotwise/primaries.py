@@ -208,9 +208,11 @@ class Primaries:
             self._servers[place, via] = self.separate_server(via or place)
         return self._servers[place, via]
 
-    def separate_server(self, place: Place) -> Server:
+    def separate_server(self, place: Place, timeout: float = 0) -> Server:
         """The caller closes it. Any thread may call this."""
         options = {**self._options, "host": place[0], "port": place[1]}
+        if timeout:
+            options |= {"socket_connect_timeout": timeout, "socket_timeout": timeout}
         return Server(place, self._connect(**options), self._password_variable)
 
     def owners(self) -> list[Server]:

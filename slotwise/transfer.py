@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import Progress
 
-from slotwise.exporting import Exporter
+from slotwise.outbound.reader import ChangeReader
 from slotwise.primaries import DEFAULT_ADDRESS, Primaries, TransferError
 
 
@@ -30,14 +30,17 @@ def export_file(file: Path, /, *, address: str = DEFAULT_ADDRESS) -> None:
     with reported("export"), closing(Primaries(address)) as primaries, progress_bar() as progress:
         if not file.parent.is_dir() or (file.exists() and not file.is_file()):
             raise TransferError(f"{file} cannot be written as a file")
-        with closing(Exporter(primaries, file.parent)) as exporter:
-            task = progress.add_task("Exporting", total=exporter.begin())
-            keys = exporter.download(lambda count: progress.update(task, completed=count))
+        with closing(ChangeReader(primaries)) as reader:
+            task = progress.add_task("Exporting")
             with tempfile.TemporaryDirectory(dir=file.parent) as folder:
                 draft = Path(folder, file.name)
                 draft.touch(0o600)
                 with draft.open("wb") as target:
-                    exporter.join(target)
+                    keys = reader.snapshot(
+                        target.write,
+                        lambda done, total: progress.update(task, completed=done, total=total),
+                        follow=False,
+                    ).keys
                     target.flush()
                     os.fsync(target.fileno())
                 draft.replace(file)

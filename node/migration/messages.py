@@ -36,6 +36,11 @@ class MovePiece(_MoveMessage, frozen=True, tag=1):
 class Seal(_MoveMessage, frozen=True, tag=2):
     """The source has paused the slots and sent everything. Once acknowledged, they may flip."""
 
+    # For the change stream: the term and end of the source's log, and until when it is followed.
+    term: Count = 0
+    end: Count = 0
+    followed_until: Count = 0
+
 
 class Unseal(_MoveMessage, frozen=True, tag=3):
     """Cancels a Seal that was not confirmed in time. The source serves the slots again."""

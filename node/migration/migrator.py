@@ -40,8 +40,11 @@ class Migrator(RoleListener):
         network: Network,
         records: RoundLog,
         new_metadata: Callable[[bool], ShardMetadata],
+        is_log_awaited: Callable[[], bool],
     ) -> None:
-        """`new_metadata` is told whether the target is a new shard."""
+        """`new_metadata` is told whether the target is a new shard. The shard does not leave the
+        map while `is_log_awaited`."""
+        self._is_log_awaited = is_log_awaited
         self._new_metadata = new_metadata
         self._replication = replication
         self._transactions = transactions
@@ -180,6 +183,7 @@ class Migrator(RoleListener):
 
     def _propose_final_change(self, cluster: ClusterMap, shard: Shard) -> None:
         is_idle = self._transactions.is_settled and not self._context.gate.held
+        is_idle = is_idle and not self._is_log_awaited()
         if is_idle and not self._is_proposing and (change := _final_change(cluster, shard)):
             self._is_proposing = True
             self._context.control.propose(change, self._proposal_settled)

@@ -172,10 +172,11 @@ class Source(RoundEndpoint):
             yield from self._give_way()
         while not self._queue_committed_metadata():
             yield Until.WOKEN
-        self._unsent.append(Seal())
+        end, writer = self._logged_end(), self._context.writer
+        followed = writer.stream_records.followed
+        self._unsent.append(Seal(writer.last_term, end, followed.until if followed else 0))
         self._send()
         # A write that also touched other slots must not outlive a failover in part.
-        end = self._logged_end()
         while not (self._is_all_acknowledged() and self._is_committed(end)):
             yield Until.WOKEN
         self._engine.outbox.flush()

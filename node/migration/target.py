@@ -63,7 +63,7 @@ class Target(RoundEndpoint):
             if isinstance(message, MovePiece):
                 self._take(message)
             elif isinstance(message, Seal):
-                self._seal()
+                self._seal(message)
             elif isinstance(message, Unseal):
                 self._may_flip = False
                 self._pause.cover(())
@@ -92,7 +92,7 @@ class Target(RoundEndpoint):
                 batch, self._metadata = b"".join(self._metadata), []
                 install(self._engine, batch)
 
-    def _seal(self) -> None:
+    def _seal(self, seal: Seal) -> None:
         self._engine.outbox.flush()
         if self.was_flushed:
             # A client that flushes shard by shard may be about to reach the source.
@@ -102,3 +102,7 @@ class Target(RoundEndpoint):
         elif self.is_working:
             self._may_flip = True
             self._pause.cover(self.round.slots)
+            writer, shard = self._context.writer, self._context.topology.my_shard
+            if seal.followed_until and shard is not None:
+                writer.stream_records.follow(shard.id, shard.slots, seal.followed_until, writer.end)
+                writer.stream_records.after(self.round.source, seal.term, seal.end)

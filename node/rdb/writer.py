@@ -48,6 +48,8 @@ class Snapshot(SnapshotScan):
         for service in engine.services:
             service.before_snapshot()
         self.done = False
+        # Whether the last step ended in the middle of a large value.
+        self.is_within_record = False
         self.keys: i64 = 0
         # In all slots, whichever are chosen.
         self.expected_keys = sum([db.table.count for db in engine.space.databases])
@@ -55,7 +57,8 @@ class Snapshot(SnapshotScan):
         self._pieces: deque[_Piece] = deque()
         self._database: i64 = -1
         self._checksum = 0
-        self._out.raw(b"REDIS%04d" % _version(engine.space))
+        self.header = b"REDIS%04d" % _version(engine.space)
+        self._out.raw(self.header)
         self._out.aux(b"ctime", b"%d" % (engine.space.now // 1000))
         for name, value in (aux or {}).items():
             self._out.aux(name, value)
@@ -83,7 +86,8 @@ class Snapshot(SnapshotScan):
         if rest is None and not out.is_full():
             return True
         self._pieces.append(_Piece(out, rest))
-        self._out = Output(out.compress)
+        # Each piece names its database, so that those of several shards can be mixed.
+        self._out, self._database = Output(out.compress), -1
         return False
 
     def _take_pieces(self) -> bytes:
@@ -92,6 +96,7 @@ class Snapshot(SnapshotScan):
         while len(self._pieces) > 0 and len(taken) < _PIECES_PER_STEP:
             piece = self._pieces[0]
             taken.append(piece.out.take())
+            self.is_within_record = piece.rest is not None
             if piece.rest is not None:
                 if not next(piece.rest, False):
                     piece.rest = None

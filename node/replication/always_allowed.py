@@ -25,7 +25,7 @@ _COMMANDS: Final = frozenset(
         # The map.
         *(f"cluster|{view}" for view in ("info", "nodes", "shards", "slots", "watchmap", "links")),
         *(f"cluster|{view}" for view in ("myid", "myshardid", "replicas", "slaves", "keyslot")),
-        *("cluster|count-failure-reports", "snapshot|sources"),
+        *("cluster|count-failure-reports", "snapshot|sources", "snapshot|shards"),
         # Recovery by an operator. The CLUSTER commands check against the map that they are safe.
         *("shutdown", "script|kill", "function|kill"),
         *("cluster|failover", "cluster|forget", "cluster|reset"),

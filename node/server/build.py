@@ -17,6 +17,8 @@ from slotwise.node.access.keyring import Keyring
 from slotwise.node.access.secret_proofs import Proofs
 from slotwise.node.access.updates import LocalUpdates
 from slotwise.node.access.users import Access
+from slotwise.node.changes.exports import Exports
+from slotwise.node.changes.feed import ChangeFeed
 from slotwise.node.clients.limits import ClientLimits
 from slotwise.node.clients.pause import Pause
 from slotwise.node.clients.stream_wakeups import StreamWakeups
@@ -68,7 +70,6 @@ from slotwise.node.services.node import ClusterServices, NodeServices
 from slotwise.node.storage.saver import Saver
 from slotwise.node.storage.storage import Files, Storage
 from slotwise.node.storage.waits import SyncWaits
-from slotwise.node.txn.exports import Exports
 from slotwise.node.txn.records import TxnRecords
 from slotwise.node.txn.service import TransactionHooks, Transactions
 from slotwise.node.txn.wakeups import WakeupSender
@@ -120,6 +121,7 @@ def build_node(
     saver = Saver(engine)
     storage = Storage(engine, files, saver) if files else None
     sync_waits = SyncWaits(engine, storage)
+    changes = ChangeFeed(engine, storage, topology, round_log, access)
 
     cluster: ClusterServices | None = None
     if membership is not None and storage is not None:
@@ -143,9 +145,12 @@ def build_node(
         proxy_streams = ProxyStreams(
             context, transactions, access, marks, relay, runner, subscribers
         )
+        replication.listeners.append(changes.role)
         replication.listeners += [transactions, subscribers, proxy_streams, config_service]
         new_metadata = partial(ShardMetadata, libraries, scripts, access)
-        migrator = Migrator(replication, transactions, network, round_log, new_metadata)
+        migrator = Migrator(
+            replication, transactions, network, round_log, new_metadata, changes.is_awaited
+        )
         successors = SuccessorWaits(engine.scheduler, lambda: topology.map, context.control.is_lost)
         cluster = ClusterServices(
             control=environment.control,
@@ -193,6 +198,7 @@ def build_node(
         topology=topology,
         txn_records=txn_records,
         exports=exports,
+        changes=changes,
         round_log=round_log,
         migrate_client=migrate_client,
         storage=storage,
@@ -209,7 +215,7 @@ def build_node(
     services += [txn_records, round_log, migrate_client, saver]
     services += [hot_keys, slot_stats]
     services += [storage] if storage else []
-    services += [sync_waits, exports]
+    services += [sync_waits, exports, changes]
     if cluster is not None:
         services += [cluster.replication_admin, TransactionHooks(engine, cluster.transactions)]
         services += [cluster.proxy_streams, history]

@@ -8,6 +8,8 @@ from slotwise.node.access.keyring import Keyring
 from slotwise.node.access.secret_proofs import Proofs
 from slotwise.node.access.updates import Updates
 from slotwise.node.access.users import Access
+from slotwise.node.changes.exports import Exports
+from slotwise.node.changes.feed import ChangeFeed
 from slotwise.node.clients.stream_wakeups import StreamWakeups
 from slotwise.node.clustering.environment import NodeEnvironment
 from slotwise.node.clustering.slot_stats import SlotStats
@@ -35,7 +37,6 @@ from slotwise.node.services.common import CommonServices
 from slotwise.node.storage.saver import Saver
 from slotwise.node.storage.storage import Storage
 from slotwise.node.storage.waits import SyncWaits
-from slotwise.node.txn.exports import Exports
 from slotwise.node.txn.records import TxnRecords
 from slotwise.node.txn.service import Transactions
 
@@ -78,6 +79,7 @@ class NodeServices(CommonServices):
     topology: Topology
     txn_records: TxnRecords
     exports: Exports
+    changes: ChangeFeed
     round_log: RoundLog
     migrate_client: MigrateClient
     # None in a node that has no data directory.

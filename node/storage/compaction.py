@@ -99,7 +99,8 @@ class Compactor:
             and log.generation == directory.manifest.generation
         ):
             reach = max(directory.sizes.retention, directory.manifest.snapshot_size)
-            needed = max(self._writer.gate.oldest_needed(), log.end - reach)
+            is_followed = self._writer.stream_records.followed is not None
+            needed = max(0 if is_followed else self._writer.gate.oldest_needed(), log.end - reach)
             if dropped := log.drop_before(min(needed, directory.manifest.offset)):
                 directory.io_worker.run(
                     partial(_delete, directory.disk, dropped), lambda error: None

@@ -32,7 +32,7 @@ class Sizes:
     # Unsynced bytes at which a sync starts whatever the policy, and at which writes wait.
     early_sync: int = 16 * 2**20
     backlog: int = 64 * 2**20
-    # How far behind the log's end it may be kept for a replica, or the snapshot's size if larger.
+    # How much log may be kept for replicas and readers, or the snapshot's size if that is larger.
     retention: int = 256 * 2**20
 
     def room_for(self, frame_size: int) -> int:

@@ -160,6 +160,12 @@ class Storage(Service):
             fields["aof_rewrite_scheduled"] = int(not self._compactor.is_wanted)
         sections["persistence"] |= fields
 
+    def saved_state(self) -> list[list[bytes]]:
+        return self.writer.stream_records.saved_state()
+
+    def clear_state(self) -> None:
+        self.writer.stream_records.followed = None
+
     def _apply_policy(self) -> None:
         config = self.engine.config
         policy = config[APPENDFSYNC] if config[APPENDONLY] else "no"

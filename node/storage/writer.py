@@ -33,6 +33,7 @@ from slotwise.node.storage.gate import LogGate
 from slotwise.node.storage.log import Log
 from slotwise.node.storage.scan import LogScan
 from slotwise.node.storage.segments import Preallocator
+from slotwise.node.storage.stream_records import StreamRecords
 from slotwise.node.store.effects import Effect
 from slotwise.node.wire.errors import CommandError
 
@@ -48,6 +49,7 @@ class Writer:
         """`reload` is called when memory holds something that the log does not."""
         self.engine = engine
         self.gate = LogGate(self)
+        self.stream_records = StreamRecords(engine)
         # None while the data set is loading, and with `appendonly no`.
         self.log: Log | None = None
         self.end = 0
@@ -87,6 +89,10 @@ class Writer:
         """The offset that memory shows."""
         return self._received[0].offset if self._received else self.end
 
+    @property
+    def last_term(self) -> int:
+        return 0 if self.log is None else self.log.term
+
     def use_gate(self, gate: LogGate) -> None:
         self.gate = self.engine.outbox.gate = gate
 
@@ -108,6 +114,8 @@ class Writer:
     def write(self, effects: list[Effect]) -> None:
         """Raises CommandError if the turn's replies must not leave."""
         if effects and not self._is_following:
+            if self.stream_records.followed is not None:
+                effects.append(self.stream_records.time_record())
             if self.log is not None and (self.error is None or self._turn_has_writes):
                 self._append(encode_effects(effects))
             elif self.log is not None or self.engine.space.replaying:

@@ -186,12 +186,13 @@ class Attempt:
     def commit(self) -> list[str]:
         """Call right after `prepare`. Commits the local branch, and returns the other shards that
         wrote, for which a decision must be logged."""
-        writers = []
-        for branch in self._branches.values():
+        branches = self._branches.values()
+        writers = [each.shard.id for each in branches if each.has_written and not each.is_local]
+        if self._context.writer.stream_records.followed is not None and self.has_written:
+            self._record_order(writers)
+        for branch in branches:
             if branch.is_local:
                 branch.peer.send(Commit(self.id))
-            elif branch.has_written:
-                writers.append(branch.shard.id)
         return writers
 
     def abort(self) -> None:
@@ -239,7 +240,7 @@ class Attempt:
         if result.status is not AttemptStatus.DONE:
             self.fail(AttemptFailed(result.status, text(result.error)))
             return
-        branch.has_written = result.has_written
+        branch.has_written, branch.read_at = result.has_written, result.read_at
         outcomes = result.results
         for index, pending in enumerate(branch.pending):
             pending.result, pending.branch = outcomes[index], None
@@ -265,6 +266,14 @@ class Attempt:
             self._waited_ticks += 1
             if self._waited_ticks > _ROUND_TIMEOUT_TICKS:
                 self.fail(AttemptFailed(AttemptStatus.UNAVAILABLE))
+
+    def _record_order(self, writers: list[str]) -> None:
+        records, local = self._context.writer.stream_records, self._local_branches.get(self.id)
+        for branch in self._branches.values():
+            if branch.read_at is not None:
+                records.after(branch.shard.id, branch.read_at[0], branch.read_at[1])
+        if len(writers) > 0:
+            records.applying(self.id, [] if local is None else local.changes.effects, writers)
 
     def _open_branch(self, index: int) -> BranchHandle:
         shard = None if index == NO_SHARD else self._cluster.shards[index]

@@ -36,6 +36,7 @@ class BranchHandle:
         self.is_local = is_local
         self.has_begun = False
         self.has_written = False
+        self.read_at: tuple[int, int] | None = None
         self.phase = Phase.MORE
         self.held: set[bytes] = set()
         self.holds_everything = False

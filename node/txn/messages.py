@@ -142,6 +142,8 @@ class WorkResult(_TxnMessage):
     error: bytes = b""
     # The keys that it could not lock.
     refused: list[bytes] = []
+    # In the vote of a shard that has only read: its log's term and end, for the change stream.
+    read_at: tuple[int, int] | None = None
 
 
 class Commit(_TxnMessage):

@@ -186,7 +186,9 @@ class OneShots:
     def _end(self, name: str, is_commit: bool) -> None:
         ended = self.prepared.pop(name)
         if is_commit:
-            ended.branch.changes.commit()
+            changes = ended.branch.changes
+            self._context.writer.stream_records.applying(name, changes.effects, ended.others)
+            changes.commit()
         else:
             ended.branch.discard()
         self._participant.end(ended.branch)

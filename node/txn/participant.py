@@ -86,6 +86,8 @@ class Participant:
         effect_buffer = self._engine.space.effect_buffer
         before = len(effect_buffer.effects)
         if (branch := self.branches.get(name)) is not None:
+            if branch.is_prepared:
+                self._context.writer.stream_records.applying(name, branch.changes.effects, [])
             branch.changes.commit()
             self.end(branch)
         if not is_local:
@@ -232,7 +234,12 @@ class Participant:
         if peer is self._context.peers.local:
             peer.send(result)
         else:
-            self._engine.outbox.after_commit(partial(peer.send, result))
+            self._engine.outbox.after_commit(partial(self._send_vote, peer, result))
+
+    def _send_vote(self, peer: PrimaryLink, result: WorkResult) -> None:
+        if not result.has_written:
+            result.read_at = self._context.writer.last_term, self._context.writer.end
+        peer.send(result)
 
     def _refuse(self, peer: PrimaryLink, name: str, status: AttemptStatus, error: str) -> None:
         self.abort(name)

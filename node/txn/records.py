@@ -18,11 +18,11 @@ from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import Service
 from slotwise.node.txn.messages import Prepared
 
-_COMMAND: Final = b"TXNLOG"
-_PREPARED: Final = b"PREPARED"
+COMMAND: Final = b"TXNLOG"
+PREPARED: Final = b"PREPARED"
 _FENCED: Final = b"FENCED"
 _DECIDED: Final = b"DECIDED"
-_FORGET: Final = b"FORGET"
+FORGET: Final = b"FORGET"
 _KEPT: Final = b"KEPT"
 _DROPPED: Final = b"DROPPED"
 _REFUSED: Final = b"REFUSED"
@@ -60,20 +60,20 @@ class TxnRecords(Service):
         self.kept: dict[bytes, KeptEvents] = {}
 
     def prepare(self, transaction: str, record: Prepared) -> None:
-        self._write([_COMMAND, _PREPARED, transaction.encode(), msgpack.encode(record)])
+        self._write([COMMAND, PREPARED, transaction.encode(), msgpack.encode(record)])
 
     def prepared_records(self) -> dict[str, Prepared]:
         return {name: msgpack.decode(raw, type=Prepared) for name, raw in self.prepared.items()}
 
     def fence(self, transaction: str) -> None:
         if transaction not in self.fenced:
-            self._write([_COMMAND, _FENCED, transaction.encode()])
+            self._write([COMMAND, _FENCED, transaction.encode()])
 
     def decide(self, transaction: str, shards: list[str]) -> None:
         self._write(_decided(transaction, shards))
 
     def forget(self, transactions: list[str]) -> None:
-        self._write([_COMMAND, _FORGET] + [name.encode() for name in transactions])
+        self._write([COMMAND, FORGET] + [name.encode() for name in transactions])
 
     def keep(self, proxy: bytes, keep_ms: int, events: bytes) -> int:
         """Returns their number. A `keep_ms` of 0 leaves that as it was."""
@@ -100,11 +100,11 @@ class TxnRecords(Service):
         return any(len(kept.frames) > 0 for kept in self.kept.values())
 
     def drop_kept(self, proxy: bytes) -> None:
-        self._write([_COMMAND, _DROPPED, proxy, b"%d" % self.kept[proxy].last])
+        self._write([COMMAND, _DROPPED, proxy, b"%d" % self.kept[proxy].last])
 
     def refuse(self, proxy: bytes, number: int) -> None:
         if not self.is_refused(proxy, number):
-            self._write([_COMMAND, _REFUSED, proxy, b"%d" % number])
+            self._write([COMMAND, _REFUSED, proxy, b"%d" % number])
 
     def is_refused(self, proxy: bytes, number: int) -> bool:
         return proxy in self.kept and number <= self.kept[proxy].refused
@@ -117,11 +117,11 @@ class TxnRecords(Service):
             kept.last, kept.acknowledged, kept.keep_ms = int(args[3]), int(args[4]), int(args[5])
             kept.frames.append((kept.last, args[6]))
             kept.trim(kept.acknowledged)
-        elif kind == _PREPARED:
+        elif kind == PREPARED:
             self.prepared[args[2].decode()] = args[3]
         elif kind == _DECIDED:
             self.decided[args[2].decode()] = [shard.decode() for shard in args[3:]]
-        elif kind == _FORGET:
+        elif kind == FORGET:
             for raw in args[2:]:
                 name = raw.decode()
                 self.prepared.pop(name, None)
@@ -137,12 +137,12 @@ class TxnRecords(Service):
             self._kept_for(args[2]).refused = int(args[3])
 
     def saved_state(self) -> list[list[bytes]]:
-        state = [[_COMMAND, _PREPARED, name.encode(), raw] for name, raw in self.prepared.items()]
-        state += [[_COMMAND, _FENCED, name.encode()] for name in self.fenced]
+        state = [[COMMAND, PREPARED, name.encode(), raw] for name, raw in self.prepared.items()]
+        state += [[COMMAND, _FENCED, name.encode()] for name in self.fenced]
         state += [_decided(name, shards) for name, shards in self.decided.items()]
         for proxy, kept in self.kept.items():
-            state.append([_COMMAND, _DROPPED, proxy, b"%d" % kept.dropped])
-            state.append([_COMMAND, _REFUSED, proxy, b"%d" % kept.refused])
+            state.append([COMMAND, _DROPPED, proxy, b"%d" % kept.dropped])
+            state.append([COMMAND, _REFUSED, proxy, b"%d" % kept.refused])
             # An acknowledged frame stands for the last number, and goes as it is replayed.
             frames = list(kept.frames) or [(kept.acknowledged, b"")] * (kept.last > kept.dropped)
             state += [_kept(proxy, kept, number, events) for number, events in frames]
@@ -166,9 +166,9 @@ class TxnRecords(Service):
 
 
 def _decided(transaction: str, shards: list[str]) -> list[bytes]:
-    return [_COMMAND, _DECIDED, transaction.encode()] + [shard.encode() for shard in shards]
+    return [COMMAND, _DECIDED, transaction.encode()] + [shard.encode() for shard in shards]
 
 
 def _kept(proxy: bytes, kept: KeptEvents, number: int, events: bytes) -> list[bytes]:
     numbers = [b"%d" % number, b"%d" % kept.acknowledged, b"%d" % kept.keep_ms]
-    return [_COMMAND, _KEPT, proxy] + numbers + [events]
+    return [COMMAND, _KEPT, proxy] + numbers + [events]

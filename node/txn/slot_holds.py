@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from slotwise.cluster.slots import key_slot
+from slotwise.cluster.slots import SLOT_COUNT, key_slot
 from slotwise.node.system.scheduler import Scheduler
 from slotwise.node.txn.branch import Branch
 from slotwise.node.txn.locks import KeySet
@@ -12,6 +12,11 @@ class SlotHold:
     def __init__(self, slots: frozenset[int], drained: Callable[[], None]) -> None:
         self.slots = slots
         self.drained: Callable[[], None] | None = drained
+
+    @property
+    def is_total(self) -> bool:
+        """It then also covers a transaction that locks no key here."""
+        return len(self.slots) == SLOT_COUNT
 
     def covers(self, keys: KeySet) -> bool:
         return keys.everything or not self.slots.isdisjoint(map(key_slot, keys.keys))
@@ -37,6 +42,8 @@ class SlotHolds:
     def refuses(self, name: str, wanted: KeySet) -> bool:
         """Only new locks are refused, so a transaction can finish with those it has."""
         branch = self._branches.get(name)
+        if branch is None and any(hold.is_total for hold in self.active):
+            return True
         held = branch.held if branch else KeySet(set())
         new = KeySet(wanted.keys - held.keys, wanted.everything)
         return not held.everything and any(hold.covers(new) for hold in self.active)
@@ -47,6 +54,7 @@ class SlotHolds:
 
     def _review(self) -> None:
         for hold in self.active:
-            if hold.drained and not any(hold.covers(each.held) for each in self._branches.values()):
+            branches = self._branches.values()
+            if hold.drained and not any(hold.is_total or hold.covers(b.held) for b in branches):
                 drained, hold.drained = hold.drained, None
                 drained()

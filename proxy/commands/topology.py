@@ -4,8 +4,11 @@ It calls itself a replica, because some clients count their seed among the nodes
 or flush it as one more primary.
 """
 
+from msgspec import msgpack
+
 from slotwise.cluster.map import ClusterMap
 from slotwise.cluster.slots import key_slot
+from slotwise.node.changes.messages import Layout
 from slotwise.node.clustering import views
 from slotwise.node.clustering.map_replies import NODES
 from slotwise.node.clustering.router import CROSSSLOT, MANY_SLOTS, NO_SLOT, slot_of
@@ -108,6 +111,12 @@ def accept(session: Session, args: list[bytes]) -> Steps[bytes]:
 def sources(session: Session, args: list[bytes]) -> Steps[bytes]:
     yield from check_permission(session, args)
     return rendered(session, views.slots_view(current_map(session), session.listener))
+
+
+@multistep("snapshot|shards")
+def shards(session: Session, args: list[bytes]) -> Steps[bytes]:
+    yield from check_permission(session, args)
+    return rendered(session, msgpack.encode(Layout.of(current_map(session), session.listener)))
 
 
 def _check(session: Session, args: list[bytes]) -> Steps[None]:

@@ -1,0 +1,1 @@
+"""Takes data out of a running cluster, by the change stream."""
