@@ -4,6 +4,7 @@ The simulator substitutes its own. Every method may raise OSError.
 """
 
 import contextlib
+import errno
 import fcntl
 import os
 from collections.abc import Callable
@@ -91,7 +92,9 @@ class RealDisk:
     def open(self, name: str) -> File:
         try:
             return RealFile(os.open(self._path / name, os.O_RDWR))
-        except PermissionError:
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
             return RealFile(os.open(self._path / name, os.O_RDONLY))
 
     def create(self, name: str) -> File:

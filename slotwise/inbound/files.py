@@ -68,7 +68,7 @@ class Load:
         self._codes = [args[-1] for each in checked for args in each.state if loads_function(args)]
         self._omissions = {text for each in checked for text in each.omissions}
 
-    def run(self, is_followed: bool = False) -> None:
+    def run(self, is_followed: bool = False, verb: str = "Imported") -> None:
         """If changes follow, keys that seem to have expired are loaded too."""
         importer = Importer(self._primaries, self._options.replace or is_followed, is_followed)
         libraries = Counter(map(importer.load_function, dict.fromkeys(self._codes)))
@@ -82,7 +82,7 @@ class Load:
                 stored = importer.counts["stored"]
                 raise type(error)(f"{error}; stopped after {stored:,} or more keys") from None
         importer.counts["expired"] = importer.sink.expired
-        _summarise(importer.counts, libraries, self._omissions)
+        _summarise(verb, importer.counts, libraries, self._omissions)
 
 
 def read_rdb(file: IO[bytes], parser: Parser, advance: Callable[[int], None]) -> None:
@@ -106,8 +106,10 @@ def _parse(path: Path, sink: Sink, advance: Callable[[int], None]) -> Parser:
     return parser
 
 
-def _summarise(keys: Counter[str], libraries: Counter[bool], omissions: set[str]) -> None:
-    print(f"Imported {counted(keys['stored'], 'key')}.")
+def _summarise(
+    verb: str, keys: Counter[str], libraries: Counter[bool], omissions: set[str]
+) -> None:
+    print(f"{verb} {counted(keys['stored'], 'key')}.")
     if libraries[True]:
         print(f"Function libraries loaded: {libraries[True]:,}.")
     if keys["expired"]:

@@ -1,0 +1,1 @@
+"""Backups that can be restored to any moment."""
