@@ -105,7 +105,7 @@ class ChangeFeed(Service):
         entries = entries or self._access.as_entries()
         users = {name: entry.rules for name, entry in entries.items() if entry.rules}
         if cluster is None:
-            version = zlib.crc32(msgpack.encode(users, order="sorted"))
+            version = zlib.crc32(msgpack.encode(sorted(users.items())))
             found = VersionedConfiguration(version, 0, Configuration(users, {}))
             return None if version == known else found
         config = cluster.config
