@@ -5,12 +5,16 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Annotated
 
+from cyclopts import Parameter
 from rich.console import Console
 from rich.progress import Progress
 
 from slotwise.outbound.reader import ChangeReader
 from slotwise.primaries import DEFAULT_ADDRESS, Primaries, TransferError
+
+Flag = Annotated[bool, Parameter(negative=())]
 
 
 def export_file(file: Path, /, *, address: str = DEFAULT_ADDRESS) -> None:

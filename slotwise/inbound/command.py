@@ -8,9 +8,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import IO, Annotated
-
-from cyclopts import Parameter
+from typing import IO
 
 from slotwise.inbound.aof import aof_parts
 from slotwise.inbound.files import Load, Options, Unsupported
@@ -19,10 +17,9 @@ from slotwise.inbound.snapshots import fetch
 from slotwise.inbound.source import Source
 from slotwise.inbound.users import copy_users
 from slotwise.primaries import DEFAULT_ADDRESS, Primaries, TransferError
-from slotwise.transfer import counted, reported
+from slotwise.transfer import Flag, counted, reported
 
 _GZIP = b"\x1f\x8b"
-Flag = Annotated[bool, Parameter(negative=())]
 
 
 def import_data(

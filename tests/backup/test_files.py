@@ -82,7 +82,7 @@ def test_a_moment_has_the_changes_before_it(directory):
     moments = [T, T + MINUTE, T + MINUTE + 1, T + 4 * MINUTE + 1, T + 10 * MINUTE, None]
     assert [count_at(directory, moment) for moment in moments] == [0, 0, 1, 4, 0, 100]
     for moment in T - 1, T + 4 * MINUTE + 2, T + 12 * MINUTE:
-        with pytest.raises(SystemExit, match="is not covered. The backup covers 202"):
+        with pytest.raises(SystemExit, match=r"is not covered. The backup covers 202"):
             count_at(directory, moment)
     assert {path.stat().st_mode & 0o777 for path in directory.iterdir()} == {0o600}
 
@@ -118,10 +118,10 @@ def test_every_altered_shortened_or_missing_file_is_noticed(directory):
 def test_damage_stops_only_the_moments_that_need_the_file(directory):
     shutil.copy(directory / "000002-000001.open", directory / "000001-000001.changes")
     assert [count_at(directory, T), count_at(directory, None)] == [0, 100]
-    with pytest.raises(SystemExit, match="000001-000001.changes: it belongs to another backup"):
+    with pytest.raises(SystemExit, match=r"000001-000001.changes: it belongs to another backup"):
         count_at(directory, T + 4 * MINUTE)
     (directory / "000002.rdb").write_bytes(b"REDIS0011\xff" + bytes(8))
-    with pytest.raises(SystemExit, match="000002.rdb: the size or the checksum is wrong"):
+    with pytest.raises(SystemExit, match=r"000002.rdb: the size or the checksum is wrong"):
         count_at(directory, None)
     with pytest.raises(SystemExit, match="1"):
         backup(directory, list_=True)
