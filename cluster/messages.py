@@ -5,7 +5,7 @@ from msgspec import Struct
 from slotwise.cluster import changes, config_changes, moves
 from slotwise.cluster.delta import MapDelta
 from slotwise.cluster.map import ClusterMap, Count, Member, NodeId
-from slotwise.cluster.orders import AnyOrder
+from slotwise.cluster.orders import AnyOrder, AutoBalance
 
 AnyChange = (
     changes.AddInSync
@@ -23,6 +23,7 @@ AnyChange = (
     | moves.Dissolve
     | moves.Discharge
     | AnyOrder
+    | AutoBalance
 )
 
 # The Raft term and the epoch of an entry. The greater stamp is the more recent entry.

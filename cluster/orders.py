@@ -7,6 +7,7 @@ from slotwise.cluster.map import ClusterMap, Count, Line, Move, NodeId, Shard, S
 from slotwise.cluster.moves import is_vacant, must_agree_to_leave, with_owner, without_shard
 from slotwise.cluster.placement import new_shard
 from slotwise.cluster.ranges import (
+    ALL_SLOTS,
     assigned_slots,
     bits_of,
     future_slots,
@@ -131,6 +132,21 @@ class Resize(Order, frozen=True):
         return cluster.with_shard(replace(shard, retiring=True), "it is being removed")
 
 
+class AutoBalance(Resize, frozen=True, kw_only=True):
+    """The leader's own order, for the one map under which it has measured."""
+
+    epoch: Count
+
+    def is_settled(self, cluster: ClusterMap) -> bool:
+        return (cluster.epoch, cluster.revision) != (self.epoch, self.revision)
+
+    def edit(self, cluster: ClusterMap) -> ClusterMap:
+        # Other changes may come before it in the same commit.
+        if obstacle := why_not_balance(cluster):
+            raise OrderRefused(obstacle)
+        return super().edit(cluster)
+
+
 class Cancel(Order, frozen=True):
     """Leaves these slots where they are now."""
 
@@ -167,6 +183,19 @@ class Replicate(Order, frozen=True):
 
 
 AnyOrder = Assign | Unassign | Resize | Cancel | Replicate
+
+
+def why_not_balance(cluster: ClusterMap) -> str:
+    """Empty if the cluster is whole and at rest."""
+    for member in cluster.members.values():
+        if member.failed or member.leaving or not member.boot:
+            return f"node {member} is {'leaving' if member.leaving else 'down'}"
+    for shard in cluster.shards:
+        if len(shard.in_sync) < len(shard.nodes):
+            return f"shard {shard.id[:8]} has a replica that is not in sync"
+    if assigned_slots(cluster) != ALL_SLOTS:
+        return "some slots have no owner"
+    return "slots are moving" if cluster.moves else ""
 
 
 def _require_not_moving(cluster: ClusterMap, slots: int) -> None:

@@ -6,7 +6,7 @@ A command only plans, gives its order and watches. The cluster does the work.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import inf
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
@@ -16,8 +16,10 @@ from slotwise.cluster.orders import Cancel, Resize
 from slotwise.cluster.ranges import bits_of, moving_slots, ranges_of
 from slotwise.primaries import DEFAULT_ADDRESS, TransferError
 from slotwise.resizing import plans
+from slotwise.resizing.measured import balanced_by
 from slotwise.resizing.new_nodes import NewNodes
 from slotwise.resizing.remote import Remote
+from slotwise.status.profiles import DEFAULT_SECONDS, MeasuringSeconds
 from slotwise.transfer import reported
 
 _CANCELLED = "the move was cancelled"
@@ -151,11 +153,29 @@ def move_slots(
 
 
 @app.command
-def rebalance(*, address: Entry = DEFAULT_ADDRESS, dry_run: DryRun = False) -> None:
-    """Give every shard the same number of slots, moving as few as that takes."""
+def rebalance(
+    *,
+    by: Literal["slots", "memory", "load"] = "slots",
+    seconds: MeasuringSeconds = DEFAULT_SECONDS,
+    address: Entry = DEFAULT_ADDRESS,
+    dry_run: DryRun = False,
+) -> None:
+    """Give every shard the same number of slots, or about the same memory or load.
+
+    Parameters
+    ----------
+    by
+        What to even out. It moves as few slots, or as little data, as it can.
+    seconds
+        How long to measure the load.
+    """
     with _session("rebalance", address, dry_run) as remote:
         plans.require_no_moves(remote.map)
-        _move(remote, Resize(plans.balanced(remote.map), cause="rebalancing"), dry_run)
+        if by == "slots":
+            gains = plans.balanced(remote.map)
+        else:
+            gains = balanced_by(remote, address, by, seconds)
+        _move(remote, Resize(gains, cause=f"rebalancing by {by}"), dry_run)
 
 
 @app.command

@@ -38,12 +38,21 @@ _TYPES = {
 
 
 class _CensusWait(Wait):
-    def __init__(self, waiting: dict[Client, Answer]) -> None:
+    def __init__(self, sizes: "KeySizes", client: Client, answer: Answer) -> None:
         super().__init__(False)
-        self._waiting = waiting
+        self._sizes = sizes
+        self._client = client
+        self._answer = answer
+
+    def take(self, census: Census) -> None:
+        client = self._client
+        self._answer(census)
+        if client.last_command is not None:
+            client.engine.dispatcher.stats.of(client.last_command).calls += 1
+        client.engine.resume(client)
 
     def forget(self, client: Client) -> None:
-        self._waiting.pop(client, None)
+        self._sizes.withdraw(self.take)
 
 
 class KeySizes:
@@ -51,10 +60,10 @@ class KeySizes:
         self._engine = engine
         self._latest: Census | None = None
         self._ended_at = -inf
-        self._rest_seconds = 0.0
+        # The work of the latest walk.
+        self.walk_seconds = 0.0
         self._is_walking = False
-        # For the next walk.
-        self._waiting: dict[Client, Answer] = {}
+        self._waiting: dict[Answer, None] = {}
 
     def recent(self) -> Census | None:
         """Without a wait. None if the keyspace is large and has not been walked lately."""
@@ -68,7 +77,7 @@ class KeySizes:
 
     def refresh(self) -> None:
         """Begin a walk for later requests, unless the last one was too recent."""
-        if not self._is_small() and self._age() >= self._rest_seconds:
+        if not self._is_small() and self._age() >= self.walk_seconds / _BACKGROUND_SHARE:
             self._start()
 
     def answer_later(self, client: Client, answer: Answer) -> bool:
@@ -76,10 +85,18 @@ class KeySizes:
         needless or the client cannot wait: the caller then goes by `recent`."""
         if self._is_small() or not client.may_block or client.muted:
             return False
-        self._engine.park(client, _CensusWait(self._waiting))
-        self._waiting[client] = answer
-        self._start()
+        wait = _CensusWait(self, client, answer)
+        self._engine.park(client, wait)
+        self.count(wait.take)
         return True
+
+    def count(self, answer: Answer) -> None:
+        """Calls it later, with a walk that begins after now."""
+        self._waiting[answer] = None
+        self._start()
+
+    def withdraw(self, answer: Answer) -> None:
+        self._waiting.pop(answer, None)
 
     def _is_small(self) -> bool:
         return sum(db.table.count for db in self._engine.space.databases) <= KEYS_AT_ONCE
@@ -94,20 +111,18 @@ class KeySizes:
 
     def _walk(self) -> Steps[None]:
         engine, now = self._engine, self._engine.clock.steady
-        waits = {client: client.wait for client in self._waiting}
+        answers = list(self._waiting)
         census, worked, began = Census(engine.space), 0.0, now()
         while not census.step(_STEP_BUDGET):
             worked += now() - began
             yield Until.NEXT_TURN
             began = now()
         self._latest, self._ended_at, self._is_walking = census, now(), False
-        self._rest_seconds = worked / _BACKGROUND_SHARE
-        for client, wait in waits.items():
-            if client.wait is wait:
-                self._waiting[client](census)
-                if client.last_command is not None:
-                    engine.dispatcher.stats.of(client.last_command).calls += 1
-                engine.resume(client)
+        self.walk_seconds = worked
+        for answer in answers:
+            if answer in self._waiting:
+                self.withdraw(answer)
+                answer(census)
         if self._waiting:
             self._start()
 

@@ -13,9 +13,15 @@ from slotwise.cluster.slots import SLOT_COUNT, key_slot
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.interfaces import PAUSE, Guard, Observer
+from slotwise.node.engine.interfaces import PAUSE, Clock, Guard, Observer
+from slotwise.node.monitoring.top_keys import TopKeys
 
 _AFTER_ALL_OTHERS: Final = PAUSE + 1000
+# In microseconds: about what reading, logging and answering any request costs, and each byte.
+_WORK_PER_COMMAND: Final = 20.0
+_WORK_PER_BYTE: Final = 0.002
+_QUICK_MICROSECONDS: Final = 50.0
+_COMMANDS_PER_CPU_READING: Final = 16
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -49,6 +55,41 @@ class SlotLoads(LoadListener):
         self.nanoseconds[slot] = 0
         self.received[slot] = 0
         self.sent[slot] = 0
+
+
+class WorkMeter(LoadListener):
+    """Estimates each slot's and key's work in microseconds, steadily enough to balance by.
+
+    A quick command's time says more about the processor's caches than about its key, so all those
+    count the same. A slow one adds the further time for which its thread was running.
+    """
+
+    def __init__(self, clock: Clock) -> None:
+        self.commands: i64 = 0
+        self.by_key = TopKeys()
+        self._by_slot = vec[float]([0.0] * SLOT_COUNT)
+        self._clock = clock
+        self._cpu = clock.cpu()
+
+    def add_load(self, keys: list[bytes], seconds: float, received: i64, sent: i64) -> None:
+        self.commands += 1
+        time = seconds * 1e6
+        if time > _QUICK_MICROSECONDS or self.commands % _COMMANDS_PER_CPU_READING == 0:
+            cpu = self._clock.cpu()
+            time = min(time, (cpu - self._cpu) * 1e6)
+            self._cpu = cpu
+        work = _WORK_PER_COMMAND + float(received + sent) * _WORK_PER_BYTE
+        work = (work + max(0.0, time - _QUICK_MICROSECONDS)) / len(keys)
+        for key in keys:
+            self._by_slot[key_slot(key)] += work
+            self.by_key.add(key, work)
+
+    def by_slot(self) -> dict[int, float]:
+        found: dict[int, float] = {}
+        for slot in range(SLOT_COUNT):
+            if self._by_slot[slot] > 0.0:
+                found[slot] = self._by_slot[slot]
+        return found
 
 
 class _ReplyStart(Guard):

@@ -28,7 +28,7 @@ class TopKeys:
         if self._floor > 0.0:
             self._errors[key] = self._floor
 
-    def heaviest(self, count: int) -> list[tuple[bytes, float]]:
+    def heaviest(self, count: int = _KEPT) -> list[tuple[bytes, float]]:
         """With the weight that each has surely had."""
         seen = [(self._errors.get(key, 0.0) - each, key) for key, each in self._estimates.items()]
         return [(key, -weight) for weight, key in sorted(seen)[:count]]

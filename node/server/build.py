@@ -41,6 +41,7 @@ from slotwise.node.engine.interfaces import Clock, Host, Service
 from slotwise.node.engine.member_expiry import MemberExpiry
 from slotwise.node.engine.memory_limit import MemoryLimit
 from slotwise.node.migration.admin import MigrationAdmin
+from slotwise.node.migration.auto_balance import Balancer
 from slotwise.node.migration.migrate_client import MigrateClient
 from slotwise.node.migration.migrator import Migrator
 from slotwise.node.migration.round_log import RoundLog
@@ -51,6 +52,7 @@ from slotwise.node.monitoring.key_sizes import KeySizes
 from slotwise.node.monitoring.latency import Latency
 from slotwise.node.monitoring.load_meter import LoadMeter
 from slotwise.node.monitoring.monitor import Monitors
+from slotwise.node.monitoring.profiler import Profiler
 from slotwise.node.monitoring.slowlog import SlowLog
 from slotwise.node.proxied.service import ProxyStreams
 from slotwise.node.proxied.subscriber import StreamSubscribers
@@ -112,7 +114,8 @@ def build_node(
     scripting = Scripting(engine)
     scripts, libraries = ScriptCache(engine, scripting), Libraries(engine, scripting)
     topology = Topology(engine, broker)
-    meter = LoadMeter(engine)
+    meter, key_sizes = LoadMeter(engine), KeySizes(engine)
+    profiler = Profiler(engine, meter, key_sizes)
     hot_keys, slot_stats = HotKeys(engine, meter), SlotStats(topology, meter)
     marks = Marks(engine, topology)
     # A log may hold these records even on a node that has since left its cluster.
@@ -162,6 +165,7 @@ def build_node(
             proxy_streams=proxy_streams,
             migrator=migrator,
             migration_admin=MigrationAdmin(context, transactions, environment.start_afresh),
+            balancer=Balancer(replication, network, profiler),
             config_service=config_service,
         )
         _start_joining(cluster, storage, is_new=membership.state.committed is None)
@@ -186,7 +190,8 @@ def build_node(
         monitors=monitors,
         hot_keys=hot_keys,
         slot_stats=slot_stats,
-        key_sizes=KeySizes(engine),
+        key_sizes=key_sizes,
+        profiler=profiler,
         memory=memory,
         block_limits=BlockLimits(engine),
         stream_wakeups=StreamWakeups(engine, (Blocking, WakeupSender)),

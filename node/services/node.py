@@ -18,6 +18,7 @@ from slotwise.node.clustering.topology import Topology
 from slotwise.node.engine.block_limits import BlockLimits
 from slotwise.node.engine.memory_limit import MemoryLimit
 from slotwise.node.migration.admin import MigrationAdmin
+from slotwise.node.migration.auto_balance import Balancer
 from slotwise.node.migration.migrate_client import MigrateClient
 from slotwise.node.migration.migrator import Migrator
 from slotwise.node.migration.round_log import RoundLog
@@ -25,6 +26,7 @@ from slotwise.node.monitoring.hot_keys import HotKeys
 from slotwise.node.monitoring.key_sizes import KeySizes
 from slotwise.node.monitoring.latency import Latency
 from slotwise.node.monitoring.monitor import Monitors
+from slotwise.node.monitoring.profiler import Profiler
 from slotwise.node.monitoring.slowlog import SlowLog
 from slotwise.node.proxied.service import ProxyStreams
 from slotwise.node.reconfiguration.service import ConfigService
@@ -52,6 +54,7 @@ class ClusterServices:
     proxy_streams: ProxyStreams
     migrator: Migrator
     migration_admin: MigrationAdmin
+    balancer: Balancer
     config_service: ConfigService
 
 
@@ -68,6 +71,7 @@ class NodeServices(CommonServices):
     hot_keys: HotKeys
     slot_stats: SlotStats
     key_sizes: KeySizes
+    profiler: Profiler
     memory: MemoryLimit
     block_limits: BlockLimits
     stream_wakeups: StreamWakeups

@@ -16,6 +16,7 @@ from slotwise.node.store.table import KEY_OVERHEAD
 _BINS: Final = 65
 # Reaching a slot takes about as long as counting this many keys.
 _SLOT_COST: Final = 4
+_LARGEST_KEPT: Final = 10
 
 
 class Sizes:
@@ -32,6 +33,9 @@ class Census:
         self.sizes: dict[int, dict[bytes, Sizes]] = {}
         # For each slot that has keys, over all databases.
         self.slot_memory: dict[int, int] = {}
+        # The memory, name, database and type of the largest keys, largest first.
+        self.largest: list[tuple[int, bytes, int, bytes]] = []
+        self._least_large: i64 = 0
         self._databases = space.databases
         self._database: i64 = 0
         self._number: i64 = 0
@@ -78,8 +82,18 @@ class Census:
                     sizes = by_type[value.type_name()] = Sizes()
                 sizes.lengths[_bin_of(value.length())] += 1
                 sizes.memory[_bin_of(memory)] += 1
+            if memory > self._least_large:
+                kind = b"string" if isinstance(value, bytes) else value.type_name()
+                self._note_large(memory, slot.keys[position], kind)
             total += memory
         self.slot_memory[slot.number] = self.slot_memory.get(slot.number, 0) + total
+
+    def _note_large(self, memory: i64, key: bytes, kind: bytes) -> None:
+        self.largest.append((int(memory), key, int(self._database), kind))
+        self.largest.sort(reverse=True)
+        if len(self.largest) > _LARGEST_KEPT:
+            self.largest.pop()
+            self._least_large = self.largest[-1][0]
 
 
 def _bin_of(number: i64) -> i64:

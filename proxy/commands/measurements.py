@@ -4,14 +4,25 @@ from collections import Counter, defaultdict
 from itertools import accumulate, pairwise
 from typing import Any
 
+from msgspec import msgpack
+
 from slotwise.cluster.slots import SLOT_COUNT
 from slotwise.node.handlers.server.cluster import NO_CLUSTER_SUPPORT
-from slotwise.node.handlers.server.hot_keys import parse_options
+from slotwise.node.handlers.server.hot_keys import parse_options, profile_seconds
 from slotwise.node.handlers.server.slot_stats import parse_query
+from slotwise.node.monitoring.profiler import CrossShardSampler, Profile
 from slotwise.node.wire.errors import CommandError, encoded, text
 from slotwise.node.wire.responses import decode
 from slotwise.proxy.commands.fan_out import ask_nodes, ask_shards, combined
-from slotwise.proxy.multistep import OK, Steps, checked, multistep, rendered, verbatim
+from slotwise.proxy.multistep import (
+    OK,
+    Steps,
+    check_permission,
+    checked,
+    multistep,
+    rendered,
+    verbatim,
+)
 from slotwise.proxy.session import Session
 
 # Of HOTKEYS GET's numbers, those that are not added up.
@@ -53,6 +64,21 @@ def get_hot_keys(session: Session, args: list[bytes]) -> Steps[bytes]:
         else:
             total[name] = _NOT_SUMS[name](values) if name in _NOT_SUMS else sum(values)
     return rendered(session, [total] if found else None)
+
+
+@multistep("hotkeys|profile")
+def profile(session: Session, args: list[bytes]) -> Steps[bytes]:
+    """Only what the nodes cannot see: the requests that this proxy splits."""
+    yield from check_permission(session, args)
+    seconds, scheduler = profile_seconds(args), session.engine.scheduler
+    sampler = CrossShardSampler(session.engine)
+    scheduler.after(seconds, session.all_replied)
+    try:
+        yield []
+    finally:
+        scheduler.cancel(session.all_replied)
+        found = sampler.stop()
+    return rendered(session, msgpack.encode(Profile(found, is_proxy=True)))
 
 
 @multistep("cluster|slot-stats")

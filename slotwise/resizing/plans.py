@@ -9,7 +9,7 @@ from slotwise.cluster.ranges import bits_of, moving_slots, ranges_of, words_of
 from slotwise.cluster.slots import SLOT_COUNT
 from slotwise.primaries import TransferError
 from slotwise.resizing.remote import Remote
-from slotwise.transfer import progress_bar
+from slotwise.transfer import counted, progress_bar
 
 # Stands for the primary of a shard that does not exist yet.
 NEW_SHARD = "new"
@@ -69,7 +69,7 @@ def describe(cluster: ClusterMap, gains: Gains) -> None:
                 words = words_of(ranges_of(slots))
                 shown = ",".join(words[:_RANGES_SHOWN]) + ",..." * (len(words) > _RANGES_SHOWN)
                 route = f"from {name_of(cluster, source)} to {name_of(cluster, target)}"
-                print(f"Move {slots.bit_count():,} slots {route}: {shown}", flush=True)
+                print(f"Move {counted(slots.bit_count(), 'slot')} {route}: {shown}", flush=True)
 
 
 def follow(remote: Remote, slots: int) -> None:

@@ -33,6 +33,9 @@ class Remote:
         self.places: dict[str, Place] = {}
         self.map = self._survey()
 
+    def refresh(self) -> None:
+        self.map = max(self.map, self._survey(), key=_epoch)
+
     def ask(self, node: str, *args: bytes) -> Any:
         if node not in self.places:
             self.map = self._survey()

@@ -1,7 +1,7 @@
 """The `slotwise status` command, run once or repeatedly."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from json import dumps
 from time import sleep
@@ -15,6 +15,8 @@ from rich.live import Live
 from slotwise.primaries import DEFAULT_ADDRESS, TransferError
 from slotwise.status.diagnosis import diagnose
 from slotwise.status.display import display
+from slotwise.status.hot_spots import find_hot_spots
+from slotwise.status.profiles import DEFAULT_SECONDS, MeasuringSeconds
 from slotwise.status.report import StatusReport
 from slotwise.status.survey import Surveyor
 
@@ -29,6 +31,8 @@ def status(
     address: str = DEFAULT_ADDRESS,
     watch: _Flag = False,
     json: _Flag = False,
+    hot: _Flag = False,
+    seconds: MeasuringSeconds = DEFAULT_SECONDS,
     interval: _Seconds = 1.0,
     timeout: _Seconds = 3.0,
 ) -> None:
@@ -45,6 +49,10 @@ def status(
         Keep looking, until Ctrl-C.
     json
         Print each report as one line of JSON.
+    hot
+        Also measure where the load and the memory are, and which requests cross shards.
+    seconds
+        How long --hot measures.
     interval
         Seconds between two looks.
     timeout
@@ -55,18 +63,24 @@ def status(
     except TransferError as error:
         print(f"slotwise status: {error}", file=sys.stderr)
         sys.exit(_EXIT_CODES["down"])
+
+    def look() -> StatusReport:
+        report = diagnose(readings := surveyor.survey())
+        report.hot_spots = find_hot_spots(address, readings, report, seconds) if hot else None
+        return report
+
     if watch:
         with suppress(KeyboardInterrupt):
-            _watch(_reports(surveyor, interval), json)
+            _watch(_reports(look, interval), json)
     else:
-        report = diagnose(surveyor.survey())
+        report = look()
         _print(report, json)
         sys.exit(_EXIT_CODES[report.health])
 
 
-def _reports(surveyor: Surveyor, interval: float) -> Iterator[StatusReport]:
+def _reports(look: Callable[[], StatusReport], interval: float) -> Iterator[StatusReport]:
     while True:
-        yield diagnose(surveyor.survey())
+        yield look()
         sleep(interval)
 
 

@@ -6,6 +6,7 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
+from slotwise.status.hot_display import display_hot_spots
 from slotwise.status.report import Node, StatusReport
 
 _HEALTH_STYLES = {"healthy": "bold green", "degraded": "bold yellow", "down": "bold red"}
@@ -22,6 +23,8 @@ def display(report: StatusReport) -> RenderableType:
     ]
     if report.shards or report.other_nodes:
         parts += ["", _table(report)]
+    if report.hot_spots:
+        parts += display_hot_spots(report.hot_spots)
     return Group(*parts)
 
 

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from slotwise.status.hot_report import HotSpots
+
 Health = Literal["healthy", "degraded", "down"]
 Role = Literal["primary", "replica", "spare", "standalone"]
 State = Literal["serving", "in sync", "catching up", "idle", "loading", "no answer", "failed"]
@@ -53,3 +55,5 @@ class StatusReport(Struct):
     # Spares, or the one standalone node.
     other_nodes: list[Node] = []
     moves: list[MoveStatus] = []
+    # Only with `--hot`.
+    hot_spots: HotSpots | None = None

@@ -13,7 +13,7 @@ MEMBER_EXPIRY = """
 # A container's name stands for its subcommands too.
 NOT_IN_REDIS = f"""
     {MEMBER_EXPIRY} snapshot proxy cluster|watchmap cluster|order
-    movelog client|once client|whole-cluster txnlog streamlog
+    hotkeys|profile movelog client|once client|whole-cluster txnlog streamlog
 """
 
 NOT_THROUGH_THE_PROXY = "client|no-touch client|caching"

@@ -2,16 +2,20 @@
 
 from collections import deque
 
+from msgspec import msgpack
+
 from slotwise.cluster.map import SlotRanges
 from slotwise.cluster.ranges import bits_of, mask_of, ranges_of
 from slotwise.cluster.slots import SLOT_COUNT
 from slotwise.node.commands.arguments import as_int_between, syntax_error
 from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
+from slotwise.node.engine.interfaces import Wait
 from slotwise.node.handlers.context import node_of
 from slotwise.node.handlers.server.help import declare_help
 from slotwise.node.handlers.server.slot_stats import as_slot
 from slotwise.node.monitoring.hot_keys import Options
+from slotwise.node.monitoring.profiler import MOST_SECONDS, Profile, Profiling
 from slotwise.node.wire.errors import CommandError
 
 family = Family("server")
@@ -19,6 +23,19 @@ family.container("hotkeys", summary="Find the keys that take the most time or tr
 declare_help(family, "hotkeys")
 
 _ADMIN = "admin noscript request_policy:special"
+_MOST_PROFILES = 8
+
+
+class _UntilProfiled(Wait):
+    def __init__(self, profiling: Profiling) -> None:
+        super().__init__(True)
+        self._profiling = profiling
+
+    def time_out(self, client: Client) -> None:
+        client.reply.null()
+
+    def forget(self, client: Client) -> None:
+        self._profiling.cancel()
 
 
 @family.command(
@@ -77,6 +94,31 @@ def reset(client: Client, args: list[bytes]) -> None:
         raise CommandError("ERR hotkey tracking session in progress, stop tracking first")
     hot_keys.collection = None
     client.reply.ok()
+
+
+@family.command(
+    "hotkeys|profile milliseconds",
+    3,
+    f"nondeterministic_output {_ADMIN}",
+    summary="Measure the load and the memory, encoded for `slotwise status --hot`.",
+)
+def profile(client: Client, args: list[bytes]) -> None:
+    profiler, seconds = node_of(client).profiler, profile_seconds(args)
+    if not client.may_block or client.muted:
+        raise CommandError("ERR This command has to wait, and cannot do so here")
+    if profiler.running >= _MOST_PROFILES:
+        raise CommandError("ERR Too many measurements are running")
+
+    def answer(found: Profile) -> None:
+        client.reply.bulk(msgpack.encode(found))
+        client.engine.resume(client)
+
+    client.engine.park(client, _UntilProfiled(profiler.start(seconds, answer)))
+
+
+def profile_seconds(args: list[bytes]) -> float:
+    most = MOST_SECONDS * 1000
+    return as_int_between(args[2], 0, most, f"ERR The time must be between 0 and {most}") / 1000
 
 
 def parse_options(args: list[bytes], owned: SlotRanges | None) -> Options:
