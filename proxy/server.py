@@ -36,14 +36,14 @@ _SILENCE_SECONDS = 20
 
 
 class Proxy:
-    def __init__(self, config: Config, tasks: trio.Nursery) -> None:
+    def __init__(self, config: Config, clock: Clock, tasks: trio.Nursery) -> None:
         self._config = config
         self._tasks = tasks
         self._reactor = Reactor()
         self._listeners: list[Listener] = []
         self._transport = Transport(config, self._reactor)
         host = ReactorHost(self._reactor, tasks.cancel_scope.cancel)
-        self._proxy = proxy = build_proxy(config, Clock(), host, self._connect, SystemRandom())
+        self._proxy = proxy = build_proxy(config, clock, host, self._connect, SystemRandom())
         self._reactor.before_sleep += [proxy.engine.finish_turn, proxy.pool.finish_turn]
 
     async def run(self) -> None:
@@ -112,12 +112,12 @@ def _notice_silence(link: Duplex) -> None:
     sock.detach()
 
 
-async def serve(config: Config) -> None:
+async def serve(clock: Clock, config: Config) -> None:
     if not config[SEEDS]:
         raise StartError("name at least one node with --seeds host:port")
     async with trio.open_nursery() as tasks:
-        await Proxy(config, tasks).run()
+        await Proxy(config, clock, tasks).run()
 
 
-def main(arguments: list[str]) -> None:
-    run_process("proxy", arguments, serve)
+def main(arguments: list[str], clock: Clock | None = None) -> None:
+    run_process("proxy", arguments, partial(serve, clock or Clock()))

@@ -9,12 +9,13 @@ import sys
 SERVERS = {"node": "slotwise.node.server.main", "proxy": "slotwise.proxy.server"}
 
 
-def run_server(role: str, arguments: list[str]) -> None:
+def run_server(role: str, arguments: list[str], **parts: object) -> None:
+    """`parts` stand in for the real clock and disk."""
     # Log rotation and closing terminals send it. Child processes inherit this.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     # Imports make little garbage, so collecting would only delay the start. The server resumes it.
     gc.disable()
-    importlib.import_module(SERVERS[role]).main(arguments)
+    importlib.import_module(SERVERS[role]).main(arguments, **parts)
 
 
 def main() -> None:

@@ -75,6 +75,7 @@ def up(
             port=numbers.get("port", _PORT) if port is None else port,
             node_port=node_port,
             relays=False,
+            machine_faults=False,
             config_file=stated,
             **settings,
         )

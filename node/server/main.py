@@ -2,7 +2,9 @@
 
 import logging
 import os
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import trio
 
@@ -31,6 +33,8 @@ from slotwise.node.wire.reactor import Reactor
 
 log = logging.getLogger(__name__)
 
+OpenDisk = Callable[[Path], RealDisk]
+
 
 class NodeServer:
     node: NodeServices
@@ -50,9 +54,9 @@ class NodeServer:
         assert self.node.storage is not None
         self.node.storage.close(self._storage_closed)
 
-    async def run(self) -> None:
+    async def run(self, clock: Clock, open_disk: OpenDisk) -> None:
         config, reactor = self.config, self.reactor
-        disk = _claim_directory(config)
+        disk = _claim_directory(config, open_disk)
         places = self._listen()
         async with trio.open_nursery() as tasks:
             membership = None
@@ -60,7 +64,7 @@ class NodeServer:
                 membership = await real_membership(config, disk, self.transport, tasks)
             files = Files(disk, ThreadWorker(reactor), ThreadWorker(reactor))
             host = ReactorHost(reactor, self.shut_down)
-            self.node = node = build_node(config, Clock(), host, files, membership)
+            self.node = node = build_node(config, clock, host, files, membership)
             engine = node.engine
             # Not only once it is in the map: that may wait for nodes that start after this one.
             assert node.storage is not None
@@ -108,11 +112,11 @@ class NodeServer:
         link.receiver = self.node.engine.connect(link)
 
 
-def _claim_directory(config: Config) -> RealDisk:
+def _claim_directory(config: Config, open_disk: OpenDisk) -> RealDisk:
     path = config[DIR]
     try:
         make_directory(path)
-        disk = RealDisk(path)
+        disk = open_disk(path)
         disk.lock()
     except BlockingIOError:
         raise StartError(f"{path} is in use by another process") from None
@@ -126,5 +130,6 @@ def _claim_directory(config: Config) -> RealDisk:
     return disk
 
 
-def main(arguments: list[str]) -> None:
-    run_process("node", arguments, lambda config: NodeServer(config).run())
+def main(arguments: list[str], clock: Clock | None = None, open_disk: OpenDisk = RealDisk) -> None:
+    clock = clock or Clock()
+    run_process("node", arguments, lambda config: NodeServer(config).run(clock, open_disk))

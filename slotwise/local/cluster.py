@@ -1,6 +1,7 @@
 """A whole cluster and its proxy, as processes on this machine."""
 
 import os
+import shutil
 import signal
 import tempfile
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from redis import AuthenticationError, Redis
 from slotwise.local.config_file import ConfigFile
 from slotwise.local.errors import LaunchError
 from slotwise.local.layout import Layout
+from slotwise.local.machine import Machine
 from slotwise.local.network import RelayNetwork
 from slotwise.local.ports import check_free, claim_free_ports, supply_ports
 from slotwise.local.process import Process
@@ -28,6 +30,7 @@ from slotwise.node.config.general import WILDCARD_LOOPBACKS
 _STOP_SECONDS = 60.0
 # The nodes' listener for the proxy, which reaches it through the relay. Clients go directly.
 _RELAYED = "relayed"
+_MACHINES = "machine-faults"
 _BY_SECRET = {
     "PING": "PROXY READY",
     **{f"CLUSTER {view}": f"PROXY INSPECT {view}" for view in ("INFO", "NODES", "SHARDS")},
@@ -40,7 +43,8 @@ class LocalCluster(Testbed):
     """A context manager that starts a cluster, waits until it is ready, and stops it.
 
     By default it has three shards with one replica each, free ports and a temporary directory.
-    With `relays=False` it is faster, but cannot be partitioned or delayed.
+    With `relays=False` it is faster, but cannot be partitioned or delayed, and it has the faults
+    of disks and clocks only with `machine_faults=True`.
     Other keywords are settings for the nodes and the proxy, with underscores for dashes.
     """
 
@@ -52,14 +56,18 @@ class LocalCluster(Testbed):
         directory: Path | str | None = None,
         port: int | None = None,
         node_port: int | None = None,
+        logs: Path | str | None = None,
         relays: bool = True,
+        machine_faults: bool | None = None,
         config_file: ConfigFile | None = None,
         **settings: object,
     ) -> None:
         self._shape = shards, replicas
         self._directory = directory
         self._ports = port, node_port
+        self._logs = logs
         self._has_relays = relays
+        self._has_machines = relays if machine_faults is None else machine_faults
         given = {name.replace("_", "-"): str(value) for name, value in settings.items()}
         self._file = config_file or ConfigFile()
         self._settings = self._file.settings | _inherited_settings() | given
@@ -89,8 +97,12 @@ class LocalCluster(Testbed):
             tempfile.TemporaryDirectory(prefix="slotwise-")
         )
         self.layout = Layout(Path(root), *self._shape)
-        self.logs = self.layout.logs
         self._cleanup.callback(self.layout.close)
+        self.logs = Path(self._logs or self.layout.logs).absolute()
+        self.logs.mkdir(parents=True, exist_ok=True)
+        self._has_temporary_logs = not (self._logs or self._directory)
+        if self._has_machines:
+            self._cleanup.callback(shutil.rmtree, self.layout.root / _MACHINES, ignore_errors=True)
         self._spare_ports = supply_ports(self.host, self._cleanup)
         port, node_ports = self._choose_ports()
         self.layout.prepare()
@@ -209,7 +221,7 @@ class LocalCluster(Testbed):
         }
 
     def _new_process(self, role: str, name: str, port: int, own: dict[str, str]) -> Process:
-        log = self.layout.logs / f"{name}.log"
+        log = self.logs / f"{name}.log"
         settings = self._settings | own | tls_ports(self._settings, port) | {"supervised": "no"}
         # By name too, so that the process notices a rotation.
         settings["logfile"] = settings.get("logfile") or str(log)
@@ -217,9 +229,13 @@ class LocalCluster(Testbed):
             settings["cluster-secret-file"] = str(self.layout.secret_file)
         process = Process(role, self.host, port, log, settings, self._parent)
         process.config_file = self._file.path
+        if self._has_machines:
+            data = Path(own["dir"]) if role == "node" else None
+            process.machine = Machine(self.layout.root / _MACHINES / name, data)
         return process
 
     def _stop_processes(self) -> None:
+        self.repair(*self.processes)
         # SIGINT, since a primary answers SIGTERM by handing over to a replica.
         for group in ([self.proxy], self.nodes):
             for process in group:

@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import Lock
 
 from slotwise.local.errors import LaunchError
-from slotwise.local.process import Process, python_command
+from slotwise.local.process import Process, last_line, python_command
 from slotwise.local.relay_config import CUT, RelayConfig
 from slotwise.node.clustering.settings import BUS_PORT_OFFSET
 
@@ -37,22 +37,23 @@ class RelayNetwork:
         self._config.routes.append((advertised, client_port, node))
         self._config.routes.append((advertised + BUS_PORT_OFFSET, node + BUS_PORT_OFFSET, node))
 
-    def update(self, processes: Iterable[Process]) -> None:
+    def update(self, processes: Iterable[Process], is_launching: bool = False) -> None:
         """Returns once every change so far is in force."""
         assert self._relay.stdin is not None and self._relay.stdout is not None
         with self._lock:
             self._config.pids = [(each.pid, each.port) for each in processes if each.is_running]
+            self._config.is_launching = is_launching
             if self._relay.poll() is None:
                 self._relay.stdin.write(json.dumps(asdict(self._config)).encode() + b"\n")
             if not self._relay.stdout.readline():
-                raise LaunchError(f"the relay stopped; see {self._log}")
+                raise LaunchError(f"the relay stopped: {last_line(self._log)}")
 
-    def separate(self, side: Iterable[Process], seconds: float) -> None:
-        self._config.delays.append(([process.port for process in side], seconds))
+    def separate(self, side: Iterable[Process], outgoing: float, incoming: float) -> None:
+        self._config.delays.append(([process.port for process in side], outgoing, incoming))
 
     def heal(self) -> None:
         self._config.delays = []
 
-    def is_cut(self, one: int, other: int) -> bool:
+    def is_cut(self, sender: int, receiver: int) -> bool:
         """Processes are named by client port. Any other port stands for an outside client."""
-        return self._config.delay(one, other) == CUT
+        return self._config.delay(sender, receiver) == CUT

@@ -16,12 +16,15 @@ _ANSWER = struct.Struct("=4xH78xI")
 
 
 def dialler_of(accepted: socket.socket, pids: Iterable[int]) -> int | None:
-    """The one of these processes that holds the other end."""
+    """The one of these processes that holds the other end. It is 0 if some other process does, and
+    None if that end is closed."""
     try:
         name = f"socket:[{_inode_of_other_end(accepted)}]"
+        found = next((pid for pid in pids if _holds(pid, name)), 0)
+        # Asked again, as the end may have been closed during the search.
+        return found if found or _inode_of_other_end(accepted) else None
     except OSError:
         return None
-    return next((pid for pid in pids if _holds(pid, name)), None)
 
 
 def _inode_of_other_end(accepted: socket.socket) -> int:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from pathlib import Path
 
+from slotwise.local.machine import Machine
 from slotwise.node.config.sources import SHARED_FILE
 
 _ROOT = Path(__file__).parents[2]
@@ -18,6 +19,13 @@ def python_command(module: str) -> list[str]:
     """Runs the module's `main`, also from a checkout that is not installed."""
     script = f"import sys; sys.path.insert(0, {str(_ROOT)!r}); from {module} import main; main()"
     return [sys.executable, "-P", "-c", script]
+
+
+def last_line(path: Path) -> str:
+    with path.open("rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
+        lines = log.read().decode(errors="replace").splitlines()
+    return lines[-1] if lines else "no message"
 
 
 class Process:
@@ -33,6 +41,7 @@ class Process:
         self.is_frozen = False
         self.settings = settings
         self.config_file: Path | None = None
+        self.machine: Machine | None = None
         self._parent = parent
         self._popen: subprocess.Popen[bytes] | None = None
 
@@ -52,12 +61,18 @@ class Process:
         return self._popen is not None and self._popen.poll() is None
 
     @property
+    def has_ended(self) -> bool:
+        return self._popen is not None and not self.is_running
+
+    @property
     def is_awake(self) -> bool:
         return self.is_running and not self.is_frozen
 
     def start(self) -> None:
         """Start the process, or start it again once it has ended."""
         if not self.is_running:
+            if self.machine is not None:
+                self.machine.before_start()
             # The kernel ends a child with the thread that started it, so one thread starts all.
             self._popen = self._parent.submit(self._spawn).result()
             self.is_frozen = False
@@ -87,13 +102,11 @@ class Process:
                 self.kill()
 
     def last_log_line(self) -> str:
-        with self.log.open("rb") as log:
-            log.seek(max(0, log.seek(0, os.SEEK_END) - 4096))
-            lines = log.read().decode(errors="replace").splitlines()
-        return lines[-1].removeprefix(f"slotwise {self.role}: ") if lines else "no message"
+        return last_line(self.log).removeprefix(f"slotwise {self.role}: ")
 
     def _spawn(self) -> subprocess.Popen[bytes]:
-        command = [*python_command("slotwise.local.child"), str(os.getpid()), self.role]
+        machine = str(self.machine.folder) if self.machine else ""
+        command = [*python_command("slotwise.local.child"), str(os.getpid()), self.role, machine]
         if self.config_file is not None:
             command += [SHARED_FILE, str(self.config_file)]
         options = [f"--{name}={value}" for name, value in self.settings.items()]

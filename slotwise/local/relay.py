@@ -15,7 +15,7 @@ from math import inf
 
 from slotwise.local.peer_process import dialler_of
 from slotwise.local.ports import listen
-from slotwise.local.relay_config import CUT, RelayConfig
+from slotwise.local.relay_config import CUT, OUTSIDE, RelayConfig
 from slotwise.local.tunnel import End, RelayedConnection
 
 _PROBE_SECONDS = 0.01
@@ -79,7 +79,8 @@ class FaultRelay:
 
     def _update_listener(self, relay_port: RelayPort) -> None:
         # A partitioned target must look silent, so its port stays open even if it is dead.
-        is_open = self._config.delay(None, relay_port.owner) == CUT or relay_port.target_listens()
+        is_cut = CUT in self._config.delays_between(None, relay_port.owner)
+        is_open = is_cut or relay_port.target_listens()
         if is_open and relay_port.listener is None:
             relay_port.listener = listen(self._config.host, relay_port.port)
             relay_port.listener.setblocking(False)
@@ -104,10 +105,14 @@ class FaultRelay:
         self._advance(tunnel)
 
     def _set_delay(self, tunnel: RelayedConnection) -> None:
-        if self._config.delays and tunnel.dialler is None:
-            names = dict(self._config.pids)
-            tunnel.dialler = names.get(dialler_of(tunnel.near.socket, names) or 0)
-        tunnel.delay = self._config.delay(tunnel.dialler, self._tunnels[tunnel].owner)
+        config = self._config
+        if config.delays and tunnel.dialler is None:
+            names = dict(config.pids)
+            if pid := dialler_of(tunnel.near.socket, names):
+                tunnel.dialler = names[pid]
+            elif pid is not None and not config.is_launching:
+                tunnel.dialler = OUTSIDE
+        tunnel.delays = config.delays_between(tunnel.dialler, self._tunnels[tunnel].owner)
 
     def _serve(self, tunnel: RelayedConnection, end: End) -> None:
         if tunnel not in self._tunnels:

@@ -95,10 +95,12 @@ class End:
 class RelayedConnection:
     def __init__(self, accepted: socket.socket, target: tuple[str, int]) -> None:
         self.near = End(accepted)
-        # The connection to the target. It is not opened during a partition.
+        # The connection to the target. It is not opened during a partition, as a handshake needs
+        # both directions.
         self.far: End | None = None
         self.dialler: int | None = None
-        self.delay = 0.0
+        # Towards the target, and back.
+        self.delays = 0.0, 0.0
         self._target = target
 
     @property
@@ -115,11 +117,13 @@ class RelayedConnection:
     def pass_on(self, now: float) -> float:
         """Returns when to call again, if no socket is ready before."""
         if self.far is None:
-            if self.delay == inf:
+            if inf in self.delays:
                 return inf
             self.far = End(socket.socket(self.near.socket.family))
             # A failure shows at the first read.
             self.far.socket.connect_ex(self._target)
-        until = now - self.delay
-        first = min(self.near.pass_on(self.far, until), self.far.pass_on(self.near, until))
-        return first + self.delay
+        there, back = self.delays
+        return min(
+            self.near.pass_on(self.far, now - there) + there,
+            self.far.pass_on(self.near, now - back) + back,
+        )

@@ -53,8 +53,8 @@ class Rig:
         near.sendall(b"!")
         return near, self.accept()
 
-    def separate(self, *side, seconds=CUT):
-        self._network.separate(side, seconds)
+    def separate(self, *side, seconds=CUT, back=None):
+        self._network.separate(side, seconds, seconds if back is None else back)
         self._network.update([self.dialler])
 
     def heal(self):
@@ -89,6 +89,29 @@ def test_a_partition_holds_data_and_a_close_until_it_heals(rig):
     assert rig.is_silent(near) and rig.is_silent(far)
     rig.heal()
     assert (far.recv(9), near.recv(9), near.recv(9)) == (b"there", b"back", b"")
+
+
+@pytest.mark.parametrize("is_outgoing", [True, False])
+@pytest.mark.parametrize("side", ["dialler", "server"])
+def test_a_one_way_partition_holds_one_direction_and_new_dials(rig, side, is_outgoing):
+    near, far = rig.connect()
+    outgoing, incoming = (CUT, 0) if is_outgoing else (0, CUT)
+    rig.separate(getattr(rig, side), seconds=outgoing, back=incoming)
+    deaf, mute = (far, near) if (side == "dialler") == is_outgoing else (near, far)
+    mute.sendall(b"held")
+    deaf.sendall(b"passed")
+    assert mute.recv(9) == b"passed" and rig.is_silent(deaf)
+    rig.dial().sendall(b"!new")
+    rig.heal()
+    assert deaf.recv(9) == b"held" and rig.accept().recv(9) == b"new"
+
+
+def test_a_partition_spares_a_program_that_is_not_the_clusters(rig):
+    rig.dialler.is_running = False
+    rig.separate(rig.server)
+    near, far = rig.connect()
+    far.sendall(b"back")
+    assert near.recv(9) == b"back"
 
 
 @pytest.mark.parametrize("side", [["bystander"], ["dialler", "server"]])
