@@ -16,7 +16,7 @@ from slotwise.cluster.detector import BEATS_PER_TIMEOUT, Detector
 from slotwise.cluster.environment import ControlPeerLink, Environment
 from slotwise.cluster.founding import Plan
 from slotwise.cluster.joining import Joining
-from slotwise.cluster.map import Address, ClusterMap, Member, SlotRanges
+from slotwise.cluster.map import Address, ClusterMap, Member, Shard, SlotRanges
 from slotwise.cluster.messages import AnyChange, Envelope, LogEntry, Message
 from slotwise.cluster.peers import ExpectedPeer, Peers
 from slotwise.cluster.proposals import Proposals
@@ -63,6 +63,7 @@ class Control:
         self._proposals = Proposals(me.id, self._peers)
         self._beat_at = environment.now()
         self._timer = inf
+        self._links_to_primaries = False
 
     @property
     def is_current(self) -> bool:
@@ -119,9 +120,20 @@ class Control:
         """Whether the node is alive but busy, so that its silence must not count as a timeout."""
         return self._detector.is_busy(node, self._environment.now())
 
-    def is_lost(self, node: str) -> bool:
-        """Whether the node may have just died, though the map does not say so yet."""
-        return node != self.me.id and self._detector.is_lost(node, self._environment.now())
+    def ping_primaries(self) -> None:
+        """Each that is linked answers. From the first call on, this node links to them all."""
+        with self._event() as now:
+            self._peers.broadcast(self._primaries(), self._heartbeat(True, now))
+            if not self._links_to_primaries:
+                self._links_to_primaries = True
+                self._wake(now)
+
+    def primary_heard_at(self, shard: Shard) -> float | None:
+        """None while there is no link to it."""
+        node = shard.primary
+        if node == self.me.id:
+            return inf
+        return self._detector.heard_at(node) if self._peers.is_linked(node) else None
 
     def propose(self, change: AnyChange, settled: Callable[[ClusterMap], None]) -> None:
         """Keeps proposing. `settled` follows `map_changed` for the map that decides the change."""
@@ -169,10 +181,7 @@ class Control:
 
     def link_down(self, link: ControlPeerLink) -> None:
         with self._event() as now:
-            node = self._peers.node_of(link)
             self._peers.lost(link, now)
-            if node and self.is_lost(node):
-                self._report_loss(node, now)
             self._wake(now)
 
     def receive(self, link: ControlPeerLink, envelope: Envelope) -> None:
@@ -245,18 +254,11 @@ class Control:
         members = (cluster.members[node] for node in nodes if node != self.me.id)
         return [member for member in members if member.boot]
 
-    def _heartbeat(self, wants_answer: bool, now: float) -> messages.Heartbeat:
-        lost = self._detector.lost(now) if self._raft.leads else ()
-        status = self._raft.status(wants_answer)
-        return replace(status, busy=self._detector.vouched_for(now), lost=lost)
+    def _primaries(self) -> list[str]:
+        return [shard.primary for shard in self.map.shards] if self.map else []
 
-    def _report_loss(self, node: str, now: float) -> None:
-        """A node that does not vote has no link to most primaries, so the leader tells it."""
-        cluster = self.map
-        shard = cluster.shard_of_node(node) if cluster else None
-        if cluster and shard and shard.primary == node and self._raft.leads:
-            others = (each for each in cluster.members if each not in cluster.voters)
-            self._peers.broadcast(others, self._heartbeat(False, now))
+    def _heartbeat(self, wants_answer: bool, now: float) -> messages.Heartbeat:
+        return replace(self._raft.status(wants_answer), busy=self._detector.vouched_for(now))
 
     def _dispatch(self, sender: str, envelope: Envelope, now: float) -> None:
         leader, message = self.leader, envelope.message
@@ -284,8 +286,6 @@ class Control:
             case messages.Heartbeat():
                 self._detector.reported_busy(message.busy, now)
                 self._raft.on_status(sender, message)
-                if sender == self.leader:
-                    self._detector.reported_lost(message.lost, now)
                 if message.epoch > self._raft.status().epoch:
                     self._peers.send(sender, messages.Fetch())
             case messages.VoteRequest():
@@ -357,6 +357,8 @@ class Control:
             wanted += [(latest.members[node].bus, node) for node in nodes]
         if self.map is None:
             wanted += self._founding.links()
+        elif self._links_to_primaries:
+            wanted += [(self.map.members[node].bus, node) for node in self._primaries()]
         wanted += [(address, node) for address, (_, node) in self._joining.meetings.items()]
         return [(address, node) for address, node in wanted if node != self.me.id]
 

@@ -4,7 +4,6 @@
 |-----------|------------------------------------------------------------------------------------|
 | answering | The peer spoke within the timeout.                                                 |
 | busy      | Its companion process has just vouched for it, to this node or to one that says so. |
-| lost      | Its connection to this node or to the leader has just been reset.                  |
 | absent    | It was silent for the timeout, or its connection was reset and a redial failed.    |
 | suspected | It is absent, and for the timeout no vouch has reached this node itself.           |
 
@@ -41,7 +40,6 @@ class Detector:
         self._watched_since: dict[str, float] = {}
         self._vouched_at: dict[str, float] = {}
         self._reported_at: dict[str, float] = {}
-        self._reported_lost_at: dict[str, float] = {}
 
     def watch(self, nodes: Iterable[str], now: float) -> None:
         """Watch exactly these. For one that was already watched, its silence so far still
@@ -64,10 +62,6 @@ class Detector:
         """Another node has had vouches for these."""
         self._reported_at.update(dict.fromkeys(nodes, now))
 
-    def reported_lost(self, nodes: Iterable[str], now: float) -> None:
-        """The leader has lost exactly these."""
-        self._reported_lost_at = dict.fromkeys(nodes, now)
-
     def reset(self, node: str, now: float) -> None:
         self._liveness[node].reset_at = now
 
@@ -89,13 +83,8 @@ class Detector:
         liveness = self._liveness[node]
         return liveness.reset_at is None and now < liveness.heard + self._timeout
 
-    def is_lost(self, node: str, now: float) -> bool:
-        is_reported = now < self._reported_lost_at.get(node, -inf) + self._timeout
-        return is_reported or self._was_just_reset(node, now)
-
-    def lost(self, now: float) -> tuple[str, ...]:
-        """By this node's own evidence."""
-        return tuple(node for node in self._liveness if self._was_just_reset(node, now))
+    def heard_at(self, node: str) -> float:
+        return self._liveness[node].heard
 
     def is_busy(self, node: str, now: float) -> bool:
         latest = max(self._vouched_at.get(node, -inf), self._reported_at.get(node, -inf))
@@ -124,10 +113,6 @@ class Detector:
         times = [self._absent_at(node) for node in self._watched_since]
         times += map(self._excused_until, self._vouched_at)
         return min((time for time in times if time > now), default=inf)
-
-    def _was_just_reset(self, node: str, now: float) -> bool:
-        reset_at = self._liveness[node].reset_at
-        return reset_at is not None and now < reset_at + self._timeout
 
     def _absent_at(self, node: str) -> float:
         return max(self._watched_since.get(node, inf), self._liveness[node].heard) + self._timeout

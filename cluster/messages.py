@@ -55,8 +55,6 @@ class Heartbeat(Tagged, frozen=True):
     wants_answer: bool
     # In a heartbeat or its answer: the nodes whose companions are vouching to the sender.
     busy: tuple[NodeId, ...] = ()
-    # In a leader's heartbeat: the nodes whose connections to it have just been reset.
-    lost: tuple[NodeId, ...] = ()
 
 
 class VoteRequest(Tagged, frozen=True):

@@ -1,7 +1,6 @@
 """Builds a proxy and joins its parts. It does no I/O of its own: the server gives it a real clock
 and real sockets, and the simulator simulated ones."""
 
-from functools import partial
 from random import Random
 from typing import cast
 
@@ -27,7 +26,7 @@ from slotwise.node.wire.interfaces import Duplex
 from slotwise.proxy.commands.config import ClusterSettings
 from slotwise.proxy.commands.connection import Logins, greet
 from slotwise.proxy.commands.pubsub import Subscribers
-from slotwise.proxy.commands.topology import is_lost
+from slotwise.proxy.commands.topology import StreamsToPrimaries
 from slotwise.proxy.counters import OwnCounters
 from slotwise.proxy.dispatch import ProxyEngine
 from slotwise.proxy.multistep import MultistepCommand
@@ -82,7 +81,7 @@ def build_proxy(
         tracking=tracking,
         pool=pool,
         watcher=watcher,
-        successors=SuccessorWaits(engine.scheduler, lambda: pool.map, partial(is_lost, pool)),
+        successors=SuccessorWaits(engine.scheduler, lambda: pool.map, StreamsToPrimaries(pool)),
         map_replies=MapReplies(),
         logins=logins,
         settings=settings,

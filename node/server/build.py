@@ -154,7 +154,7 @@ def build_node(
         migrator = Migrator(
             replication, transactions, network, round_log, new_metadata, changes.is_awaited
         )
-        successors = SuccessorWaits(engine.scheduler, lambda: topology.map, context.control.is_lost)
+        successors = SuccessorWaits(engine.scheduler, lambda: topology.map, context.control)
         cluster = ClusterServices(
             control=environment.control,
             environment=environment,

@@ -6,14 +6,16 @@ or flush it as one more primary.
 
 from msgspec import msgpack
 
-from slotwise.cluster.map import ClusterMap
+from slotwise.cluster.map import ClusterMap, Shard
 from slotwise.cluster.slots import key_slot
 from slotwise.node.changes.messages import Layout
 from slotwise.node.clustering import views
 from slotwise.node.clustering.map_replies import NODES
 from slotwise.node.clustering.router import CROSSSLOT, MANY_SLOTS, NO_SLOT, slot_of
 from slotwise.node.commands.table import Command
+from slotwise.node.engine.client import ONE_SLOT
 from slotwise.node.handlers.server.cluster import NO_CLUSTER_SUPPORT
+from slotwise.node.proxied.messages import Run
 from slotwise.node.wire.errors import (
     Code,
     CommandError,
@@ -46,12 +48,20 @@ def redirect(pool: Pool, listener: str, command: Command, args: list[bytes]) -> 
     raise Refusal(Code.MOVED, f"{slot} {cluster.members[shard.primary].address(listener)}")
 
 
-def is_lost(pool: Pool, node: str) -> bool:
-    """Whether the node is a primary whose stream has broken."""
-    shard = pool.map.shard_of_node(node) if pool.map else None
-    if shard is None or shard.primary != node:
-        return False
-    return not pool.streams[shard_place(shard.id)].is_open
+class StreamsToPrimaries:
+    """The `PrimaryLinks` of a proxy."""
+
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+
+    def ping_primaries(self) -> None:
+        # No client has the number 0, and a node says so at once.
+        for stream in self._pool.streams.values():
+            stream.send(Run(self._pool.next_number(), 0, [], ONE_SLOT))
+
+    def primary_heard_at(self, shard: Shard) -> float | None:
+        stream = self._pool.streams[shard_place(shard.id)]
+        return stream.heard_at if stream.is_open else None
 
 
 def represented_node(cluster: ClusterMap) -> str:

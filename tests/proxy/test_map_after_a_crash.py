@@ -3,7 +3,7 @@
 import pytest
 
 from slotwise.node.clustering import views
-from slotwise.node.clustering.successors import LONGEST_WAIT
+from slotwise.node.clustering.successors import LONGEST_SILENCE, LONGEST_WAIT
 from tests.proxy.rig import A, simulated
 from tests.simulation.runs import recording
 from tests.simulation.session import Session
@@ -75,6 +75,36 @@ def test_a_node_that_hears_of_the_crash_together_with_the_request_waits_too():
         machine.thaw()
         [reply] = sim.wait(lambda: replies)
         assert PRIMARIES_IN["SLOTS"](reply) == primaries(sim) != before
+
+
+def test_a_server_that_has_yet_to_see_its_connection_break_waits_too():
+    """The kernel closes a dead process's sockets one by one. Until then it seems frozen."""
+    with simulated(replicas=1, cluster_node_timeout=1000) as rig:
+        sim, client, before = rig.sim, second_port(rig), primaries(rig.sim)
+        dying = sim.primary_of(A)
+        dying.freeze()
+        client.post("CLUSTER SLOTS")
+        asked = [sim.send(each, "CLUSTER", "SLOTS") for each in sim.machines if each is not dying]
+        sim.run(LONGEST_SILENCE / 2)
+        dying.kill()
+        sim.wait(lambda: all(asked))
+        for reply in [client.read(), *(replies[0] for replies in asked)]:
+            assert PRIMARIES_IN["SLOTS"](reply) == primaries(sim) != before
+
+
+def test_a_silent_primary_holds_up_one_request_each_time_that_it_falls_silent():
+    with simulated(replicas=1, cluster_node_timeout=5000) as rig:
+        sim, client = rig.sim, second_port(rig)
+        silent = sim.machine_of(sim.map.shards[-1].primary)
+        other = next(each for each in sim.machines if each is not silent)
+        for ask in [lambda: sim.ask(other, "CLUSTER", "SLOTS"), lambda: client("CLUSTER", "SLOTS")]:
+            for _ in range(2):
+                assert seconds_for(sim, ask) < 2 * AT_ONCE
+                silent.freeze()
+                assert seconds_for(sim, ask) == pytest.approx(LONGEST_SILENCE, abs=0.05)
+                assert seconds_for(sim, ask) < 2 * AT_ONCE
+                silent.thaw()
+                sim.run(AT_ONCE)
 
 
 def test_the_second_port_names_the_successor_and_keeps_the_order_of_replies():
