@@ -95,6 +95,9 @@ def build_proxy(
 
 def welcome(proxy: ProxyServices, listener: str, is_cluster_aware: bool, link: Duplex) -> None:
     """A new client, who is to be given the nodes' addresses of that listener."""
+    if proxy.pool.is_draining:
+        link.close()  # Its TLS handshake has outlasted the listener.
+        return
     session = link.receiver = cast(Session, proxy.engine.connect(link))
     session.listener, session.is_cluster_aware = listener, is_cluster_aware
     if not session.closing:

@@ -74,6 +74,12 @@ class MultistepCommand(UntilReplied):
                 request.is_shown, request.form = False, max(request.form, UNORDERED)
                 session.pipeline().add(request, 0)
 
+    def release(self, client: object) -> None:
+        """Only the node knows whether it has just popped an item, so this awaits its answer."""
+        for request in self.asked or ():
+            if request.renew is not None:
+                cast(Session, client).pipeline().withdraw(request)
+
     def forget(self, client: object) -> None:
         """If the client has left, no node may go on waiting, or pop an item, for it."""
         if not self._is_running:

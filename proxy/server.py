@@ -8,6 +8,7 @@ from random import SystemRandom
 
 import trio
 
+from slotwise.node.clients.drain import Drain
 from slotwise.node.clustering.client_ports import client_ports
 from slotwise.node.clustering.settings import SEEDS
 from slotwise.node.config.general import SUPERVISED
@@ -21,16 +22,17 @@ from slotwise.node.process.lifecycle import run_process, watch_signals
 from slotwise.node.process.service_manager import READY, STOPPING, notify
 from slotwise.node.system.errors import StartError
 from slotwise.node.wire.interfaces import Duplex
+from slotwise.node.wire.link import after_delivery
 from slotwise.node.wire.listener import Listener
 from slotwise.node.wire.reactor import Reactor
 from slotwise.proxy import health, settings
 from slotwise.proxy.build import build_proxy, welcome
-from slotwise.proxy.drain import Drain
 
 log = logging.getLogger(__name__)
 
 _DIAL_SECONDS = 2.0
-_EXIT_POLL_SECONDS = 0.01
+# A pipeline that has arrived may run to its end, as libraries would repeat all of a cut one.
+_INPUT_SECONDS = 1.0
 _PROBE_SECONDS = 5
 _SILENCE_SECONDS = 20
 
@@ -67,13 +69,9 @@ class Proxy:
             notify(self._config[SUPERVISED], STOPPING)
             for listener in self._listeners:
                 listener.close()
-            Drain(self._proxy, self._exit_when_closed)
-
-    def _exit_when_closed(self) -> None:
-        if self._reactor.closing_sockets:
-            self._reactor.scheduler.after(_EXIT_POLL_SECONDS, self._exit_when_closed)
-        else:
-            self._tasks.cancel_scope.cancel()
+            engine, self._proxy.pool.is_draining = self._proxy.engine, True
+            stop = partial(after_delivery, self._reactor, self._tasks.cancel_scope.cancel)
+            Drain(engine.scheduler, engine.clients.values(), stop, _INPUT_SECONDS)
 
     def _listen(self) -> None:
         found = client_ports(self._config, self._config[settings.CLIENT_LISTENER])
@@ -94,9 +92,7 @@ class Proxy:
         self._tasks.start_soon(self._dial, host, port, connected)
 
     async def _dial(self, host: str, port: int, connected: Callable[[Duplex | None], None]) -> None:
-        link = None
-        with trio.move_on_after(_DIAL_SECONDS):
-            link = await self._transport.dial(host, port)
+        link = await self._transport.dial(host, port, _DIAL_SECONDS)
         if link is not None:
             _notice_silence(link)
         connected(link)

@@ -129,6 +129,9 @@ class Session(Client):
         if self.request_listener is not None:
             self.request_listener.all_replied()
 
+    def has_open_requests(self) -> bool:
+        return not self.pipeline().is_idle()
+
     def discard_input(self) -> None:
         self.parser = RequestParser()
         self.postponed = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from slotwise.cluster.map import Address, ClusterMap
-from slotwise.node.system.log_throttle import ThrottledLog
+from slotwise.node.system.outage_log import OutageLog
 from slotwise.node.system.scheduler import Scheduler
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.interfaces import Outlet, Receiver
@@ -13,6 +13,8 @@ from slotwise.proxy.pool import Dial
 
 _MOST_SOURCES = 5
 _REVIEW_SECONDS = 0.05
+# Longer than a dial may take.
+_ANSWER_SECONDS = 3.0
 
 
 class MapWatcher:
@@ -30,7 +32,7 @@ class MapWatcher:
         self._listener = listener
         self._changed = changed
         self._map: ClusterMap | None = None
-        self._log = ThrottledLog()
+        self._outages = OutageLog(scheduler.now, "read the map from")
         self._scheduler = scheduler
         scheduler.soon(self._review)
 
@@ -41,27 +43,30 @@ class MapWatcher:
         for address in sorted(self.sources.keys() - wanted):
             self.sources.pop(address).close()
         for address in sorted(wanted - self.sources.keys()):
-            source = self.sources[address] = _MapSource(self, address)
+            source = self.sources[address] = _MapSource(self, address, self._scheduler.now())
             self._dial(address.host, address.port, source, source.opened)
+        for address, source in self.sources.items():
+            if source.has_map:
+                self._outages.succeeded(str(address))
+            elif source.problem or self._scheduler.now() > source.dialled_at + _ANSWER_SECONDS:
+                self.log_failure(address, source.problem or "it does not answer")
 
-    def offer(self, address: Address, cluster: ClusterMap) -> bool:
-        """Says whether the map is of the proxy's cluster."""
+    def offer(self, cluster: ClusterMap) -> str:
+        """Returns why the map is refused, if it is."""
         known = self._map
         if known is not None and cluster.cluster_id != known.cluster_id:
             # Seeds that lose their disks may found an empty cluster while the old one lives on.
-            self.log_failure(
-                address,
+            return (
                 f"it belongs to cluster {cluster.cluster_id[:8]}, and this proxy serves"
-                f" {known.cluster_id[:8]}. Restart the proxy to serve the other one",
+                f" {known.cluster_id[:8]}. Restart the proxy to serve the other one"
             )
-            return False
         if known is None or cluster.epoch > known.epoch:
             self._map = cluster
             self._changed(cluster)
-        return True
+        return ""
 
     def log_failure(self, address: Address, error: str) -> None:
-        self._log.log(f"Cannot read the map from {address}: {error}")
+        self._outages.failed(str(address), error)
 
     def _wanted(self) -> set[Address]:
         cluster = self._map
@@ -77,9 +82,12 @@ class MapWatcher:
 
 
 class _MapSource(Receiver):
-    def __init__(self, watcher: MapWatcher, address: Address) -> None:
+    def __init__(self, watcher: MapWatcher, address: Address, now: float) -> None:
         self.address = address
+        self.dialled_at = now
         self.has_map = False
+        # Why it gives no map though it is connected.
+        self.problem = ""
         self._watcher = watcher
         self._splitter = ResponseSplitter()
         self._outlet = Outlet()
@@ -108,6 +116,7 @@ class _MapSource(Receiver):
             self._watcher.log_failure(self.address, answer.message)
             self.close()
         elif isinstance(answer, bytes):
-            self.has_map = self._watcher.offer(self.address, ClusterMap.decode(answer))
+            self.problem = self._watcher.offer(ClusterMap.decode(answer))
+            self.has_map = not self.problem
         else:
-            self.has_map = False
+            self.has_map, self.problem = False, "it is in no cluster yet"

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import signal
 import sys
 
@@ -13,6 +14,9 @@ def run_server(role: str, arguments: list[str], **parts: object) -> None:
     """`parts` stand in for the real clock and disk."""
     # Log rotation and closing terminals send it. Child processes inherit this.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    # Until the server handles them itself. A container's first process has no default action.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: os._exit(0))
     # Imports make little garbage, so collecting would only delay the start. The server resumes it.
     gc.disable()
     importlib.import_module(SERVERS[role]).main(arguments, **parts)

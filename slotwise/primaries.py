@@ -8,10 +8,11 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from redis.connection import AbstractConnection, ConnectionPool, SSLConnection
+from redis.connection import AbstractConnection, Connection, ConnectionPool, SSLConnection
 from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
 from slotwise.cluster.slots import SLOT_COUNT
+from slotwise.node.network.lookup import connect_within
 from slotwise.node.wire.reply import encode_request
 from slotwise.node.wire.responses import ResponseSplitter
 
@@ -51,6 +52,24 @@ class TransferError(Exception):
 
 class Unavailable(TransferError):
     """Trying again may help."""
+
+
+class _Connection(Connection):
+    """Its timeout for connecting covers the lookup of the name too."""
+
+    def _connect(self) -> socket.socket:
+        seconds = self.socket_connect_timeout or _CONNECT_SECONDS
+        opened = connect_within(self.host, self.port, seconds)
+        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, bool(self.socket_keepalive))
+        for option, value in self.socket_keepalive_options.items():
+            opened.setsockopt(socket.IPPROTO_TCP, option, value)
+        opened.settimeout(self.socket_timeout)
+        return opened
+
+
+class _TlsConnection(SSLConnection, _Connection):
+    pass
 
 
 class Server:
@@ -191,7 +210,7 @@ class Primaries:
             raise TransferError(
                 "the address must be host:port, or a redis:// or rediss:// URL"
             ) from None
-        self._connect = pool.connection_class
+        self._connect = _TlsConnection if pool.connection_class is SSLConnection else _Connection
         self._options = {"host": "127.0.0.1", "port": 6379, **pool.connection_kwargs, "db": 0}
         self._servers: dict[tuple[Place, Place | None], Server] = {}
         self.entry: Place = self._options["host"], self._options["port"]

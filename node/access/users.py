@@ -26,7 +26,8 @@ from slotwise.node.access.settings import (
     opens_channels,
     plain_default_user,
 )
-from slotwise.node.clients.inspection import disconnect, is_local
+from slotwise.node.clients.drain import disconnect
+from slotwise.node.clients.inspection import is_local
 from slotwise.node.clients.limits import ClientLimits
 from slotwise.node.config.edits import Edit, Edits, digest_of
 from slotwise.node.config.settings import Config

@@ -1,4 +1,4 @@
-"""Helpers that describe a client for CLIENT LIST, classify it and disconnect it."""
+"""Helpers that describe a client for CLIENT LIST, and classify it."""
 
 from slotwise.node.engine.client import Client, buffered_bytes
 from slotwise.node.wire.errors import text
@@ -49,14 +49,6 @@ def describe(client: Client) -> str:
         service.describe_client(client, fields)
     fields["flags"] = fields["flags"] or "N"
     return " ".join(f"{name}={value}" for name, value in fields.items())
-
-
-def disconnect(client: Client) -> None:
-    """A client that ends its own connection still gets its reply."""
-    if client.running:
-        client.close_after_reply()
-    else:
-        client.kill()
 
 
 def is_blocked(client: Client) -> bool:

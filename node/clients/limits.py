@@ -3,6 +3,7 @@
 import logging
 from typing import NamedTuple
 
+from slotwise.node.clients.drain import disconnect
 from slotwise.node.config.kinds import Integer, Kind, Memory
 from slotwise.node.config.settings import Setting
 from slotwise.node.engine.client import Client, buffered_bytes
@@ -120,7 +121,7 @@ class ClientLimits(Service):
             if backlog or client in self._over_soft_limit_since:
                 self._enforce_soft_limit(client, now)
             if 0 < timeout_ms < now - client.active_at and self._is_idle(client):
-                client.kill()
+                disconnect(client)
         budget = self.engine.config[MAXMEMORY_CLIENTS]
         if budget < 0:
             budget = self.engine.config[MAXMEMORY] * -budget // 100
@@ -146,6 +147,7 @@ class ClientLimits(Service):
     def _is_idle(self, client: Client) -> bool:
         is_busy = (
             client.wait is not None
+            or client.has_open_requests()
             or client.held_bytes > 0
             or self.is_subscriber_or_monitor(client)
         )

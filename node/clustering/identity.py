@@ -2,9 +2,9 @@
 secret."""
 
 import ipaddress
-import logging
 import secrets
 import socket
+import time
 
 import trio
 
@@ -16,12 +16,13 @@ from slotwise.node.clustering import settings
 from slotwise.node.clustering.client_ports import secure_name
 from slotwise.node.config.general import BIND, PORT, WILDCARD_LOOPBACKS
 from slotwise.node.config.settings import Config, ConfigError
+from slotwise.node.network.lookup import NO_ANSWER, addresses_of
 from slotwise.node.network.tls.settings import TLS_CLUSTER, TLS_PORT, is_tls_only
-
-log = logging.getLogger(__name__)
+from slotwise.node.system.outage_log import OutageLog
 
 _SET_A_SECRET = "set cluster-secret-file, SLOTWISE_CLUSTER_SECRET or cluster-secret"
 _RESOLVE_RETRY_SECONDS = 0.2
+_LOOKUP_SECONDS = 1.0
 
 
 def plan_of(config: Config) -> Plan:
@@ -99,26 +100,35 @@ async def _own_address(config: Config) -> str:
     seeds = [seed.bus for seed in config[settings.SEEDS]]
     if not seeds:
         return socket.gethostname()
-    if not (found := await _address_towards(seeds)):
-        log.warning("Waiting for a seed's name to resolve, to learn this node's own address")
-    while not found:
+    outages = OutageLog(time.monotonic, "learn this node's own address from the seed")
+    while not (found := await _address_towards(seeds, outages)):
         await trio.sleep(_RESOLVE_RETRY_SECONDS)
-        found = await _address_towards(seeds)
     return found
 
 
-async def _address_towards(seeds: list[Address]) -> str:
-    """The address that the kernel would send from. Connecting a UDP socket sends nothing."""
-    found = ""
-    for seed in seeds:
-        try:
-            answers = await trio.socket.getaddrinfo(seed.host, seed.port, type=socket.SOCK_DGRAM)
-            family, kind, _, _, address = answers[0]
-            with socket.socket(family, kind) as probe:
-                probe.connect(address)
-                found = probe.getsockname()[0]
-        except (OSError, ValueError):
-            continue
-        if not _is_loopback(found):
-            break
-    return found
+async def _address_towards(seeds: list[Address], outages: OutageLog) -> str:
+    """The address that the kernel would send from. Empty if no seed has a route yet."""
+    found: dict[Address, str] = {}
+
+    async def try_seed(seed: Address) -> None:
+        reason = NO_ANSWER
+        with trio.move_on_after(_LOOKUP_SECONDS):
+            try:
+                found[seed] = _source_address((await addresses_of(seed.host))[0], seed.port)
+                return
+            except OSError as error:
+                reason = str(error.strerror)
+        outages.failed(seed.host, reason)
+
+    async with trio.open_nursery() as lookups:
+        for seed in seeds:
+            lookups.start_soon(try_seed, seed)
+    return min((found[seed] for seed in seeds if seed in found), key=_is_loopback, default="")
+
+
+def _source_address(destination: str, port: int) -> str:
+    """Connecting a UDP socket sends nothing."""
+    family = socket.AF_INET6 if ":" in destination else socket.AF_INET
+    with socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((destination, port))
+        return str(probe.getsockname()[0])

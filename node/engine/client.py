@@ -162,6 +162,10 @@ class Client(Receiver):
     def unsent(self) -> i64:
         return self.reply.size() + self.held_bytes + self.outlet.backlog
 
+    def has_open_requests(self) -> bool:
+        """Whether requests that it has passed on to other processes await their replies."""
+        return False
+
     def end_transaction(self) -> None:
         """Leave MULTI, and forget the watched keys."""
         self.transaction = None

@@ -161,6 +161,11 @@ class Wait:
     def time_out(self, client: Client) -> None:
         """Write the reply for a wait that has timed out."""
 
+    def release(self, client: Client) -> None:
+        """The client is to be closed: end the wait, unless its request has begun to take effect."""
+        if self.counts_as_blocked or (self.drops_on_hangup and client.postponed is not None):
+            client.engine.unpark(client)
+
     def forget(self, client: Client) -> None:
         """Clean up. Called however the wait ended."""
 

@@ -11,6 +11,7 @@ from typing import Final, TypeVar
 
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import InfoSections, Service
+from slotwise.node.network.lookup import connect_within
 from slotwise.node.network.tls.contexts import TlsContext
 from slotwise.node.network.tls.settings import TLS_CLUSTER, Purpose
 from slotwise.node.wire.errors import CommandError, text
@@ -115,7 +116,7 @@ class MigrateClient(Service):
         try:
             if not 0 < int(port) < 2**16:
                 raise ValueError
-            sock = socket.create_connection((host, int(port)), seconds)
+            sock = connect_within(host, int(port), seconds)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if engine.config[TLS_CLUSTER]:
                 sock = TlsContext(engine.config, Purpose.DIAL).current().wrap_socket(sock)

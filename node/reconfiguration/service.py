@@ -31,6 +31,7 @@ from slotwise.node.access.entries import REMOVED, agreed_users, with_configured,
 from slotwise.node.access.keyring import Keyring
 from slotwise.node.access.updates import LocalUpdates, Update
 from slotwise.node.access.users import Access
+from slotwise.node.clients.drain import disconnect
 from slotwise.node.clustering.channel import Network
 from slotwise.node.clustering.settings import MADE_UP_SECRET_FILE
 from slotwise.node.config.overlay import Overlay
@@ -243,7 +244,7 @@ class ConfigService(RoleListener):
             if not command.is_waiting:
                 continue
             if command.is_logged_out:
-                command.client.kill()
+                disconnect(command.client)
             elif not (obstacle := self._obstacle()):
                 self._repeated = command
                 self._engine.serve_now(command.client)
@@ -311,7 +312,7 @@ def _log_out(client: Client) -> None:
     if isinstance(client.wait, _PendingChange):
         client.wait.is_logged_out = True
     else:
-        client.kill()
+        disconnect(client)
 
 
 def _with_settings(

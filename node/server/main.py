@@ -8,6 +8,7 @@ from pathlib import Path
 
 import trio
 
+from slotwise.node.clients.drain import Drain, is_proxys
 from slotwise.node.clustering.client_ports import client_ports
 from slotwise.node.clustering.settings import STATE_FILE
 from slotwise.node.config.general import CLUSTER_ENABLED, DIR, SUPERVISED, UNIXSOCKET
@@ -29,6 +30,8 @@ from slotwise.node.storage.threads import ThreadWorker
 from slotwise.node.system.disk import RealDisk, make_directory
 from slotwise.node.system.errors import StartError
 from slotwise.node.wire.interfaces import Duplex
+from slotwise.node.wire.link import after_delivery
+from slotwise.node.wire.listener import Listener
 from slotwise.node.wire.reactor import Reactor
 
 log = logging.getLogger(__name__)
@@ -43,16 +46,35 @@ class NodeServer:
         self.config = config
         self.reactor = Reactor()
         self.transport = Transport(config, self.reactor)
+        self._listeners: list[Listener] = []
+        # It is retiring from SIGTERM on, draining once it takes no more requests, and closing once
+        # it has answered the last.
+        self._is_retiring = self._is_draining = self._is_closing = False
         self._stopping = trio.Event()
 
     def shut_down(self) -> None:
+        """Starts no more requests, answers those that have run, and stops."""
+        engine = self.node.engine
+        if engine.busy:
+            self._close()
+        elif not self._is_draining:
+            self._is_draining = True
+            for listener in self._listeners:
+                listener.close()
+            # The answer to SHUTDOWN is the end of the process.
+            clients = [c for c in engine.clients.values() if not (c.running or is_proxys(c))]
+            Drain(engine.scheduler, clients, partial(after_delivery, self.reactor, self._close))
+
+    def _close(self) -> None:
         if self.node.engine.busy:
             # The script never returns to Trio. What it has written so far is not in the log.
             os._exit(0)
-        log.info("Shutting down")
-        notify(self.config[SUPERVISED], STOPPING)
-        assert self.node.storage is not None
-        self.node.storage.close(self._storage_closed)
+        if not self._is_closing:
+            self._is_closing = True
+            log.info("Shutting down")
+            notify(self.config[SUPERVISED], STOPPING)
+            assert self.node.storage is not None
+            self.node.storage.close(self._storage_closed)
 
     async def run(self, clock: Clock, open_disk: OpenDisk) -> None:
         config, reactor = self.config, self.reactor
@@ -70,11 +92,11 @@ class NodeServer:
             assert node.storage is not None
             node.storage.when_started(partial(notify, config[SUPERVISED], READY))
             if config[METRICS_PORT]:
-                pages = [partial(page, engine, node.topology) for page in (metrics, unready_reason)]
-                open_endpoint(reactor, engine, *pages)
+                page = partial(metrics, engine, node.topology)
+                open_endpoint(reactor, engine, page, self._unready_reason)
             reactor.before_sleep.insert(0, engine.finish_turn)
             reactor.should_linger = engine.should_linger
-            await tasks.start(watch_signals, self._signalled, self._retire)
+            await tasks.start(watch_signals, partial(self._save_and, self._close), self._retire)
             with runtime_files(reactor, config, self._welcome):
                 tasks.start_soon(reactor.run)
                 log.info("Ready to accept connections on %s", ", ".join(places))
@@ -85,22 +107,30 @@ class NodeServer:
         """Returns where clients are taken, in words."""
         places = [self.config[UNIXSOCKET]] if self.config[UNIXSOCKET] else []
         for port, _, is_secure in client_ports(self.config):
-            self.transport.listen_for_clients(port, is_secure, self._welcome)
+            self._listeners += self.transport.listen_for_clients(port, is_secure, self._welcome)
             places.append(f"{'TLS ' * is_secure}port {port}")
         if not places:
             raise StartError("there is nowhere to listen: set port, tls-port or unixsocket")
         return places
 
-    def _retire(self) -> None:
-        if self.node.cluster:
-            self.node.cluster.replication.leave(self._signalled)
-        else:
-            self._signalled()
+    def _unready_reason(self) -> str:
+        if self._is_retiring or self._is_draining:
+            return "it is shutting down"
+        return unready_reason(self.node.engine, self.node.topology)
 
-    def _signalled(self) -> None:
-        if self.node.saver.before_shutdown():
-            self.shut_down()
+    def _retire(self) -> None:
+        self._is_retiring = True
+        stop = partial(self._save_and, self.shut_down)
+        if self.node.cluster:
+            self.node.cluster.replication.leave(stop)
         else:
+            stop()
+
+    def _save_and(self, stop: Callable[[], None]) -> None:
+        if self.node.saver.before_shutdown():
+            stop()
+        else:
+            self._is_retiring = False
             log.error("Not shutting down, as that would lose data. SHUTDOWN NOSAVE insists.")
 
     def _storage_closed(self, error: OSError | None) -> None:
@@ -109,7 +139,10 @@ class NodeServer:
         self._stopping.set()
 
     def _welcome(self, link: Duplex) -> None:
-        link.receiver = self.node.engine.connect(link)
+        if self._is_draining:
+            link.close()
+        else:
+            link.receiver = self.node.engine.connect(link)
 
 
 def _claim_directory(config: Config, open_disk: OpenDisk) -> RealDisk:

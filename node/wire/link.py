@@ -1,10 +1,13 @@
 """A non-blocking socket in the event loop, with its send buffer."""
 
+import fcntl
 import os
 import select
 import socket
+import termios
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 import trio
@@ -18,6 +21,8 @@ _SMALLEST_READ: Final = 448
 _LARGEST_READ: Final = 256 * 1024
 _READS_PER_TURN: Final = 8
 _CLOSING_SECONDS: Final = 1.0
+_DELIVERY_POLL_SECONDS: Final = 0.005
+_NO_BYTES: Final = bytes(4)
 _read: Final[Callable[[int, int], bytes]] = os.read
 _write: Final[Callable[[int, bytes | memoryview], int]] = os.write
 
@@ -175,7 +180,7 @@ class _ClosingSocket(Watcher):
         except OSError:
             self._socket.close()
             return
-        self._reactor.closing_sockets += 1
+        self._reactor.closing_sockets.add(self._socket.fileno())
         self._reactor.watch(self._socket.fileno(), self)
         self._reactor.scheduler.after(_CLOSING_SECONDS, self._close)
 
@@ -191,10 +196,20 @@ class _ClosingSocket(Watcher):
         self._close()
 
     def _close(self) -> None:
-        self._reactor.closing_sockets -= 1
+        self._reactor.closing_sockets.discard(self._socket.fileno())
         self._reactor.scheduler.cancel(self._close)
         self._reactor.forget(self._socket.fileno())
         self._socket.close()
+
+
+def after_delivery(reactor: Reactor, action: Callable[[], object]) -> None:
+    """Calls `action` once the peers of closed connections have acknowledged all that was sent, so
+    that an exit discards nothing. That takes a second at most."""
+    queues = [fcntl.ioctl(each, termios.TIOCOUTQ, _NO_BYTES) for each in reactor.closing_sockets]
+    if any(queue != _NO_BYTES for queue in queues):
+        reactor.scheduler.after(_DELIVERY_POLL_SECONDS, partial(after_delivery, reactor, action))
+    else:
+        action()
 
 
 def wire_bytes(reactor: Reactor, end: Duplex, pieces: list[bytes]) -> bytes:
@@ -210,10 +225,11 @@ def wire_bytes(reactor: Reactor, end: Duplex, pieces: list[bytes]) -> bytes:
     return b"".join(captured)
 
 
-async def dial(reactor: Reactor, host: str, port: int) -> Link:
-    """Resolve `host` afresh and connect. Raises OSError."""
-    stream = await trio.open_tcp_stream(host, port)
-    sock = socket.socket(fileno=stream.socket.detach())
+async def dial(reactor: Reactor, address: str, port: int) -> Link:
+    """`address` is numeric. Raises OSError."""
+    with trio.socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as connecting:
+        await connecting.connect((address, port))
+        sock = socket.socket(fileno=connecting.detach())
     try:
         return Link(reactor, sock)
     except OSError:

@@ -46,8 +46,8 @@ class Reactor:
         self.should_linger: Callable[[], bool] = bool
         # For sockets' deadlines. Unlike the engine's, it runs during a long script too.
         self.scheduler = Scheduler(time.monotonic, self.wake)
-        # How many closed connections still wait for their peers to close too.
-        self.closing_sockets = 0
+        # The descriptors of closed connections that still wait for their peers to close too.
+        self.closing_sockets: set[int] = set()
         self._epoll = select.epoll()
         self._poll: Callable[[float, int], list[tuple[int, int]]] = self._epoll.poll
         self._watchers: dict[int, Watcher] = {}

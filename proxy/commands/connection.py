@@ -5,6 +5,7 @@ from slotwise.node.access.entries import accepts_login, is_same_user
 from slotwise.node.access.rules import password_hash
 from slotwise.node.access.settings import DEFAULT_USER, PROTECTED_MODE
 from slotwise.node.access.users import PROTECTED, WRONG_PASSWORD
+from slotwise.node.clients.drain import disconnect
 from slotwise.node.clients.inspection import is_blocked, is_local
 from slotwise.node.clients.limits import ClientLimits
 from slotwise.node.engine.client import Client
@@ -93,7 +94,7 @@ class Logins(Service):
                 if client in self.changing:
                     client.authenticated = False
                 else:
-                    client.kill()
+                    self._log_out(client)
             elif isinstance(client, Session) and self._times.get(client, 0) > outdated_at:
                 self._check_again(client)
 
@@ -111,7 +112,14 @@ class Logins(Service):
         if may_stay and not (is_blocked(session) or self._limits.is_subscriber_or_monitor(session)):
             session.authenticated = False
         else:
-            session.kill()
+            self._log_out(session)
+
+    def _log_out(self, client: Client) -> None:
+        # While a drain waits for its replies, a listener would go on hearing what it may not.
+        if client.has_open_requests() and self._limits.is_subscriber_or_monitor(client):
+            client.kill()
+        else:
+            disconnect(client)
 
     def describe_client(self, client: Client, fields: dict[str, object]) -> None:
         if not is_blocked(client):

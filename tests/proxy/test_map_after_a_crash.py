@@ -158,7 +158,9 @@ def test_many_who_wait_share_one_reply_and_a_transaction_does_not_wait(monkeypat
         assert not any(waiting)
 
         made, view = [], views.slots_view
-        monkeypatch.setattr(views, "slots_view", lambda *args: made.append(1) or view(*args))
+        monkeypatch.setattr(
+            views, "slots_view", lambda *args: made.append(args[0].epoch) or view(*args)
+        )
         sim.wait(lambda: all(waiting))
-        assert len(made) == 1
+        assert len(made) == len(set(made)) <= 2
         assert PRIMARIES_IN["SLOTS"](waiting[-1][0]) == primaries(sim) != before

@@ -8,6 +8,8 @@ import pytest
 import redis
 
 from slotwise.local.cluster import LocalCluster
+from slotwise.node.wire.reply import encode_request
+from tests.proxy.rig import simulated
 from tests.proxy.support import key_on
 from tests.support.processes import Connection, wait_until
 from tests.support.replies import info
@@ -53,3 +55,45 @@ def test_blocked_clients_are_released_with_nothing_taken(cluster):
             connection.close()
         assert (first("RPUSH", A, "item"), first("LLEN", A)) == (1, 1)
     assert "still await" not in cluster.proxy.log.read_text()
+
+
+def test_a_node_answers_every_write_that_it_ran(cluster):
+    """Also to a client that reads late, and goes on sending meanwhile."""
+    node, value = cluster.primary(A), b"x" * 2**20
+    with Connection(node.port) as slow, Connection(node.port) as blocked:
+        slow("SET", f"{{{A}}}large", value)
+        blocked.request("BLPOP", f"{{{A}}}list", 0)
+        requests = [[b"GET", b"{%b}large" % A.encode()], [b"INCR", A.encode()]]
+        slow.socket.sendall(b"".join(map(encode_request, requests * 100)))
+        with Connection(node.port) as run:
+            wait_until(lambda: run("GET", A) and info(run)["blocked_clients"] == "1")
+        os.kill(node.pid, signal.SIGTERM)
+        assert blocked.socket.recv(1) == b""
+        slow.request("INCR", A)
+        with slow.socket.makefile("rb") as stream:
+            replies = stream.read()
+    assert replies.endswith(b"\r\n")
+    node.wait()
+    cluster.restart(node)
+    cluster.wait_until_ready()
+    with Connection(node.port) as run:
+        assert int(run("GET", A)) == replies.count(b"\r\n:") > 0
+
+
+@pytest.mark.parametrize(
+    "ending", [("CLIENT", "KILL", "USER", "app"), ("ACL", "DELUSER", "app")], ids=["kill", "logout"]
+)
+def test_a_client_that_is_ended_on_purpose_gets_the_reply_to_its_write(ending):
+    with simulated(replicas=1) as rig:
+        admin, victim = rig.connect(), rig.connect()
+        admin("ACL", "SETUSER", "app", "on", "nopass", "~*", "+@all")
+        victim("AUTH", "app", "any")
+        for delay in range(30):
+            victim.post(["INCR", A])
+            rig.sim.run(delay / 10_000)
+            admin(*ending)
+            rig.sim.wait(lambda victim=victim: not victim.is_open)
+            assert admin("GETDEL", A) == (b"1" if 1 in victim.replies else None)
+            admin("ACL", "SETUSER", "app", "on", "nopass", "~*", "+@all")
+            victim = rig.connect()
+            victim("AUTH", "app", "any")

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from slotwise.node.clients.inspection import describe, disconnect, is_blocked
+from slotwise.node.clients.drain import disconnect
+from slotwise.node.clients.inspection import describe, is_blocked
 from slotwise.node.commands.arguments import as_int, as_int_between, syntax_error
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.context import node_of

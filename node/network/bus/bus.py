@@ -13,6 +13,7 @@ from slotwise.node.network.bus.handshake import Handshake
 from slotwise.node.network.pending import PendingConnections
 from slotwise.node.network.transport import Transport
 from slotwise.node.system.log_throttle import ThrottledLog
+from slotwise.node.system.outage_log import OutageLog
 from slotwise.node.wire.interfaces import Duplex
 
 Opened = Callable[[Connection], None]
@@ -43,6 +44,7 @@ class Bus:
             _MOST_UNPROVED, _PROOF_SECONDS, transport.reactor.scheduler
         )
         self._log = ThrottledLog()
+        self._outages = OutageLog(transport.reactor.scheduler.now, "greet the node at")
 
     def serve(self, channel: str, opened: Opened) -> None:
         self._services[channel] = opened
@@ -72,13 +74,19 @@ class Bus:
             is_over.set()
             opened(proved)
 
-        with trio.move_on_after(self._dial_timeout):
-            if link := await self._transport.dial(address.host, address.port):
-                log_error = partial(self._log_error, f"to {address}")
-                connection = Connection(link, self._handshake(channel), succeed, log_error)
-                connection.on_closed = is_over.set
-                link.receiver = connection
+        deadline = trio.current_time() + self._dial_timeout
+        if link := await self._transport.dial(address.host, address.port, self._dial_timeout):
+            log_error = partial(self._log_error, f"to {address}")
+            connection = Connection(link, self._handshake(channel), succeed, log_error)
+            connection.on_closed = is_over.set
+            link.receiver = connection
+            with trio.move_on_at(deadline):
                 await is_over.wait()
+            if connection.node:
+                self._outages.succeeded(str(address))
+            else:
+                reason = "it closes the connection" if is_over.is_set() else "it does not answer"
+                self._outages.failed(str(address), reason)
         if connection is None or not connection.node:
             if connection:
                 connection.close()
