@@ -1,4 +1,4 @@
-# Three shards with a replica each, and the proxy. See docs/deploy.md.
+# Three shards with a replica each, and the proxy. It needs Compose 2. See docs/deploy.md.
 #
 #   docker compose up --detach --wait
 #   export REDISCLI_AUTH=$(docker compose exec proxy cat /var/lib/slotwise/secrets/password)
@@ -26,7 +26,8 @@ x-service: &service
   security_opt: ["no-new-privileges:true"]
   healthcheck:
     test: [CMD, slotwise, probe, ready, "9121"]
-    interval: 5s
+    # Each check starts a process, which costs more than an idle server does in seconds.
+    interval: 10s
     timeout: 10s
     # Loading a large data set is no failure.
     start_period: 10m
@@ -38,6 +39,7 @@ x-node: &node
   environment:
     <<: *environment
     SLOTWISE_CLUSTER_ENABLED: "yes"
+    SLOTWISE_CLUSTER_REJOIN: "yes"
     SLOTWISE_SHARDS: "3"
     SLOTWISE_REPLICAS: "1"
     SLOTWISE_DIR: /var/lib/slotwise/data
@@ -50,8 +52,8 @@ services:
     hostname: node1
     command: >-
       node --port 7000 --cluster-announce-hostname node1 --cluster-announce-bus-host node1
-      --cluster-listeners host:7100=127.0.0.1:7001
-    ports: ["127.0.0.1:7001:7100"]
+      --cluster-listeners host:7100=127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}1
+    ports: ["127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}1:7100"]
     volumes: ["node1:/var/lib/slotwise/data", "secrets:/var/lib/slotwise/secrets"]
 
   node2:
@@ -59,8 +61,8 @@ services:
     hostname: node2
     command: >-
       node --port 7000 --cluster-announce-hostname node2 --cluster-announce-bus-host node2
-      --cluster-listeners host:7100=127.0.0.1:7002
-    ports: ["127.0.0.1:7002:7100"]
+      --cluster-listeners host:7100=127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}2
+    ports: ["127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}2:7100"]
     volumes: ["node2:/var/lib/slotwise/data", "secrets:/var/lib/slotwise/secrets"]
 
   node3:
@@ -68,8 +70,8 @@ services:
     hostname: node3
     command: >-
       node --port 7000 --cluster-announce-hostname node3 --cluster-announce-bus-host node3
-      --cluster-listeners host:7100=127.0.0.1:7003
-    ports: ["127.0.0.1:7003:7100"]
+      --cluster-listeners host:7100=127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}3
+    ports: ["127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}3:7100"]
     volumes: ["node3:/var/lib/slotwise/data", "secrets:/var/lib/slotwise/secrets"]
 
   node4:
@@ -77,8 +79,8 @@ services:
     hostname: node4
     command: >-
       node --port 7000 --cluster-announce-hostname node4 --cluster-announce-bus-host node4
-      --cluster-listeners host:7100=127.0.0.1:7004
-    ports: ["127.0.0.1:7004:7100"]
+      --cluster-listeners host:7100=127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}4
+    ports: ["127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}4:7100"]
     volumes: ["node4:/var/lib/slotwise/data", "secrets:/var/lib/slotwise/secrets"]
 
   node5:
@@ -86,8 +88,8 @@ services:
     hostname: node5
     command: >-
       node --port 7000 --cluster-announce-hostname node5 --cluster-announce-bus-host node5
-      --cluster-listeners host:7100=127.0.0.1:7005
-    ports: ["127.0.0.1:7005:7100"]
+      --cluster-listeners host:7100=127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}5
+    ports: ["127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}5:7100"]
     volumes: ["node5:/var/lib/slotwise/data", "secrets:/var/lib/slotwise/secrets"]
 
   node6:
@@ -95,17 +97,41 @@ services:
     hostname: node6
     command: >-
       node --port 7000 --cluster-announce-hostname node6 --cluster-announce-bus-host node6
-      --cluster-listeners host:7100=127.0.0.1:7006
-    ports: ["127.0.0.1:7006:7100"]
+      --cluster-listeners host:7100=127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}6
+    ports: ["127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}6:7100"]
     volumes: ["node6:/var/lib/slotwise/data", "secrets:/var/lib/slotwise/secrets"]
+
+  # They join as spares, of which `slotwise cluster add-shard` makes a fourth shard.
+  node7:
+    <<: *node
+    profiles: [shard4]
+    hostname: node7
+    command: >-
+      node --port 7000 --cluster-announce-hostname node7 --cluster-announce-bus-host node7
+      --cluster-listeners host:7100=127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}7
+    ports: ["127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}7:7100"]
+    volumes: ["node7:/var/lib/slotwise/data", "secrets:/var/lib/slotwise/secrets"]
+
+  node8:
+    <<: *node
+    profiles: [shard4]
+    hostname: node8
+    command: >-
+      node --port 7000 --cluster-announce-hostname node8 --cluster-announce-bus-host node8
+      --cluster-listeners host:7100=127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}8
+    ports: ["127.0.0.1:${SLOTWISE_NODE_PORT_PREFIX:-700}8:7100"]
+    volumes: ["node8:/var/lib/slotwise/data", "secrets:/var/lib/slotwise/secrets"]
 
   proxy:
     <<: *service
     hostname: proxy
-    command: proxy --port 6379 --cluster-listeners host:6479=127.0.0.1:6379
+    command: >-
+      proxy --port 6379 --cluster-listeners host:6479=127.0.0.1:${SLOTWISE_HOST_PORT:-6379}
     environment: *environment
     # Plain clients, then cluster-aware ones.
-    ports: ["127.0.0.1:6379:6479", "127.0.0.1:6380:6480"]
+    ports:
+      - "127.0.0.1:${SLOTWISE_HOST_PORT:-6379}:6479"
+      - "127.0.0.1:${SLOTWISE_HOST_CLUSTER_PORT:-6380}:6480"
     volumes: ["secrets:/var/lib/slotwise/secrets"]
 
   redisinsight:
@@ -126,7 +152,7 @@ services:
       RI_REDIS_PORT: "6379"
       RI_REDIS_ALIAS: Slotwise
       RI_REDIS_PASSWORD: ${SLOTWISE_PASSWORD:-}
-    ports: ["127.0.0.1:5540:5540"]
+    ports: ["127.0.0.1:${SLOTWISE_INSIGHT_PORT:-5540}:5540"]
     volumes: ["redisinsight:/data", "secrets:/secrets:ro"]
 
 volumes:
@@ -136,5 +162,7 @@ volumes:
   node4:
   node5:
   node6:
+  node7:
+  node8:
   secrets:
   redisinsight:

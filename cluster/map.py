@@ -48,6 +48,8 @@ class Member(Struct, frozen=True, omit_defaults=True):
     failed: bool = False
     # Replaced or forgotten. It stays in the map only while it votes or is a primary.
     leaving: bool = False
+    # What operators call it. Several members may have the same.
+    name: str = ""
 
     def __post_init__(self) -> None:
         if DEFAULT_LISTENER not in self.listeners:

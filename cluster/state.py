@@ -33,6 +33,13 @@ class SavedState(Struct, frozen=True):
     def stamp(self) -> Stamp:
         return self.accepted.stamp if self.accepted else NO_STAMP
 
+    @property
+    def has_left(self) -> bool:
+        """Whether it was removed from its cluster, or reset."""
+        if self.committed is None:
+            return self.was_reset
+        return self.was_member and self.node_id not in self.committed.members
+
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)
 

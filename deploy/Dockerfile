@@ -20,5 +20,11 @@ COPY --from=build /opt/slotwise /opt/slotwise
 ENV PATH=/opt/slotwise/bin:$PATH
 USER 1000:1000
 WORKDIR /var/lib/slotwise/data
+VOLUME /var/lib/slotwise/data
+# Of `up`: plain clients, cluster-aware ones, the nodes that those are sent to, and the metrics.
+EXPOSE 6379 6380 7000-7005 9121
+# Loading a large data set is no failure.
+HEALTHCHECK --interval=5s --timeout=10s --start-period=10m \
+    CMD ["slotwise", "probe", "ready", "9121"]
 ENTRYPOINT ["slotwise"]
-CMD ["--help"]
+CMD ["up"]

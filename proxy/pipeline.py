@@ -48,6 +48,7 @@ _MOST_LOSSES: Final = 3
 # A client may have this many requests open, and this much in requests or in unread replies.
 _WINDOW: Final = 1024
 _WINDOW_BYTES: Final = 4 * 1024**2
+_REQUEST_OVERHEAD: Final = 256
 # A read's first try may only fail for its old marks. After the second, it takes locks.
 _READ_TRIES: Final = 2
 # Failures count as separate outages if they are further apart than this: with a reply between them,
@@ -90,6 +91,10 @@ class Pipeline:
         """How many of its requests wait for a shard to come back."""
         is_held = self._last_failure != 0.0 and self.pool.now - self._last_failure <= _GAP_SECONDS
         return len(self._pending) - int(self._replied) if is_held else 0
+
+    def size(self) -> i64:
+        """About how much memory its requests take."""
+        return self._request_bytes + len(self._pending) * _REQUEST_OVERHEAD
 
     def add(self, request: Request, size: i64) -> None:
         self._pending.append(request)

@@ -20,6 +20,7 @@ from slotwise.node.metrics.settings import METRICS_PORT
 from slotwise.node.network.transport import Transport
 from slotwise.node.process.lifecycle import run_process, watch_signals
 from slotwise.node.process.service_manager import READY, STOPPING, notify
+from slotwise.node.server.memory_budget import PROXY_SHARES, MemoryBudget
 from slotwise.node.system.errors import StartError
 from slotwise.node.wire.interfaces import Duplex
 from slotwise.node.wire.link import after_delivery
@@ -46,6 +47,7 @@ class Proxy:
         self._transport = Transport(config, self._reactor)
         host = ReactorHost(self._reactor, tasks.cancel_scope.cancel)
         self._proxy = proxy = build_proxy(config, clock, host, self._connect, SystemRandom())
+        MemoryBudget(proxy.engine, PROXY_SHARES)
         self._reactor.before_sleep += [proxy.engine.finish_turn, proxy.pool.finish_turn]
 
     async def run(self) -> None:

@@ -132,6 +132,9 @@ class Session(Client):
     def has_open_requests(self) -> bool:
         return not self.pipeline().is_idle()
 
+    def open_request_bytes(self) -> i64:
+        return 0 if self._pipeline is None else self._pipeline.size()
+
     def discard_input(self) -> None:
         self.parser = RequestParser()
         self.postponed = None

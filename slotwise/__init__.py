@@ -1,7 +1,7 @@
 """A Redis-compatible sharded cluster."""
 
-from typing import TYPE_CHECKING
-
+# Not that of `typing`, whose import would double the cost of a health check.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from slotwise.local.cluster import LocalCluster
 

@@ -1,9 +1,11 @@
-"""`slotwise probe`: a container's health check."""
+"""`slotwise probe`: a container's health check.
 
+Containers run it all day, and nearly all its cost is Python's start. So it imports next to nothing:
+`socket` alone would double that, and `http.client` multiply it.
+"""
+
+import _socket
 import sys
-from contextlib import closing
-from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException
 
 USAGE = """Usage: slotwise probe live|ready PORT
 
@@ -11,6 +13,9 @@ Asks the node or proxy on this machine whose metrics-port is PORT, and prints it
 The exit code is 0 if it is alive, or ready, and 1 otherwise."""
 
 _SECONDS = 5
+_MOST_BYTES = 4096
+# As bytes, for which Python loads no codec.
+_LOOPBACKS = ((_socket.AF_INET, b"127.0.0.1"), (_socket.AF_INET6, b"::1"))
 
 
 def main(arguments: list[str]) -> None:
@@ -18,12 +23,7 @@ def main(arguments: list[str]) -> None:
         case ["--help" | "-h"]:
             print(USAGE)
         case ["live" | "ready" as question, port] if port.isdecimal() and int(port) < 2**16:
-            try:
-                is_well, words = _ask(question, int(port))
-            except OSError as error:
-                is_well, words = False, f"no answer on port {port}: {error.strerror or error}"
-            except HTTPException:
-                is_well, words = False, f"port {port} is no metrics-port"
+            is_well, words = _ask(question, int(port))
             print(words)
             sys.exit(0 if is_well else 1)
         case _:
@@ -31,8 +31,29 @@ def main(arguments: list[str]) -> None:
 
 
 def _ask(question: str, port: int) -> tuple[bool, str]:
-    with closing(HTTPConnection("localhost", port, _SECONDS)) as connection:
-        connection.request("GET", f"/{question}")
-        response = connection.getresponse()
-        words = response.read(4096).decode(errors="replace").strip()
-    return response.status == HTTPStatus.OK, words
+    errors = []
+    for family, host in _LOOPBACKS:
+        try:
+            answer = _get(family, (host, port), question)
+        except OSError as error:
+            errors.append(error.strerror or str(error))
+            continue
+        head, _, body = answer.decode(errors="replace").partition("\r\n\r\n")
+        if not head.startswith("HTTP/1."):
+            return False, f"port {port} is no metrics-port"
+        return head.split()[1:2] == ["200"], body.strip()
+    return False, f"no answer on port {port}: {errors[0]}"
+
+
+def _get(family: int, address: tuple[bytes, int], page: str) -> bytes:
+    connection, answer = _socket.socket(family), b""
+    try:
+        connection.settimeout(_SECONDS)
+        connection.connect(address)
+        connection.sendall(f"GET /{page} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        connection.shutdown(_socket.SHUT_WR)
+        while len(answer) < _MOST_BYTES and (piece := connection.recv(_MOST_BYTES)):
+            answer += piece
+    finally:
+        connection.close()
+    return answer

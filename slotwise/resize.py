@@ -28,8 +28,9 @@ app = App(
     name="cluster",
     help="""Resize a running cluster.
 
-A node is named by host:port or by the start of its id, and a shard by one of its nodes or the
-start of its own id. The password is read from SLOTWISE_PASSWORD.""",
+A node is given by the name that `slotwise status` shows, by host:port or by the start of its id,
+and a shard by one of its nodes or the start of its own id. The password is read from
+SLOTWISE_PASSWORD.""",
 )
 
 Entry = Annotated[str, Parameter(help="A node or the proxy, as host:port or a redis:// URL.")]

@@ -59,11 +59,19 @@ spec:
             - --shards=3
             - --replicas=1
             - --seeds=slotwise-0.slotwise-nodes:7000,slotwise-1.slotwise-nodes:7000,slotwise-2.slotwise-nodes:7000,slotwise-3.slotwise-nodes:7000,slotwise-4.slotwise-nodes:7000,slotwise-5.slotwise-nodes:7000
-            # Not its name, for which DNS may give the last pod's address for a while.
+            # Clients get a name, which outlasts the pod. The bus and the proxy get the address, as
+            # DNS may give the last pod's for a while.
+            - --cluster-announce-hostname=$(POD_NAME).slotwise-nodes.$(NAMESPACE).svc
             - --cluster-announce-ip=$(POD_IP)
+            - --cluster-listeners=pods:7100=$(POD_IP):7100
             - --cluster-host=$(MACHINE)
-            - --maxmemory=1gb
+            # A pod that was scaled away gets its old volume back.
+            - --cluster-rejoin=yes
           env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: MACHINE
@@ -76,8 +84,12 @@ spec:
             - {name: clients, containerPort: 7000}
             - {name: bus, containerPort: 17000}
             - {name: metrics, containerPort: 9121}
+            - {name: proxies, containerPort: 7100}
           readinessProbe:
             httpGet: {path: /ready, port: metrics}
+            # Rollouts and drains wait for this before they hand the pod a shard. Until then its
+            # name may lead to the last pod, as the cluster's DNS keeps answers for 30 seconds.
+            initialDelaySeconds: 35
             periodSeconds: 2
             timeoutSeconds: 2
           # Patient: the cluster fails over by itself, and one long command is no hang.
@@ -87,6 +99,7 @@ spec:
             failureThreshold: 12
           resources:
             requests: {cpu: "1", memory: 2Gi}
+            # `maxmemory` follows from it.
             limits: {memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false

@@ -46,6 +46,7 @@ spec:
             - --port=6379
             - --bind=0.0.0.0
             - --metrics-port=9121
+            - --proxy-node-listener=pods
             - --seeds=slotwise-0.slotwise-nodes:7000,slotwise-1.slotwise-nodes:7000,slotwise-2.slotwise-nodes:7000
           env:
             - name: SLOTWISE_REQUIREPASS
@@ -69,6 +70,7 @@ spec:
               exec: {command: [sleep, "5"]}
           resources:
             requests: {cpu: "1", memory: 256Mi}
+            limits: {memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

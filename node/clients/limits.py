@@ -9,12 +9,14 @@ from slotwise.node.config.settings import Setting
 from slotwise.node.engine.client import Client, buffered_bytes
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import InfoSections, Service
-from slotwise.node.engine.memory_limit import MAXMEMORY
+from slotwise.node.engine.memory_limit import MAXMEMORY, client_bytes
 
 log = logging.getLogger(__name__)
 
 
 _CHECK_MS = 1000
+_CHECKS_PER_BUDGET = 4
+_LEAST_CHECK_BYTES = 2**20
 
 
 class Limit(NamedTuple):
@@ -87,6 +89,10 @@ class ClientLimits(Service):
         self._checked_at = 0
         self._limits: dict[str, Limit] = {}
         engine.config.watch(OUTPUT_LIMITS, self._set_limits)
+        self._budget = 0
+        engine.check_buffers = self._evict_largest
+        engine.config.watch(MAXMEMORY, self._set_budget)
+        engine.config.watch(MAXMEMORY_CLIENTS, self._set_budget)
 
     def classify(self, client: Client) -> None:
         """Set the client's output limit. Call this when it starts or stops subscribing or
@@ -122,11 +128,7 @@ class ClientLimits(Service):
                 self._enforce_soft_limit(client, now)
             if 0 < timeout_ms < now - client.active_at and self._is_idle(client):
                 disconnect(client)
-        budget = self.engine.config[MAXMEMORY_CLIENTS]
-        if budget < 0:
-            budget = self.engine.config[MAXMEMORY] * -budget // 100
-        if budget:
-            self._evict_largest(budget)
+        self._evict_largest()
 
     def describe_client(self, client: Client, fields: dict[str, object]) -> None:
         if client in self.no_evict:
@@ -167,9 +169,19 @@ class ClientLimits(Service):
             self.engine.outbox.overflows += 1
             client.kill()
 
-    def _evict_largest(self, budget: int) -> None:
-        clients = sorted(set(self.engine.clients.values()) - self.no_evict, key=buffered_bytes)
-        excess = sum(map(buffered_bytes, clients)) - budget
+    def _set_budget(self, _: int) -> None:
+        budget = self.engine.config[MAXMEMORY_CLIENTS]
+        self._budget = self.engine.config[MAXMEMORY] * -budget // 100 if budget < 0 else budget
+        step = max(self._budget // _CHECKS_PER_BUDGET, _LEAST_CHECK_BYTES)
+        self.engine.buffer_check_bytes = step if self._budget else 0
+
+    def _evict_largest(self) -> None:
+        if not self._budget or client_bytes(self.engine) <= self._budget:
+            return
+        # A proxy's stream bounds its own output, and would only ask for the same again.
+        clients = [client for client in self.engine.clients.values() if client.stream is None]
+        clients = sorted(set(clients) - self.no_evict, key=buffered_bytes)
+        excess = sum(map(buffered_bytes, clients)) - self._budget
         while excess > 0:
             client = clients.pop()
             excess -= buffered_bytes(client)

@@ -65,7 +65,8 @@ async def describe_self(config: Config, node_id: str) -> Member:
         config[settings.ANNOUNCE_BUS_PORT] or bus_port_of(config),
     )
     machine = config[settings.PLACEMENT_HOST] or socket.gethostname()
-    return Member(node_id, bus, listeners, machine, boot=1 + secrets.randbits(61))
+    name = config[settings.NODE_NAME] or socket.gethostname()
+    return Member(node_id, bus, listeners, machine, boot=1 + secrets.randbits(61), name=name)
 
 
 def _listeners(config: Config, host: str) -> dict[str, Address]:

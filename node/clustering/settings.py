@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from slotwise.cluster.map import DEFAULT_LISTENER, Address
-from slotwise.node.config.kinds import Integer, Kind, Text
+from slotwise.node.config.kinds import Integer, Kind, Text, YesNo
 from slotwise.node.config.settings import Setting, T
 from slotwise.node.wire.link import join_address
 
@@ -143,6 +143,18 @@ LISTENERS = _fixed(
     NamedListeners(),
     "",
     "More client ports, each with an address that its clients are sent to.",
+)
+NODE_NAME = _fixed(
+    "cluster-announce-human-nodename",
+    HostName(),
+    "",
+    "What `slotwise status` and `slotwise cluster` call this node; the host name if empty.",
+)
+REJOIN = _fixed(
+    "cluster-rejoin",
+    YesNo(),
+    "no",
+    "Whether a removed node that is started again sets its files aside and joins as a new one.",
 )
 PLACEMENT_HOST = _fixed(
     "cluster-host", Text(), "", "The machine or zone that this node is on; the host name if empty."

@@ -58,6 +58,14 @@ TCP_KEEPALIVE = Setting(
     "Idle seconds after which a new client's connection is probed, or 0. A dead one is closed"
     " after twice that.",
 )
+MEMORY_LIMIT = Setting(
+    "memory-limit",
+    Memory(),
+    "0",
+    "The memory that the whole process may take, or 0 for its cgroup's limit. Unless they are"
+    " given, `maxmemory` and the limits of buffers follow from it.",
+    mutable=False,
+)
 MAXCLIENTS = Setting("maxclients", Integer(1), "10000", "How many clients may be connected.")
 HOLD_EXPIRY = Setting(
     "hold-expiry",

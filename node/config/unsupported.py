@@ -17,7 +17,7 @@ aof-rewrite-incremental-fsync=yes aof-timestamp-enabled=no aof-use-rdb-preamble=
 array-sparse-kmin=5
 bgsave-cpulist/bgsave_cpulist= bio-cpulist/bio_cpulist=
 cluster-allow-pubsubshard-when-down=yes cluster-allow-reads-when-down=no
-cluster-allow-replica-migration=yes cluster-announce-human-nodename=
+cluster-allow-replica-migration=yes
 cluster-compatibility-sample-ratio=0 cluster-config-file=nodes.conf
 cluster-link-sendbuf-limit=0 cluster-migration-barrier=1 cluster-preferred-endpoint-type=ip
 cluster-replica-validity-factor/cluster-slave-validity-factor=10 cluster-require-full-coverage=no

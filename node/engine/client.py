@@ -166,6 +166,9 @@ class Client(Receiver):
         """Whether requests that it has passed on to other processes await their replies."""
         return False
 
+    def open_request_bytes(self) -> i64:
+        return 0
+
     def end_transaction(self) -> None:
         """Leave MULTI, and forget the watched keys."""
         self.transaction = None
@@ -225,4 +228,4 @@ class Client(Receiver):
 
 def buffered_bytes(client: Client) -> int:
     queued = 0 if client.transaction is None else client.transaction.size
-    return client.parser.buffered() + queued + client.unsent()
+    return client.parser.buffered() + queued + client.unsent() + client.open_request_bytes()

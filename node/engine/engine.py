@@ -55,6 +55,10 @@ _PREFETCHED_EFFECTS: Final = 32
 _LATE_MILLISECONDS: Final = 100
 
 
+def _do_nothing() -> None:
+    pass
+
+
 class Engine:
     def __init__(self, config: Config, clock: Clock, host: Host, seed: int | None = None) -> None:
         self.config = config
@@ -71,6 +75,11 @@ class Engine:
         self.bytes_received: i64 = 0
         # Set while a long script lets other clients be answered; see `answer_while_busy`.
         self.busy = False
+        # Unless it is 0, `check_buffers` is called after this much input and output, between
+        # commands. A timer would come too late for a burst.
+        self.buffer_check_bytes: i64 = 0
+        self.check_buffers: Action = _do_nothing
+        self._buffers_checked_at: i64 = 0
         self._query_limit: i64 = 0
         self._flushed_at: i64 = 0
         self._last_client_id = 0
@@ -150,6 +159,8 @@ class Engine:
         elif client.input_closed and client.wait is not None and client.wait.counts_as_blocked:
             self.unpark(client)
             client.close_after_reply()
+        if self.buffer_check_bytes:
+            self._watch_buffers(client.reply.size())
 
     def flush_if_full(self) -> None:
         """Only between commands."""
@@ -271,11 +282,21 @@ class Engine:
             scheduler.run_tasks()
         self.blocking.serve_ready()
         self._flush()
+        if self.buffer_check_bytes:
+            self._watch_buffers(0)
         return 0.0 if len(self._run_queue) > 0 else scheduler.delay(now)
 
     def _flush(self) -> None:
         self._flushed_at = self.bytes_received
         self.outbox.flush(False)
+
+    def _watch_buffers(self, new_output: i64) -> None:
+        """`new_output` is counted here, as the outbox sees it only when the turn ends."""
+        self._buffers_checked_at -= new_output
+        traffic = self.bytes_received + self.outbox.bytes_sent
+        if abs(traffic - self._buffers_checked_at) >= self.buffer_check_bytes and not self.busy:
+            self._buffers_checked_at = traffic
+            self.check_buffers()
 
     def _tick(self) -> None:
         self.scheduler.after(TICK_SECONDS, self._tick)

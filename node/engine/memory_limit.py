@@ -89,7 +89,7 @@ class MemoryLimit(Service):
             "used_memory_startup": BASE_MEMORY,
             "used_memory_dataset": used - BASE_MEMORY,
             "mem_clients_normal": client_bytes(self.engine),
-            "allocator_resident": _anonymous_bytes(),
+            "allocator_resident": anonymous_bytes(),
             "mem_not_counted_for_evict": 0,
             "mem_allocator": "pymalloc",
             "lazyfree_pending_objects": space.lazy_free.pending(),
@@ -119,7 +119,7 @@ def resident_bytes() -> int:
     return _process_sizes()[1]
 
 
-def _anonymous_bytes() -> int:
+def anonymous_bytes() -> int:
     """What is resident, less the pages of files such as the program's code."""
     sizes = _process_sizes()
     return sizes[1] - sizes[2]

@@ -10,7 +10,7 @@ import trio
 
 from slotwise.node.clients.drain import Drain, is_proxys
 from slotwise.node.clustering.client_ports import client_ports
-from slotwise.node.clustering.settings import STATE_FILE
+from slotwise.node.clustering.settings import REJOIN, STATE_FILE
 from slotwise.node.config.general import CLUSTER_ENABLED, DIR, SUPERVISED, UNIXSOCKET
 from slotwise.node.config.settings import Config
 from slotwise.node.engine.interfaces import Clock
@@ -24,11 +24,14 @@ from slotwise.node.process.runtime_files import runtime_files
 from slotwise.node.process.service_manager import READY, STOPPING, notify
 from slotwise.node.server.build import build_node
 from slotwise.node.server.membership import real_membership
+from slotwise.node.server.memory_budget import NODE_SHARES, MemoryBudget
+from slotwise.node.server.rejoining import stop_if_removed_while_down
 from slotwise.node.services.node import NodeServices
 from slotwise.node.storage.storage import Files
 from slotwise.node.storage.threads import ThreadWorker
 from slotwise.node.system.disk import RealDisk, make_directory
 from slotwise.node.system.errors import StartError
+from slotwise.node.system.folders import explain_unusable, require_writable
 from slotwise.node.wire.interfaces import Duplex
 from slotwise.node.wire.link import after_delivery
 from slotwise.node.wire.listener import Listener
@@ -88,8 +91,12 @@ class NodeServer:
             host = ReactorHost(reactor, self.shut_down)
             self.node = node = build_node(config, clock, host, files, membership)
             engine = node.engine
+            budget = MemoryBudget(engine, NODE_SHARES)
+            if membership and config[REJOIN]:
+                stop_if_removed_while_down(node, membership.state)
             # Not only once it is in the map: that may wait for nodes that start after this one.
             assert node.storage is not None
+            node.storage.when_started(budget.check_loaded_data)
             node.storage.when_started(partial(notify, config[SUPERVISED], READY))
             if config[METRICS_PORT]:
                 page = partial(metrics, engine, node.topology)
@@ -151,10 +158,11 @@ def _claim_directory(config: Config, open_disk: OpenDisk) -> RealDisk:
         make_directory(path)
         disk = open_disk(path)
         disk.lock()
+        require_writable(path)
     except BlockingIOError:
         raise StartError(f"{path} is in use by another process") from None
     except OSError as error:
-        raise StartError(f"cannot use {path}: {error.strerror}") from None
+        raise StartError(explain_unusable(path, error)) from None
     if STATE_FILE in disk.names() and not config[CLUSTER_ENABLED]:
         raise StartError(
             f"{path} belongs to a cluster node: set cluster-enabled yes, "

@@ -14,6 +14,7 @@ from slotwise.node.network.bus.bus import Bus
 from slotwise.node.network.transport import Transport
 from slotwise.node.replication.context import Pace
 from slotwise.node.server.build import Membership
+from slotwise.node.server.rejoining import set_aside
 from slotwise.node.storage.threads import ThreadWorker
 from slotwise.node.system.disk import Disk
 
@@ -30,6 +31,9 @@ async def real_membership(
     identity.require_secret_beyond_loopback(config)
     file = StateFile(disk, ThreadWorker(transport.reactor))
     state = file.load(random)
+    if config[settings.REJOIN] and state.has_left:
+        set_aside(disk, config, state.node_id)
+        state = file.load(random)
     me = await identity.describe_self(config, state.node_id)
 
     def open_bus(keyring: Keyring) -> Bus:

@@ -26,6 +26,7 @@ from slotwise.local.testbed import Testbed
 from slotwise.node.access.secret import proxy_proof
 from slotwise.node.clustering.settings import BUS_PORT_OFFSET
 from slotwise.node.config.general import WILDCARD_LOOPBACKS
+from slotwise.node.system import cgroup
 
 _STOP_SECONDS = 60.0
 # The nodes' listener for the proxy, which reaches it through the relay. Clients go directly.
@@ -36,7 +37,13 @@ _BY_SECRET = {
     **{f"CLUSTER {view}": f"PROXY INSPECT {view}" for view in ("INFO", "NODES", "SHARDS")},
 }
 # The processes read these from the environment, so their launcher must know them too.
-_INHERITED = ("SLOTWISE_REQUIREPASS", "SLOTWISE_BIND", "SLOTWISE_METRICS_PORT", "SLOTWISE_TLS_")
+_INHERITED = (
+    "SLOTWISE_REQUIREPASS",
+    "SLOTWISE_BIND",
+    "SLOTWISE_METRICS_PORT",
+    "SLOTWISE_MEMORY_LIMIT",
+    "SLOTWISE_TLS_",
+)
 
 
 class LocalCluster(Testbed):
@@ -223,6 +230,9 @@ class LocalCluster(Testbed):
     def _new_process(self, role: str, name: str, port: int, own: dict[str, str]) -> Process:
         log = self.logs / f"{name}.log"
         settings = self._settings | own | tls_ports(self._settings, port) | {"supervised": "no"}
+        # All share one cgroup: the nodes, the proxy and the launcher.
+        if limit := cgroup.memory_limit():
+            settings.setdefault("memory-limit", str(limit // (len(self.layout.nodes) + 2)))
         # By name too, so that the process notices a rotation.
         settings["logfile"] = settings.get("logfile") or str(log)
         if not (settings.get("cluster-secret") or settings.get("cluster-secret-file")):

@@ -9,7 +9,7 @@ from slotwise.node.config.settings import SETTINGS, ConfigError
 from slotwise.node.config.sources import load_config
 
 # The launcher acts on these, or needs them to connect.
-_SHARED = ("requirepass", "bind", "metrics-port", "cluster-secret", "tls-")
+_SHARED = ("requirepass", "bind", "metrics-port", "cluster-secret", "memory-limit", "tls-")
 _SHAPE = ("port", "shards", "replicas", "dir", "supervised")
 # These suit one process only, so the file's values give way to the defaults.
 _OF_ONE_PROCESS = (

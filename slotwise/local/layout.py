@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 
 from slotwise.local.errors import LaunchError
+from slotwise.node.system.folders import explain_unusable, require_writable
 
 _FORMAT = 1
 _DEFAULT_SHARDS = 3
@@ -35,9 +36,10 @@ class Layout:
         self._shape_file = self.root / "cluster.json"
         try:
             self.logs.mkdir(parents=True, exist_ok=True)
+            require_writable(self.root)
             self._lock = os.open(self.root, os.O_RDONLY)
         except OSError as error:
-            raise LaunchError(f"cannot use {self.root}: {error.strerror}") from None
+            raise LaunchError(explain_unusable(self.root, error)) from None
         try:
             self._take_lock()
             # `nodes` has the index of each node, which fixes its folder and its port.

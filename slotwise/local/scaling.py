@@ -72,7 +72,7 @@ class NodeFolderWatcher:
         self._leaving = [
             process
             for index, process in zip(layout.nodes, cluster.nodes, strict=True)
-            if _has_left(_state_in(layout.node_directory(index)))
+            if (state := _state_in(layout.node_directory(index))) and state.has_left
         ]
         for process in self._leaving:
             if process in was_leaving and len(cluster.nodes) > 1:
@@ -128,12 +128,6 @@ def _state_in(directory: Path) -> SavedState | None:
         return decode_state((directory / STATE_FILE).read_bytes())
     except (OSError, ValueError):
         return None
-
-
-def _has_left(state: SavedState | None) -> bool:
-    if state is None or state.committed is None:
-        return state is not None and state.was_reset
-    return state.was_member and state.node_id not in state.committed.members
 
 
 def _is_locked(path: Path) -> bool:

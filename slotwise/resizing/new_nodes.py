@@ -52,7 +52,9 @@ class NewNodes:
             try:
                 (seed,) = Seeds().parse(name)
             except ValueError:
-                raise TransferError(f"{name} is neither a node's id nor host:port") from None
+                raise TransferError(
+                    f"{name} is neither a node's name or id, nor host:port"
+                ) from None
             return seed
         if not _is_idle(self._remote.map, member):
             raise TransferError(f"node {member} is down, or has a place in a shard already")

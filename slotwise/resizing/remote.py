@@ -100,12 +100,12 @@ class Remote:
                 self.map = max(self.map, cluster, key=_epoch)
 
     def find_node(self, name: str) -> Member | None:
-        """By its address, or by the start of its id."""
+        """By its name or address, or by the start of its id."""
         found = [
             member
             for node, member in self.map.members.items()
             if _starts(node, name)
-            or name in map(str, member.listeners.values())
+            or name in _names_of(member)
             or (node in self.places and name == "{}:{}".format(*self.places[node]))
         ]
         if len(found) > 1:
@@ -149,6 +149,11 @@ class Remote:
         for reading in readings:
             self.places |= reading.addresses
         return max(maps, key=_epoch)
+
+
+def _names_of(member: Member) -> set[str]:
+    addresses = member.listeners.values()
+    return {member.name, *map(str, addresses), *(address.host for address in addresses)} - {""}
 
 
 def _epoch(cluster: ClusterMap) -> int:

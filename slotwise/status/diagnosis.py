@@ -48,6 +48,7 @@ class _Diagnosis:
             node: source.addresses.get(node, (member.address().host, member.address().port))
             for node, member in cluster.members.items()
         }
+        self._has_names = len({member.name for member in cluster.members.values()}) > 1
         self._nodes = {node: self._describe(member) for node, member in cluster.members.items()}
 
     def report(self) -> StatusReport:
@@ -84,6 +85,7 @@ class _Diagnosis:
             is_voter=member.id in self._cluster.voters,
             is_in_sync=shard is not None and member.id in shard.in_sync,
             lag_bytes=_lag(member, self._facts(shard.primary)) if shard else None,
+            name=member.name if self._has_names else "",
         )
         return _with_figures(node, facts)
 
@@ -100,10 +102,10 @@ class _Diagnosis:
     def _why_down(self, shard: Shard) -> str:
         primary = self._nodes[shard.primary]
         if primary.state == "loading":
-            return f"its primary {primary.address} is loading its data"
+            return f"its primary {primary.label} is loading its data"
         verb = "has failed" if primary.state == "failed" else "does not answer"
         heirs = [node for node in shard.replicas if node in shard.in_sync and self._facts(node)]
-        return f"its primary {primary.address} {verb}" + (
+        return f"its primary {primary.label} {verb}" + (
             "" if heirs else ", and no in-sync replica can take over"
         )
 
@@ -126,7 +128,7 @@ class _Diagnosis:
                 yield f"Shard {number} is down to one live copy, and cannot fail over."
 
     def _node_problems(self, node: Node) -> Iterator[str]:
-        name = f"{node.role.capitalize()} {node.address}"
+        name = f"{node.role.capitalize()} {node.label}"
         if node.state == "no answer":
             reason = self._errors.get(self._places[node.id]) or "another node has its address"
             yield f"{name} is not marked failed, but gives no answer here ({reason.rstrip('.')})."
@@ -149,7 +151,7 @@ class _Diagnosis:
         for node in self._nodes.values():
             settings = self._readings[node.id].settings if node.id in self._readings else {}
             for name, value in settings.items():
-                holders.setdefault(name, {}).setdefault(value, []).append(node.address)
+                holders.setdefault(name, {}).setdefault(value, []).append(node.label)
         for name, values in sorted(holders.items()):
             if len(values) > 1:
                 *rare, (usual, _) = sorted(values.items(), key=lambda pair: len(pair[1]))

@@ -16,7 +16,7 @@ _STATE_STYLES = {"failed": "red", "no answer": "red", "loading": "yellow", "catc
 def display(report: StatusReport) -> RenderableType:
     parts: list[RenderableType] = [_headline(report)]
     parts += [Text(f"! {_printable(line)}", "red") for line in report.problems]
-    parts += [Text(f"Note: {line}", "yellow") for line in report.warnings]
+    parts += [Text(f"Note: {_printable(line)}", "yellow") for line in report.warnings]
     parts += [
         f"Moving {_slot_count(move.slots_left)} slots from shard {move.source} to {move.target}."
         for move in report.moves
@@ -69,7 +69,7 @@ def _slot_count(ranges: list[tuple[int, int]]) -> str:
 
 def _cells(node: Node) -> list[RenderableType]:
     return [
-        Text(_printable(node.address)),
+        Text(_printable(node.label)),
         node.role,
         Text(node.state, _STATE_STYLES.get(node.state, "green")),
         _size(node.lag_bytes),

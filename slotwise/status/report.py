@@ -25,6 +25,14 @@ class Node(Struct):
     keys: int | None = None
     memory_bytes: int | None = None
     commands_per_second: int | None = None
+    # Empty where all nodes have the same, as on one machine.
+    name: str = ""
+
+    @property
+    def label(self) -> str:
+        if not self.name or self.address.startswith((f"{self.name}:", f"{self.name}.")):
+            return self.address
+        return f"{self.name} ({self.address})"
 
 
 class ShardStatus(Struct):

@@ -14,6 +14,7 @@ import slotwise
 ROOT = Path(__file__).parents[2]
 # Mount points are made in a private copy of this folder, so the machine's own is not touched.
 _MOUNTS = "/var/lib"
+WORKDIR = "/var/lib/slotwise/data"
 
 
 class Container:
@@ -32,6 +33,7 @@ class Container:
             **environment,
         }
         host.run("mount", "-t", "tmpfs", "none", _MOUNTS)
+        host.run("mkdir", "--parents", WORKDIR)
         for target, volume in mounts.items():
             assert target.startswith(f"{_MOUNTS}/")
             (folder / volume).mkdir(exist_ok=True)
@@ -40,7 +42,7 @@ class Container:
     def start(self, arguments):
         with self.log.open("ab") as log:
             options = {"env": self.environment, "stdout": log, "stderr": log}
-            self.process = self.host.start("slotwise", *arguments, **options)
+            self.process = self.host.start("env", "-C", WORKDIR, "slotwise", *arguments, **options)
 
     def execute(self, *command):
         """As `docker exec`."""

@@ -23,12 +23,32 @@ from tests.watching.test_metrics import parsed
 KEYS = ["b", "c", "a"]
 
 
+def read_services(**variables):
+    command = [program("docker-compose"), "--file", ROOT / "docker-compose.yml"]
+    command += ["--profile", "insight", "--profile", "shard4", "config", "--format", "json"]
+    environment = {"PATH": os.environ["PATH"], "SLOTWISE_PASSWORD": "", **variables}
+    return json.loads(subprocess.check_output(command, env=environment))["services"]
+
+
 @pytest.fixture(scope="module")
 def services():
-    command = [program("docker-compose"), "--file", ROOT / "docker-compose.yml"]
-    command += ["--profile", "insight", "config", "--format", "json"]
-    environment = {"PATH": os.environ["PATH"], "SLOTWISE_PASSWORD": ""}
-    return json.loads(subprocess.check_output(command, env=environment))["services"]
+    return read_services()
+
+
+def test_every_host_port_can_be_changed_and_is_announced():
+    services = read_services(
+        SLOTWISE_HOST_PORT="16379",
+        SLOTWISE_HOST_CLUSTER_PORT="16380",
+        SLOTWISE_NODE_PORT_PREFIX="810",
+        SLOTWISE_INSIGHT_PORT="15540",
+    )
+    ports = {
+        name: [int(port["published"]) for port in each["ports"]] for name, each in services.items()
+    }
+    assert (ports.pop("proxy"), ports.pop("redisinsight")) == ([16379, 16380], [15540])
+    assert ports == {f"node{number}": [8100 + number] for number in range(1, 9)}
+    for name, [port] in ports.items():
+        assert services[name]["command"][-1] == f"host:7100=127.0.0.1:{port}"
 
 
 def test_nothing_is_open_to_other_machines_and_no_secret_is_fixed(services):

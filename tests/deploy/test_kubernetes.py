@@ -9,13 +9,17 @@ from kubernetes_validate import validate
 import slotwise.proxy.server  # noqa: F401 (declares every setting)
 from slotwise.node.access.secret import configured_secret
 from slotwise.node.clustering.identity import bus_port_of, plan_of
+from slotwise.node.clustering.settings import LISTENERS
 from slotwise.node.config.general import DIR, PORT
 from slotwise.node.config.sources import load_config
+from slotwise.node.engine.memory_limit import MAXMEMORY
 from slotwise.node.metrics.settings import METRICS_PORT
 from tests.deploy.containers import ROOT
 
 FOLDER = ROOT / "deploy/kubernetes"
 OLDEST_VERSION = "1.30"
+PASSWORD = "given"
+DNS_SECONDS = 30
 
 
 @pytest.fixture(scope="module")
@@ -29,12 +33,23 @@ def container_of(workload):
     return workload["spec"]["template"]["spec"]["containers"][0]
 
 
+def environment_of(workload, pod="slotwise-0", address="10.77.0.1"):
+    fields = {"name": pod, "namespace": "default", "podIP": address, "nodeName": f"under-{pod}"}
+    environment = {}
+    for variable in container_of(workload)["env"]:
+        path = variable["valueFrom"].get("fieldRef", {}).get("fieldPath")
+        environment[variable["name"]] = fields[path.partition(".")[2]] if path else PASSWORD
+    return environment
+
+
+def arguments_of(workload, environment):
+    arguments = container_of(workload)["args"]
+    return [re.sub(r"\$\((\w+)\)", lambda match: environment[match[1]], a) for a in arguments]
+
+
 def config_of(workload):
-    container = container_of(workload)
-    environment = {variable["name"]: "given" for variable in container["env"]}
-    expand = lambda match: environment[match[1]]  # noqa: E731
-    arguments = [re.sub(r"\$\((\w+)\)", expand, argument) for argument in container["args"]]
-    config = load_config(arguments[1:], environment)
+    environment = environment_of(workload)
+    config = load_config(arguments_of(workload, environment)[1:], environment)
     assert config.notes == []
     return config
 
@@ -58,6 +73,14 @@ def test_the_seeds_are_the_pods_and_suffice(objects):
     assert str(config[DIR]) == container_of(nodes)["volumeMounts"][0]["mountPath"]
 
 
+def test_a_pod_gets_no_shard_while_its_name_may_be_stale_and_memory_has_one_number(objects):
+    nodes, proxies = objects["StatefulSet", "slotwise"], objects["Deployment", "slotwise-proxy"]
+    assert container_of(nodes)["readinessProbe"]["initialDelaySeconds"] > DNS_SECONDS
+    for workload in (nodes, proxies):
+        assert container_of(workload)["resources"]["limits"]["memory"]
+        assert not config_of(workload).is_given(MAXMEMORY)
+
+
 @pytest.mark.parametrize(
     ("workload", "service", "budget", "second_port"),
     [
@@ -69,7 +92,8 @@ def test_ports_and_selectors_fit(objects, workload, service, budget, second_port
     workload = objects[workload]
     container, config = container_of(workload), config_of(workload)
     ports = {port["name"]: port["containerPort"] for port in container["ports"]}
-    assert list(ports.values()) == [config[PORT], config[PORT] + second_port, config[METRICS_PORT]]
+    expected = [config[PORT], config[PORT] + second_port, config[METRICS_PORT]]
+    assert list(ports.values()) == expected + [each.port for each in config[LISTENERS]]
     for probe in ("readinessProbe", "livenessProbe"):
         assert ports[container[probe]["httpGet"]["port"]] == config[METRICS_PORT]
     labels = workload["spec"]["template"]["metadata"]["labels"]

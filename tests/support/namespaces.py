@@ -34,6 +34,7 @@ class Host:
     def __init__(self, name, directory, cleanup):
         self.name = name
         self.address = None
+        self.aliases = []
         self._cleanup = cleanup
         holder = subprocess.Popen(
             ["unshare", "--net", "--uts", "--mount", "sh", "-ec", _PREPARE, "-", directory, name],
@@ -87,7 +88,7 @@ class Network:
         self._cleanup = ExitStack()
 
     def __enter__(self):
-        self._publish_names()
+        self.publish_names()
         try:
             self._switch = Host("switch", self._directory, self._cleanup)
             _configure(self._switch, "link add switch type bridge", "link set switch up")
@@ -100,8 +101,9 @@ class Network:
     def __exit__(self, *_):
         self._cleanup.close()
 
-    def add(self, name):
+    def add(self, name, *aliases):
         host = self.hosts[name] = Host(name, self._directory, self._cleanup)
+        host.aliases = aliases
         port = f"port{len(self.hosts)}"
         _configure(
             self._switch,
@@ -111,12 +113,14 @@ class Network:
         self.readdress(host)
         return host
 
-    def readdress(self, host):
-        """Gives the host an address that none has had, and points its name there."""
+    def readdress(self, host, is_published=True):
+        """Gives the host an address that none has had, and points its names there. Otherwise they
+        are stale until `publish_names`."""
         host.address = f"10.77.0.{next(self._numbers)}"
         add = f"address add {host.address}/24 dev eth0"
         _configure(host, "address flush dev eth0", add, "link set eth0 up")
-        self._publish_names()
+        if is_published:
+            self.publish_names()
 
     def partition(self, *side):
         """Drops every packet between these hosts and the others, at their present addresses."""
@@ -129,8 +133,8 @@ class Network:
         for host in self.hosts.values():
             host.run("nft", "flush", "ruleset")
 
-    def _publish_names(self):
-        lines = [f"{host.address} {name}\n" for name, host in self.hosts.items()]
+    def publish_names(self):
+        lines = [" ".join([h.address, h.name, *h.aliases]) + "\n" for h in self.hosts.values()]
         # Overwritten in place, as it is mounted, and never empty, as it is being read.
         with open(os.open(self._directory / "hosts", os.O_WRONLY | os.O_CREAT, 0o644), "w") as file:
             file.write("127.0.0.1 localhost\n" + "".join(lines))

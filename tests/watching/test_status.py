@@ -58,6 +58,15 @@ def test_what_is_wrong(scene, health, problems):
     assert all(map(str.endswith, report.problems, problems)), report.problems
 
 
+def test_nodes_are_named_unless_they_all_have_the_same_name():
+    scene = Scene().fail(3).drop(3)
+    for names, label in [("aaaaaa", "db:7003"), ("abcdef", "d (db:7003)")]:
+        for member, name in zip(scene.map.members.values(), names, strict=True):
+            scene.map = scene.map.with_member(replace(member, name=name))
+        assert scene.report().problems[0] == f"Replica {label} has failed."
+        assert f"{label} replica failed" in "".join(shown(scene.report()))
+
+
 def test_too_few_voters_and_copies_are_notes():
     report = Scene(2, 0).report()
     assert (report.health, report.problems) == ("healthy", [])
