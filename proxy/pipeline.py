@@ -389,6 +389,9 @@ class Pipeline:
             # A multistep command goes no further then, so it cannot show the error itself.
             if request.is_shown or (reply is UNKNOWN_OUTCOME and request.form >= UNORDERED):
                 session.show(reply)
+            if request.form < UNORDERED:
+                # The request stays until all are answered, and no limit would count its reply.
+                request.reply = b""
             if reply is UNKNOWN_OUTCOME:
                 session.discard_input()
                 self._replied = len(pending)

@@ -8,7 +8,7 @@ import termios
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Final
+from typing import Final, cast
 
 import trio
 from mypy_extensions import i64
@@ -57,7 +57,7 @@ class Link(Duplex):
         waiting = self.backlog > 0
         sent = i64(0) if waiting else self._try_write(data)
         if sent < len(data):
-            self._unsent.append(memoryview(data)[sent:])
+            self._unsent.append(_rest_of(memoryview(data), sent))
             self.backlog += len(data) - sent
             if not waiting:
                 self._update_interest()
@@ -138,7 +138,7 @@ class Link(Duplex):
             sent = self._try_write(piece)
             self.backlog -= sent
             if sent < len(piece):
-                self._unsent.appendleft(piece[sent:])
+                self._unsent.appendleft(_rest_of(piece, sent))
                 self.receiver.backlog_shrank()
                 return
         if self._closing:
@@ -153,6 +153,12 @@ class Link(Duplex):
             self._reactor.watch(self.descriptor, _LinkWatcher(self), events)
         else:
             self._reactor.forget(self.descriptor)
+
+
+def _rest_of(piece: memoryview, sent: i64) -> memoryview:
+    """A view keeps all its bytes alive, though the backlog counts only those that are unsent."""
+    rest = piece[sent:]
+    return memoryview(bytes(rest)) if 2 * len(rest) < len(cast(bytes, piece.obj)) else rest
 
 
 class _LinkWatcher(Watcher):

@@ -4,6 +4,7 @@
 """
 
 import logging
+import tracemalloc
 
 import pytest
 
@@ -119,3 +120,18 @@ def test_a_proxy_closes_clients_as_soon_as_their_waiting_requests_exceed_its_sha
             client.post(["SET", A, bytes(MB)])
         rig.sim.run(0.05)
         assert 7 <= sum(client.is_open for client in clients) <= 9
+
+
+def test_a_proxy_does_not_keep_the_replies_that_a_long_pipeline_has_been_given():
+    with simulated() as rig:
+        client, sizes = rig.connect(), []
+        client("SET", A, bytes(MB))
+        tracemalloc.start()
+        try:
+            for _ in range(100):
+                client.request(["GET", A], lambda reply: sizes.append(len(reply)))
+            rig.sim.wait(lambda: len(sizes) == 100)
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+    assert sizes == [MB] * 100 and peak < 60 * MB
