@@ -108,7 +108,8 @@ class Session(Client):
         """Add to the output, which leaves with `flush`."""
         if reply is UNREACHABLE or reply is UNKNOWN_OUTCOME:
             self.count_error(reply)
-        self.reply.raw(reply)
+        if not self.gone:
+            self.reply.raw(reply)
         if self.outlet.backlog > DEFAULT_REPLY_LIMIT:
             self.reply.overflowed = True
 
@@ -164,6 +165,8 @@ class Session(Client):
     def closed(self) -> None:
         if not self.gone:
             super().closed()
+            # Its open requests keep it alive until a node answers, and no limit counts it now.
+            self.parser, self.postponed = RequestParser(), None
             self.pool.close_client(self)
             self.pipeline().schedule()
             self._pipeline = None

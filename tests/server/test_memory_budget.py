@@ -135,3 +135,14 @@ def test_a_proxy_does_not_keep_the_replies_that_a_long_pipeline_has_been_given()
         finally:
             tracemalloc.stop()
     assert sizes == [MB] * 100 and peak < 60 * MB
+
+
+def test_a_proxy_frees_the_input_of_a_closed_client_whose_request_is_still_out():
+    with simulated() as rig:
+        client = rig.connect()
+        session = rig.proxy.process.services.engine.clients[client("CLIENT", "ID")]
+        rig.cut_replies(A)
+        client.post(["GET", A], "INFO", ["SET", A, bytes(MB)])
+        rig.sim.wait(lambda: session.parser.buffered() > MB)
+        session.kill()
+        assert session.parser.buffered() == 0
