@@ -1,11 +1,13 @@
-"""The `slotwise_cluster` fixture, for users' tests."""
+"""The fixtures `slotwise_cluster` and `slotwise_experiment`, for users' tests."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
+    from slotwise.chaos.experiment import Experiment
     from slotwise.local.cluster import LocalCluster
 
 
@@ -26,3 +28,20 @@ def slotwise_cluster(request: pytest.FixtureRequest) -> Iterator["LocalCluster"]
     directory = request.getfixturevalue("tmp_path_factory").mktemp("slotwise")
     with LocalCluster(*shape, **{"directory": directory, **arguments}) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def slotwise_experiment(
+    request: pytest.FixtureRequest,
+    slotwise_cluster: "LocalCluster",
+    tmp_path_factory: pytest.TempPathFactory,
+) -> Callable[..., AbstractContextManager["Experiment"]]:
+    """`with slotwise_experiment():` runs the checked workload of `slotwise chaos` on
+    slotwise_cluster, writes a report, and fails the test on a violation."""
+    from slotwise.chaos.checked import checked_experiment
+
+    def begin(**options: Any) -> AbstractContextManager["Experiment"]:
+        out = options.pop("out", None) or tmp_path_factory.mktemp("slotwise-report")
+        return checked_experiment(slotwise_cluster, out, **{"name": request.node.name, **options})
+
+    return begin

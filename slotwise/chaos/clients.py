@@ -7,20 +7,21 @@ no timeout adds to an outage. The old group still records the answers that it wa
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 import trio
 
-from slotwise.chaos.connection import ClientConnection, NoAnswer, NotSent
+from slotwise.chaos.connection import ClientConnection, NoAnswer, NotSent, Request
 from slotwise.chaos.history import ListAppend
-from slotwise.chaos.record import Record
+from slotwise.chaos.interference import InterferenceWatch
+from slotwise.chaos.jobs import Jobs
+from slotwise.chaos.record import NO_ANSWER, NOT_SENT, Failure, Record, Route
 from slotwise.chaos.watcher import TopologyWatcher
 from slotwise.chaos.workloads import Lists
 from slotwise.local.process import Process
 from slotwise.local.testbed import Testbed
 from slotwise.node.wire.errors import CommandError
 
-# Errors that promise that nothing was done. After any other, the write may yet take effect.
-_REFUSALS = {"CLUSTERDOWN", "EXECABORT", "LOADING", "MOVED", "NOREPLICAS", "READONLY", "TRYAGAIN"}
 _WRITE_SECONDS = 0.02
 _READERS = 2
 _READ_SECONDS = 0.04
@@ -45,11 +46,13 @@ class Clients:
         cluster: Testbed,
         proxy: Process | None,
         workload: Lists,
+        jobs: Jobs | None,
         record: Record,
+        interference: InterferenceWatch,
         tasks: trio.Nursery,
     ) -> None:
         self.workload = workload
-        self.watcher = TopologyWatcher(cluster, record, tasks, self._assign)
+        self.watcher = TopologyWatcher(cluster, record, interference, tasks, self._assign)
         # How many are at work, or still wait for an answer.
         self.count = 0
         self._cluster = cluster
@@ -62,6 +65,10 @@ class Clients:
         self._latest = {key: ListAppend(key, b"", 0, 0) for key in workload.keys}
         self._assign()
         tasks.start_soon(self._watch_for_stalls)
+        if jobs is not None and proxy is not None:
+            for act in (jobs.produce, jobs.work) * 2:
+                connection = ClientConnection(cluster, proxy, is_local=True)
+                self._start_client(partial(act, connection, lambda: self._is_stopped))
 
     def unserved(self, since: float) -> list[bytes]:
         """The keys with no acknowledged write that began after that time."""
@@ -72,9 +79,9 @@ class Clients:
             self._start(ClientGroup(key, node, True)) for key in self.workload.busy_keys
         ]
 
-    def stop_pinned(self) -> None:
-        while self._pinned:
-            self._pinned.pop().is_stopped = True
+    def stop_pinned(self, node: Process) -> None:
+        for group in self._pinned:
+            group.is_stopped |= group.process is node
 
     def stop(self) -> None:
         self._is_stopped = True
@@ -95,9 +102,16 @@ class Clients:
             (self._read, _READERS, _READ_SECONDS),
         ):
             for index in range(count):
-                self.count += 1
-                self._tasks.start_soon(self._work, group, act, period, period * index / count)
+                self._start_client(partial(self._work, group, act, period, period * index / count))
         return group
+
+    def _start_client(self, client: Callable[[], Awaitable[None]]) -> None:
+        async def run() -> None:
+            await client()
+            self.count -= 1
+
+        self.count += 1
+        self._tasks.start_soon(run)
 
     async def _work(
         self,
@@ -114,42 +128,56 @@ class Clients:
                 step = max(period, self._seconds_unserved(group.key) * _BACKOFF_FRACTION)
                 # A fixed schedule keeps a group's requests evenly spread, also after a stall.
                 await trio.sleep(step - (self._record.now() - phase * step / period) % step)
-        self.count -= 1
 
     async def _write(self, group: ClientGroup, connection: ClientConnection) -> None:
         record = self._record
         value, requests = self.workload.write(group.key)
         write = ListAppend(group.key, value, record.now())
         record.history.append(write)
-        try:
-            reply = (await connection.ask(*requests))[-1]
-        except (NotSent, NoAnswer) as error:
-            write.is_refused = isinstance(error, NotSent)
-            record.failures.append((record.now(), "not sent" if write.is_refused else "no answer"))
-            return
-        match reply:
+        match reply := await self._ask(group, connection, requests, is_write=True):
             case int(length) | [*_, int(length)]:
                 write.end, write.length = record.now(), length
                 if not group.is_pinned:
                     self._latest[group.key] = write
                     record.served.append(write)
-            case CommandError():
-                code = reply.message.partition(" ")[0]
-                write.is_refused = code in _REFUSALS
-                record.failures.append((record.now(), code))
-                record.errors.setdefault(code, reply.message)
-                self.watcher.refresh(group.key)
+            case Failure():
+                write.is_refused = reply.is_refusal
+                if reply.is_reply:
+                    self.watcher.refresh(group.key)
             case _:
                 record.findings.append(("misanswered", f"a write was answered with {reply!r}"))
 
     async def _read(self, group: ClientGroup, connection: ClientConnection) -> None:
         start = self._record.now()
-        try:
-            [reply] = await connection.ask(self.workload.read(group.key))
-        except (NotSent, NoAnswer):
-            return
-        if not isinstance(reply, CommandError):
+        reply = await self._ask(group, connection, [self.workload.read(group.key)], is_write=False)
+        if not isinstance(reply, Failure):
             self.workload.saw(group.key, reply, start)
+
+    async def _ask(
+        self,
+        group: ClientGroup,
+        connection: ClientConnection,
+        requests: list[Request],
+        is_write: bool,
+    ) -> object:
+        """The last reply, or the Failure that was recorded."""
+        start = self._record.now()
+        try:
+            *earlier, reply = await connection.ask(*requests)
+        except NotSent:
+            message = NOT_SENT
+        except NoAnswer:
+            message = NO_ANSWER
+        else:
+            if not isinstance(reply, CommandError):
+                return reply
+            # EXECABORT alone does not say why.
+            causes = [each.message for each in earlier if isinstance(each, CommandError)]
+            message = " ".join([reply.message, *causes[:1]])
+        route: Route = "pinned" if group.is_pinned else "proxy" if self._proxy else "direct"
+        failure = Failure(start, self._record.now(), message, route, is_write)
+        self._record.failures.append(failure)
+        return failure
 
     async def _watch_for_stalls(self) -> None:
         record = self._record

@@ -7,6 +7,7 @@ from typing import Any
 import trio
 
 from slotwise.local.process import Process
+from slotwise.local.relay_config import OUTSIDE
 from slotwise.local.testbed import Testbed
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.reply import encode_request
@@ -14,7 +15,6 @@ from slotwise.node.wire.responses import ResponseSplitter, decode
 
 Request = list[bytes]
 
-_OUTSIDE = 0
 _HEAL_POLL_SECONDS = 0.01
 
 
@@ -45,10 +45,12 @@ class ClientConnection:
 
     async def ask(self, *requests: Request) -> list[object]:
         """Dials if need be. Raises NotSent or NoAnswer."""
-        await self._wait_until_reachable()
+        await self._wait_for_link(OUTSIDE, self.process.port)
         stream = self._stream or await self._dial()
         replies = await self._exchange(stream, *requests)
-        await self._wait_until_reachable()
+        if any(isinstance(each, CommandError) and _is_last(each) for each in replies):
+            self.close()
+        await self._wait_for_link(self.process.port, OUTSIDE)
         return replies
 
     async def _dial(self) -> trio.abc.Stream:
@@ -83,10 +85,15 @@ class ClientConnection:
             raise NoAnswer from None
         return replies
 
-    async def _wait_until_reachable(self) -> None:
+    async def _wait_for_link(self, sender: int, receiver: int) -> None:
         network = self._cluster.network
-        while network and not self.is_local and network.is_cut(_OUTSIDE, self.process.port):
+        while network and not self.is_local and network.is_cut(sender, receiver):
             await trio.sleep(_HEAL_POLL_SECONDS)
+
+
+def _is_last(error: CommandError) -> bool:
+    """The proxy closes the connection after this one."""
+    return error.message.startswith("UNKNOWN")
 
 
 @cache

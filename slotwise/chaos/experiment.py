@@ -1,100 +1,124 @@
-"""One scenario on one throwaway cluster."""
+"""What a scenario can ask of the checked workload that runs beside it."""
 
-import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from random import Random
-from typing import Any
 
-import trio
-from redis import RedisError
-
-from slotwise.chaos.clients import Clients
-from slotwise.chaos.injector import ExperimentAborted, FaultInjector
+from slotwise.chaos.load import Load
 from slotwise.chaos.options import Options
-from slotwise.chaos.record import Record
-from slotwise.chaos.scenarios import Scenario
-from slotwise.chaos.workloads import Bank, Lists
-from slotwise.local.cluster import LocalCluster
-from slotwise.local.errors import LaunchError
+from slotwise.chaos.record import Line, Record
+from slotwise.chaos.result import Result
+from slotwise.local.process import Process
 from slotwise.local.testbed import Testbed
 
-_WARM_SECONDS = 2.0
-_COOL_SECONDS = 1.0
-_READ_SECONDS = 30.0
+TIMEOUT_SECONDS = 90.0
+
+_LINGER_SECONDS = 0.5
+_POLL_SECONDS = 0.01
+# Asking every node how it is takes CPU time from the clients.
+_READY_POLL_SECONDS = 0.25
 
 
-def run_experiment(
-    cluster: Testbed, scenario: Scenario, options: Options
-) -> tuple[Record, dict[bytes, list[bytes]]]:
-    """Returns the record and each key's final list, unless that could not be read."""
-    view, record = cluster.view(), Record()
-    is_bank = options.workload == "bank"
-    workload = Bank(view, record, Random(options.seed)) if is_bank else Lists(view, record)
-    young, middle, old = gc.get_threshold()
-    # A full collection of the history would pause the clients, and look like an outage.
-    gc.set_threshold(young, middle, 1 << 30)
-    try:
-        trio.run(_play, cluster, scenario, options, workload, record)
-    except BaseExceptionGroup as group:
-        if not isinstance(first := _first_of(group), ExperimentAborted):
-            raise first from None
-        record.findings.append(first.args)
-    finally:
-        gc.set_threshold(young, middle, old)
-    record.seconds = record.seconds or record.now()
-    try:
-        return record, _read_back(cluster, workload)
-    except (LaunchError, RedisError) as error:
-        record.findings.append(("unreadable", str(error)))
-        return record, {}
+class Stuck(Exception):
+    """The cluster made no progress. The message says what was waited for."""
 
 
-async def _play(
-    cluster: Testbed, scenario: Scenario, options: Options, workload: Lists, record: Record
-) -> None:
-    is_proxied = options.workload != "direct"
-    proxy = cluster.proxy if is_proxied and isinstance(cluster, LocalCluster) else None
-    async with trio.open_nursery() as tasks:
-        injector = FaultInjector(cluster, Clients(cluster, proxy, workload, record, tasks), record)
-        await trio.sleep(_WARM_SECONDS)
-        if record.failures and not record.served:
-            raise ExperimentAborted(
-                "stuck", f"every write failed before any fault: {record.failures[0][1]}"
-            )
-        await injector.until_served()
-        await scenario.play(injector, options)
-        await injector.until_served()
-        await injector.until_healthy()
-        await trio.sleep(_COOL_SECONDS)
-        await injector.until_served()
-        record.seconds = record.now()
-        await injector.until_clients_stop()
-        injector.check_for_crashes()
-        tasks.cancel_scope.cancel()
+class Crashed(Exception):
+    """A process has stopped by itself."""
 
 
-def _first_of(error: BaseException) -> BaseException:
-    return _first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+class Experiment:
+    # Set once it is over.
+    result: Result
 
+    def __init__(self, cluster: Testbed, load: Load, record: Record, options: Options) -> None:
+        self.options = options
+        self.seconds = options.seconds
+        self.random = Random(options.seed)
+        self.workload = load.clients.workload
+        self.watcher = load.clients.watcher
+        # Its shard gets most of the writes.
+        self.key = self.workload.busy_keys[0]
+        self._cluster = cluster
+        self._earlier_crashes = len(cluster.crashes())
+        self._load = load
+        self._record = record
 
-def _read_back(cluster: Testbed, workload: Lists) -> dict[bytes, list[bytes]]:
-    lists = {
-        key: [value.rstrip() for value in _ask_primary(cluster, "LRANGE", key, 0, -1)]
-        for key in workload.keys
-    }
-    workload.audit(lists, {key: _ask_primary(cluster, "GET", key) for key in workload.accounts})
-    return lists
+    @property
+    def primary(self) -> Process:
+        """That of `key`, as the clients know it."""
+        return self.watcher.shard(self.key)[0]
 
+    @property
+    def replicas(self) -> list[Process]:
+        return self.watcher.shard(self.key)[1:]
 
-def _ask_primary(cluster: Testbed, command: str, key: bytes, *arguments: int) -> Any:
-    """Asks again after an error, as the key's slot may just have moved."""
-    deadline = time.monotonic() + _READ_SECONDS
-    while True:
+    def note(self, text: object) -> None:
+        """Puts a line on the timeline."""
+        self._record.lines.append(Line(self._record.now(), "scenario", str(text)))
+
+    @contextmanager
+    def large_writes(self, size: int = 32 * 1024) -> Iterator[None]:
+        """Meanwhile each write has this many bytes."""
+        self.workload.write_size = size
         try:
-            with cluster.connect(cluster.primary(key), socket_timeout=_READ_SECONDS) as client:
-                ask: Callable[..., Any] = client.execute_command
-                return ask(command, key, *arguments)
-        except RedisError:
+            yield
+        finally:
+            self.workload.write_size = 0
+
+    @contextmanager
+    def clients_at(self, node: Process) -> Iterator[None]:
+        """Meanwhile more clients use this node, whatever its role, on its side of a partition."""
+        self._load.call(partial(self._load.clients.pin_to, node))
+        try:
+            yield
+        finally:
+            self._load.clients.stop_pinned(node)
+
+    def wait_until(
+        self,
+        condition: Callable[[], object],
+        what: str = "the scenario's condition",
+        seconds: float = TIMEOUT_SECONDS,
+        pause: float = _POLL_SECONDS,
+    ) -> None:
+        """Ends the experiment as stuck after `seconds`, or as soon as a process has crashed."""
+        deadline = time.monotonic() + seconds
+        while not condition():
+            self.check()
             if time.monotonic() > deadline:
-                raise
+                raise Stuck(f"waited {seconds:g} s for {what}")
+            time.sleep(pause)
+
+    def wait_until_served(self) -> None:
+        """Until every key has an answered write that began after this call."""
+        since = self._record.now()
+        self.wait_until(lambda: not self._load.clients.unserved(since), "a write to every shard")
+
+    def wait_for_failover(self, primary: Process) -> None:
+        """Until it has been replaced, and its successor has writes that it lacks."""
+        self.wait_until(lambda: not self.watcher.is_primary(primary), f"{primary.name}'s successor")
+        self.keep_writing()
+
+    def keep_writing(self) -> None:
+        """Until every key is served, and for a moment more."""
+        self.wait_until_served()
+        time.sleep(_LINGER_SECONDS)
+
+    def wait_until_ready(self, seconds: float = TIMEOUT_SECONDS) -> None:
+        """Until every process answers, and every replica is in sync."""
+        try:
+            self.wait_until(self._cluster.is_ready, seconds=seconds, pause=_READY_POLL_SECONDS)
+        except Stuck:
+            raise Stuck(f"waited {seconds:g} s for {self._cluster.obstacle}") from None
+
+    def check(self) -> None:
+        """Raises if the experiment cannot go on."""
+        self._load.check()
+        if self.crashes():
+            raise Crashed
+
+    def crashes(self) -> list[str]:
+        return self._cluster.crashes()[self._earlier_crashes :]

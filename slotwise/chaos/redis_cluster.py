@@ -10,12 +10,13 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 
 from redis import RedisError
 
 from slotwise.cluster.slots import SLOT_COUNT
 from slotwise.local.child import PR_SET_PDEATHSIG
-from slotwise.local.errors import LaunchError
+from slotwise.local.errors import LaunchError, Unsupported
 from slotwise.local.ports import supply_ports
 from slotwise.local.process import Process
 from slotwise.local.testbed import Testbed
@@ -24,6 +25,20 @@ from slotwise.node.clustering.settings import BUS_PORT_OFFSET
 
 _HOST = "127.0.0.1"
 _FORM_SECONDS = 60.0
+_OWN_SETTINGS = {
+    "bind",
+    "port",
+    "dir",
+    "daemonize",
+    "logfile",
+    "unixsocket",
+    "tls-port",
+    "cluster-enabled",
+}
+# What a server that has no port says, once it has accepted all its settings.
+_ACCEPTED = "not listen anywhere"
+
+NO_MACHINE_FAULTS = "Faults of the disk and the clock can be done only to Slotwise's nodes."
 
 
 def name_of(server: Path) -> str:
@@ -37,6 +52,28 @@ def name_of(server: Path) -> str:
     return f"{match[1]} {match[2]}"
 
 
+def check_settings(server: Path, settings: dict[str, str]) -> None:
+    """Has the server read them, and exit. Raises LaunchError."""
+    if taken := _OWN_SETTINGS & {name.lower() for name in settings}:
+        raise LaunchError(f"{min(taken)} does not apply to a throwaway cluster")
+    with tempfile.TemporaryDirectory(prefix="slotwise-") as folder:
+        lines = _configuration(settings | {"port": "0"})
+        try:
+            done = subprocess.run(
+                [server, "-"], input=lines, cwd=folder, capture_output=True, text=True, timeout=10
+            )
+        except subprocess.TimeoutExpired:
+            return
+    if _ACCEPTED not in done.stdout:
+        said = (done.stderr.strip() or done.stdout).splitlines()[-2:]
+        reason = " ".join(line.rpartition(" # ")[2].removeprefix(">>> ") for line in said)
+        raise LaunchError(f"{server} refuses its settings: {reason}")
+
+
+def _configuration(settings: dict[str, str]) -> str:
+    return "".join(f"{name} {value or json.dumps('')}\n" for name, value in settings.items())
+
+
 class RedisProcess(Process):
     def __init__(
         self, server: Path, port: int, log: Path, settings: dict[str, str], parent: Executor
@@ -45,18 +82,23 @@ class RedisProcess(Process):
         self._server = server
 
     def _spawn(self) -> subprocess.Popen[bytes]:
-        lines = "".join(
-            f"{name} {value or json.dumps('')}\n" for name, value in self.settings.items()
-        )
         die_with_us = partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, signal.SIGKILL)
-        return self._run([str(self._server), "-"], lines, die_with_us)
+        return self._run([str(self._server), "-"], _configuration(self.settings), die_with_us)
 
 
 class RedisCluster(Testbed):
     """Replicas dial their primary's client port, so with relays the nodes announce that too."""
 
+    _without_machines = NO_MACHINE_FAULTS
+
     def __init__(
-        self, server: Path, shards: int, replicas: int, relays: bool, settings: dict[str, str]
+        self,
+        server: Path,
+        shards: int,
+        replicas: int,
+        relays: bool,
+        settings: dict[str, str],
+        logs: Path | None = None,
     ) -> None:
         super().__init__(_HOST, settings.get("requirepass"))
         self._server = server
@@ -64,11 +106,30 @@ class RedisCluster(Testbed):
         self._node_count = shards * (replicas + 1)
         self._has_relays = relays
         self._settings = settings
+        self._logs = logs
+        self._has_temporary_logs = logs is None
+
+    @property
+    def url(self) -> str:
+        """There is no address for plain clients. This is the first shard's first primary."""
+        return self._url(self.nodes[0].port)
+
+    @property
+    def cluster_url(self) -> str:
+        """A node of the last shard, as faults are aimed at the first."""
+        return self._url(self.nodes[self._shards - 1].port)
+
+    @property
+    def proxy(self) -> NoReturn:
+        raise Unsupported("It has no proxy.")
+
+    def add_node(self) -> NoReturn:
+        raise Unsupported("Nodes can be added only to Slotwise.")
 
     def start(self) -> None:
         root = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="slotwise-")))
-        self.logs = root / "logs"
-        self.logs.mkdir()
+        self.logs = self._logs or root / "logs"
+        self.logs.mkdir(parents=True, exist_ok=True)
         self._spare_ports = supply_ports(self.host, self._cleanup)
         parent = self._cleanup.enter_context(ThreadPoolExecutor(1))
         if self._has_relays:

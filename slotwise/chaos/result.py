@@ -3,15 +3,19 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from math import inf
+from math import inf, isclose
 from statistics import median
 
 from slotwise.chaos.history import ListAppend, Read, Violation, violations
-from slotwise.chaos.record import Fault, Record, RoleChange
+from slotwise.chaos.record import Failure, Line, ProgramRun, Record, RoleChange
+from slotwise.local.fault_log import Fault
 
 _FINEST_STEP = 0.05
 _MOST_MOMENTS = 600
 _EXAMPLES_OF_A_KIND = 3
+# A shorter silence at the end is only the gap between two writes.
+_OPEN_SECONDS = 0.5
+_NOTABLE_STALL = 0.05
 
 
 @dataclass
@@ -31,18 +35,38 @@ class Measures:
     # The longest time for which some key had no acknowledged write.
     outage: float
     outage_start: float
+    # It had not ended when the experiment did.
+    is_outage_open: bool
     client_stall: float
     writes: int
     reads: int
     failovers: int
+    # The requests that got an error or no answer, by the first word of the reason.
     failures: dict[str, int]
+    # The same for the clients that a scenario kept at one node.
+    pinned_failures: dict[str, int]
+    # The first error reply with each first word.
     errors: list[str]
+    # Whether the final data was compared with what the clients had seen.
+    is_data_checked: bool
     violations: dict[str, int]
     examples: list[str]
+    # What a reader must know before trusting the figures.
+    caveats: list[str]
+    # The mistake that ended the scenario early, if any.
+    error: str
+    program: ProgramRun | None
+    lines: list[Line]
     faults: list[Fault]
     roles: list[RoleChange]
     step: float
     timeline: list[Moment]
+
+    @property
+    def is_program_checked(self) -> bool:
+        """Whether it met a fault, and gave a status."""
+        program = self.program
+        return program is None or (program.status is not None and _met_faults(program, self.faults))
 
 
 @dataclass
@@ -53,6 +77,8 @@ class Result:
     # None if the scenario cannot be applied to this system; `note` then says why.
     measures: Measures | None = None
     note: str = ""
+    # What the scenario does.
+    summary: str = ""
 
 
 @dataclass
@@ -63,38 +89,87 @@ class Report:
     # Each system's settings, without passwords.
     settings: dict[str, dict[str, str]]
     results: list[Result] = field(default_factory=list)
+    # The user's program, without passwords.
+    command: str | None = None
 
 
-def measure(record: Record, lists: Mapping[bytes, Sequence[bytes]]) -> Measures:
-    found = violations(record.history, lists)
-    findings = [(each.kind, _describe(each)) for each in found] + record.findings
+def measure(record: Record, lists: Mapping[bytes, Sequence[bytes]] | None) -> Measures:
+    """`lists` is None if they could not be read."""
+    found = violations(record.history, lists or {})
+    findings = [(each.kind, _describe(each)) for each in found] + record.wrong_data
+    caveats = list(record.caveats)
+    is_checked = lists is not None
+    if findings and record.interference:
+        caveats.append(f"The data was not checked, as {record.interference}.")
+        is_checked, found, findings = False, [], []
+    elif not is_checked:
+        caveats.append("The data was not checked, as it could not be read.")
+    if not record.faults:
+        caveats.append("No fault was injected.")
+    findings += record.findings
+    if record.program is not None:
+        _judge_program(record.program, record.faults, findings, caveats)
+    pinned = [each for each in record.failures if each.route == "pinned"]
+    failures = [each for each in record.failures if each.route != "pinned"]
+    samples = {each.code: each.message for each in reversed(record.failures) if each.is_reply}
     writes = [each for each in record.history if isinstance(each, ListAppend) and each.end < inf]
     outage, outage_start = _longest_outage(record)
+    if record.client_stall > max(outage / 2, _NOTABLE_STALL):
+        caveats.append("The clients were short of CPU time, which may explain much of the outage.")
     step = max(_FINEST_STEP, record.seconds / _MOST_MOMENTS)
     lost = {id(each.operation) for each in found if each.kind == "lost"}
     return Measures(
         seconds=record.seconds,
         outage=outage,
         outage_start=outage_start,
+        is_outage_open=outage > _OPEN_SECONDS and isclose(outage_start + outage, record.seconds),
         client_stall=record.client_stall,
         writes=len(writes),
         reads=sum(isinstance(each, Read) for each in record.history),
         failovers=_count_failovers(record.roles),
-        failures=dict(Counter(reason for _, reason in record.failures)),
-        errors=list(record.errors.values()),
+        failures=dict(Counter(each.code for each in failures)),
+        pinned_failures=dict(Counter(each.code for each in pinned)),
+        errors=sorted(samples.values()),
+        is_data_checked=is_checked,
         violations=dict(Counter(kind for kind, _ in findings)),
         examples=_examples(findings),
+        caveats=caveats,
+        error=record.error,
+        program=record.program,
+        lines=record.lines,
         faults=record.faults,
         roles=record.roles,
         step=step,
-        timeline=_timeline(record, writes, lost, step),
+        timeline=_timeline(record, writes, failures, lost, step),
     )
+
+
+def _met_faults(program: ProgramRun, faults: list[Fault]) -> bool:
+    return not faults or program.end > min(fault.start for fault in faults)
+
+
+def _judge_program(
+    program: ProgramRun, faults: list[Fault], findings: list[tuple[str, str]], caveats: list[str]
+) -> None:
+    if not _met_faults(program, faults):
+        caveats.append("The program ended before the first fault, so it met none.")
+    if program.status is None:
+        caveats.append("The program was still running, and ended by SIGTERM without a status.")
+    elif program.status:
+        how = (
+            f"with status {program.status}"
+            if program.status > 0
+            else f"by signal {-program.status}"
+        )
+        when = ", after it was sent SIGTERM" * program.was_stopped
+        findings.append(("program", f"it ended {how} at {program.end:.2f} s{when}"))
 
 
 def _longest_outage(record: Record) -> tuple[float, float]:
     latest: dict[bytes, float] = {}
     gaps = []
-    for write in record.served:
+    # Answers that came after the end must not hide that an outage lasted until then.
+    for write in filter(lambda write: write.end <= record.seconds, record.served):
         previous = latest.get(write.key, write.start)
         gaps.append((write.end - previous, previous))
         latest[write.key] = write.end
@@ -115,13 +190,13 @@ def _count_failovers(changes: list[RoleChange]) -> int:
 
 
 def _timeline(
-    record: Record, writes: list[ListAppend], lost: set[int], step: float
+    record: Record, writes: list[ListAppend], failed: list[Failure], lost: set[int], step: float
 ) -> list[Moment]:
     moments = [Moment() for _ in range(int(record.seconds / step))]
     ended: dict[int, list[ListAppend]] = {}
     for write in writes:
         ended.setdefault(int(write.end / step), []).append(write)
-    failures = Counter(int(time / step) for time, _ in record.failures)
+    failures = Counter(int(each.end / step) for each in failed if each.is_write)
     for index, moment in enumerate(moments):
         moment.failed = failures[index]
         if batch := ended.get(index):

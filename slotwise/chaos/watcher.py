@@ -2,36 +2,43 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 
 import trio
 
 from slotwise.chaos.connection import ClientConnection, NoAnswer, NotSent
+from slotwise.chaos.interference import QUESTION, InterferenceWatch
 from slotwise.chaos.record import Record, Role, RoleChange
 from slotwise.local.process import Process
 from slotwise.local.testbed import Testbed
 from slotwise.local.view import View, slot_of
 
 _POLL_SECONDS = 0.2
+_INTERFERENCE_SECONDS = 0.5
 
 
 class TopologyWatcher:
     def __init__(
-        self, cluster: Testbed, record: Record, tasks: trio.Nursery, changed: Callable[[], None]
+        self,
+        cluster: Testbed,
+        record: Record,
+        interference: InterferenceWatch,
+        tasks: trio.Nursery,
+        changed: Callable[[], None],
     ) -> None:
         self.view = cluster.view()
         self._cluster = cluster
         self._record = record
+        self._interference = interference
         self._tasks = tasks
         self._changed = changed
         self._roles: dict[Process, Role] = {}
         self._refreshes: defaultdict[Process, trio.Event] = defaultdict(trio.Event)
         self._note_roles()
-        for node in cluster.nodes:
-            self.follow(node)
+        tasks.start_soon(self._follow_nodes)
 
-    def follow(self, node: Process) -> None:
-        self._tasks.start_soon(self._poll, node)
+    def is_primary(self, node: Process) -> bool:
+        return self._roles.get(node) == "primary"
 
     def shard(self, key: bytes) -> list[Process]:
         """The key's primary, then its replicas. Empty if it has none."""
@@ -41,6 +48,25 @@ class TopologyWatcher:
         """Ask the key's shard now. A replica knows first that it has been promoted."""
         for node in self.shard(key):
             self._refreshes[node].set()
+
+    async def _follow_nodes(self) -> None:
+        """A scenario may add some."""
+        followed: set[Process] = set()
+        while True:
+            for node in set(self._cluster.nodes) - followed:
+                followed.add(node)
+                self._tasks.start_soon(self._poll, node)
+                self._tasks.start_soon(self._poll_for_interference, node)
+            await trio.sleep(_POLL_SECONDS)
+
+    async def _poll_for_interference(self, node: Process) -> None:
+        with closing(ClientConnection(self._cluster, node, is_local=True)) as connection:
+            while True:
+                await trio.sleep(_INTERFERENCE_SECONDS)
+                with suppress(NotSent, NoAnswer):
+                    [info] = await connection.ask(QUESTION.encode().split())
+                    if isinstance(info, bytes):
+                        self._interference.see(node, info)
 
     async def _poll(self, node: Process) -> None:
         latest: list[object] = []

@@ -24,15 +24,21 @@ class Lists:
 
     writes_per_second = 1000
 
-    def __init__(self, view: View, record: Record) -> None:
+    def __init__(self, view: View, record: Record, prefix: str) -> None:
         self._shards = sorted(filter(lambda e: e.slots, view.entries), key=lambda e: e.slots[0][0])
+        self._prefix = prefix
         first, *others = self._shards
-        self.busy_keys = list(islice(_keys_of(first, "list"), 2))
-        self.keys = self.busy_keys + [next(_keys_of(shard, "list")) for shard in others]
+        self.busy_keys = list(islice(self._keys_of(first, "list"), 2))
+        self.keys = self.busy_keys + [next(self._keys_of(shard, "list")) for shard in others]
         self.accounts: list[bytes] = []
         self.write_size = 0
         self._record = record
         self._numbers = count(1)
+
+    def keys_for_jobs(self) -> tuple[bytes, bytes]:
+        """A queue on the busy shard, and a counter on another."""
+        first, last = self._shards[0], self._shards[-1]
+        return next(self._keys_of(first, "queue")), next(self._keys_of(last, "counter"))
 
     def rate(self, key: bytes) -> float:
         tenth = self.writes_per_second / 10
@@ -65,7 +71,11 @@ class Lists:
         for account, balance in balances.items():
             if int(balance or 0) != due[account]:
                 seen = f"{account.decode()} holds {int(balance or 0)}, not {due[account]}"
-                self._record.findings.append(("torn", seen))
+                self._record.wrong_data.append(("torn", seen))
+
+    def _keys_of(self, shard: NodeLine, kind: str) -> Iterator[bytes]:
+        names = (f"{self._prefix}:{kind}:{number}".encode() for number in count())
+        return (name for name in names if shard.serves(slot_of(name)))
 
 
 class Bank(Lists):
@@ -73,11 +83,11 @@ class Bank(Lists):
 
     writes_per_second = 300
 
-    def __init__(self, view: View, record: Record, random: Random) -> None:
-        super().__init__(view, record)
+    def __init__(self, view: View, record: Record, prefix: str, random: Random) -> None:
+        super().__init__(view, record, prefix)
         self._random = random
         for shard in self._shards:
-            self.accounts += islice(_keys_of(shard, "account"), _ACCOUNTS_PER_SHARD)
+            self.accounts += islice(self._keys_of(shard, "account"), _ACCOUNTS_PER_SHARD)
 
     def write(self, key: bytes) -> tuple[bytes, list[Request]]:
         payer, payee = self._random.sample(self.accounts, 2)
@@ -97,9 +107,4 @@ class Bank(Lists):
             super().saw(key, reply, start)
         elif total := sum(int(balance or 0) for balance in reply):
             seen = f"the accounts added up to {total} at {start:.3f} s"
-            self._record.findings.append(("unbalanced", seen))
-
-
-def _keys_of(shard: NodeLine, prefix: str) -> Iterator[bytes]:
-    names = (f"{prefix}:{number}".encode() for number in count())
-    return (name for name in names if shard.serves(slot_of(name)))
+            self._record.wrong_data.append(("unbalanced", seen))

@@ -10,7 +10,6 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from redis import AuthenticationError, Redis
 
@@ -77,11 +76,11 @@ class LocalCluster(Testbed):
         self._has_machines = relays if machine_faults is None else machine_faults
         given = {name.replace("_", "-"): str(value) for name, value in settings.items()}
         self._file = config_file or ConfigFile()
-        self._settings = self._file.settings | _inherited_settings() | given
-        self.uses_tls = uses_tls(self._settings)
-        first_bound = (self._settings.get("bind", "").split() or ["127.0.0.1"])[0].lstrip("-")
+        self.settings = self._file.settings | _inherited_settings() | given
+        self.uses_tls = uses_tls(self.settings)
+        first_bound = (self.settings.get("bind", "").split() or ["127.0.0.1"])[0].lstrip("-")
         super().__init__(
-            WILDCARD_LOOPBACKS.get(first_bound, first_bound), self._settings.get("requirepass")
+            WILDCARD_LOOPBACKS.get(first_bound, first_bound), self.settings.get("requirepass")
         )
 
     @property
@@ -147,7 +146,7 @@ class LocalCluster(Testbed):
         self.nodes.remove(node)
 
     def connect(self, process: Process, **options: Any) -> Redis:
-        return super().connect(process, **client_options(self._settings) | options)
+        return super().connect(process, **client_options(self.settings) | options)
 
     def _reports_healthy(self, process: Process) -> bool:
         if process is self.proxy:
@@ -212,7 +211,7 @@ class LocalCluster(Testbed):
         }
         if self.network is not None:
             settings |= self._relay_to(port, advertised, self.network)
-        if first := self._settings.get("metrics-port", "").lstrip("0"):
+        if first := self.settings.get("metrics-port", "").lstrip("0"):
             # The proxy has the first. Whatever is no number is left for the node to refuse.
             settings["metrics-port"] = str(int(first) + 1 + index) if first.isdecimal() else first
         return self._new_process("node", directory.name, port, settings)
@@ -221,7 +220,7 @@ class LocalCluster(Testbed):
         """Returns the settings that make the node announce the relay's ports."""
         back = next(self._spare_ports)
         network.add(port, advertised, back)
-        others = self._settings.get("cluster-listeners", "")
+        others = self.settings.get("cluster-listeners", "")
         return {
             "cluster-announce-bus-port": str(advertised + BUS_PORT_OFFSET),
             "cluster-listeners": f"{others} {_RELAYED}:{back}={self._address(advertised)}",
@@ -229,7 +228,7 @@ class LocalCluster(Testbed):
 
     def _new_process(self, role: str, name: str, port: int, own: dict[str, str]) -> Process:
         log = self.logs / f"{name}.log"
-        settings = self._settings | own | tls_ports(self._settings, port) | {"supervised": "no"}
+        settings = self.settings | own | tls_ports(self.settings, port) | {"supervised": "no"}
         # All share one cgroup: the nodes, the proxy and the launcher.
         if limit := cgroup.memory_limit():
             settings.setdefault("memory-limit", str(limit // (len(self.layout.nodes) + 2)))
@@ -253,13 +252,6 @@ class LocalCluster(Testbed):
                 process.thaw()
             for process in group:
                 process.wait(_STOP_SECONDS)
-
-    def _address(self, port: int) -> str:
-        return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
-
-    def _url(self, port: int) -> str:
-        credentials = f":{quote(self.password, safe='')}@" if self.password else ""
-        return f"{'rediss' if self.uses_tls else 'redis'}://{credentials}{self._address(port)}"
 
 
 def _inherited_settings() -> dict[str, str]:

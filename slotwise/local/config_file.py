@@ -33,10 +33,15 @@ class ConfigFile:
     ignored: list[str] = field(default_factory=list)
 
 
-def read_config_file(path: Path) -> ConfigFile:
-    """The environment overrides the file, as it does for a node. Raises LaunchError."""
+def declare_settings() -> None:
+    """Makes the settings of nodes and of proxies known in this process."""
     for module in ("slotwise.node.handlers.catalogue", "slotwise.proxy.settings"):
         importlib.import_module(module)
+
+
+def read_config_file(path: Path) -> ConfigFile:
+    """The environment overrides the file, as it does for a node. Raises LaunchError."""
+    declare_settings()
     path = path.absolute()
     try:
         config = load_config([str(path)])

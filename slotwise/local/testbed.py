@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from threading import RLock
 from typing import Any, Literal, Self, TypeVar
+from urllib.parse import quote
 
 from redis import Redis, RedisError
 from redis.backoff import NoBackoff
@@ -39,6 +40,7 @@ class Testbed(ABC):
     """A context manager that starts a cluster, waits until it is ready, and stops it."""
 
     logs: Path
+    uses_tls = False
     # Why the disks and clocks have no faults, if they have none.
     _without_machines = "a cluster without machine_faults has no disk or clock faults"
 
@@ -50,7 +52,8 @@ class Testbed(ABC):
         # Why `is_ready` last said no.
         self.obstacle = "the processes to start"
         self.fault_log = FaultLog()
-        self._crashes: dict[Process, str] = {}
+        # By process id.
+        self._crashes: dict[int, str] = {}
         self._cleanup = ExitStack()
         # Whether the logs are deleted with the cluster.
         self._has_temporary_logs = False
@@ -72,6 +75,16 @@ class Testbed(ABC):
     @property
     def processes(self) -> list[Process]:
         return self.nodes
+
+    @property
+    @abstractmethod
+    def url(self) -> str:
+        """For plain clients."""
+
+    @property
+    @abstractmethod
+    def cluster_url(self) -> str:
+        """For cluster-aware clients."""
 
     @abstractmethod
     def start(self) -> None:
@@ -225,11 +238,18 @@ class Testbed(ABC):
             for each in self.processes:
                 if each.has_ended and not self.fault_log.in_force(each, *STOPPED):
                     said = f"{each.name} stopped by itself: {each.last_log_line()}"
-                    self._crashes.setdefault(each, said)
+                    self._crashes.setdefault(each.pid, said)
             return list(self._crashes.values())
 
     @abstractmethod
     def _reports_healthy(self, process: Process) -> bool: ...
+
+    def _address(self, port: int) -> str:
+        return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
+
+    def _url(self, port: int) -> str:
+        credentials = f":{quote(self.password, safe='')}@" if self.password else ""
+        return f"{'rediss' if self.uses_tls else 'redis'}://{credentials}{self._address(port)}"
 
     def _start_relay(self) -> None:
         self.network = RelayNetwork(self.host, self.logs / "relay.log")

@@ -2,15 +2,18 @@
 
 import json
 import subprocess
+import sys
 
 import pytest
 
 from slotwise.chaos.command import chaos
+from slotwise.chaos.systems import System
+from slotwise.local.errors import LaunchError
 from tests.support.processes import SLOTWISE, program
 
 
-def run_chaos(out, arguments):
-    command = [*SLOTWISE, "chaos", *arguments.split(), "--out", out]
+def run_chaos(out, arguments, *more):
+    command = [*SLOTWISE, "chaos", *arguments.split(), *more, "--warm-up=0.5", "--out", out]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stderr
     return done, json.loads((out / "report.json").read_text())["results"]
@@ -41,10 +44,99 @@ def test_the_bank_survives_a_kill_and_redis_is_excused(tmp_path):
     assert theirs["measures"] is None and "no transactions across shards" in done.stdout
 
 
+SCENARIO = '''
+from pathlib import Path
+
+import slotwise
+
+
+@slotwise.scenario(needs=["machine"])
+def blackout(cluster, experiment):
+    """The lights go out."""
+    experiment.wait_until(Path(__file__).with_name("paid").exists)
+    cluster.power_cut(*cluster.nodes)
+    experiment.note("dark")
+'''
+PROGRAM = """
+import os, pathlib, sys, time, redis
+
+client = redis.from_url(os.environ["REDIS_URL"])
+client.set("order", "paid")
+pathlib.Path(__file__).with_name("paid").touch()
+while client.get("order"):
+    time.sleep(0.02)
+sys.exit("the order is gone")
+"""
+
+
+def test_a_users_scenario_and_program_show_what_fsync_is_for(tmp_path):
+    (tmp_path / "mine.py").write_text(SCENARIO)
+    (tmp_path / "app.py").write_text(PROGRAM)
+    done, [result] = run_chaos(
+        tmp_path,
+        f"{tmp_path}/mine.py --shards 1 --replicas 2 --appendfsync no --proxy-hold-timeout 60000",
+        f"--run={sys.executable} {tmp_path}/app.py",
+    )
+    measures = result["measures"]
+    assert done.returncode == 1 and measures["violations"]["lost"] > 0
+    assert (result["scenario"], result["summary"]) == ("blackout", "The lights go out.")
+    assert measures["program"]["status"] == 1 and "exit 1" in done.stdout
+    assert [line["text"] for line in measures["lines"]] == ["dark", "the order is gone"]
+    assert "the order is gone" in (tmp_path / "report.html").read_text()
+
+
+def test_what_redis_cannot_do_is_said_before_anything_starts(tmp_path, capsys, monkeypatch):
+    def fail_to_start(system, *_):
+        said.append(capsys.readouterr().err)
+        raise LaunchError("no ports")
+
+    said = []
+    monkeypatch.setattr(System, "run", fail_to_start)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setenv("SLOTWISE_DURABILITY", "async")
+    with pytest.raises(SystemExit) as exit:
+        chaos("kill", "power-cut", shards=2, against=(program("redis-server"),), out=tmp_path)
+    [before] = said
+    assert "will not run kill. It cannot fail over with fewer than 3 shards" in before
+    assert "will not run power-cut. Faults of the disk" in before
+    assert exit.value.code == 2 and "did not start: no ports" in capsys.readouterr().out
+    assert "durability async" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("source", "complaint"),
+    [
+        ("def plain(cluster, experiment): pass", "has no scenario"),
+        ("from slotwise.chaos.scenarios import kill", "has no scenario"),
+        ("def (", "SyntaxError"),
+        ("1 / 0", "line 2: ZeroDivisionError"),
+        ("@scenario\ndef one(cluster): pass", "takes two arguments"),
+        ("@scenario\nasync def one(cluster, experiment): pass", "plain function"),
+        ("@scenario(needs=['luck'])\ndef one(cluster, experiment): pass", "`needs` is a list"),
+        ("@scenario\ndef kill(cluster, experiment): pass", "two scenarios are named kill"),
+    ],
+)
+def test_a_bad_file_starts_nothing(tmp_path, capsys, monkeypatch, source, complaint):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "mine.py").write_text(f"from slotwise import scenario\n{source}\n")
+    with pytest.raises(SystemExit) as exit:
+        chaos("kill", f"{tmp_path}/mine.py", out=tmp_path / "out")
+    assert exit.value.code == 2 and complaint in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
 @pytest.mark.parametrize(
     ("scenarios", "options", "complaint"),
     [
         (["quake"], {}, "no scenario 'quake'"),
+        (["quake.py"], {}, "no file quake.py"),
+        ([], {"shard": "2"}, "did you mean --shards?"),
+        ([], {"durability": "maybe"}, "bad value for 'durability'"),
+        ([], {"run": " "}, "is empty"),
+        ([], {"warm_up": float("nan")}, "warm-up must be"),
+        ([], {"against": ("redis-server",), "against_setting": ("apendonly=yes",)}, "apendonly"),
+        ([], {"against": ("redis-server",), "against_setting": ("appendonly=1",)}, "'yes' or"),
+        ([], {"against": ("redis-server",), "against_setting": ("port=1",)}, "does not apply"),
         ([], {"shards": 1}, "needs 3 nodes"),
         ([], {"directory": "data"}, "--directory does not apply"),
         ([], {"against_setting": ("a=b",)}, "needs --against"),
@@ -54,6 +146,8 @@ def test_the_bank_survives_a_kill_and_redis_is_excused(tmp_path):
     ],
 )
 def test_bad_arguments_start_nothing(tmp_path, capsys, scenarios, options, complaint):
+    if options.get("against") == ("redis-server",):
+        program("redis-server")
     with pytest.raises(SystemExit) as exit:
         chaos(*scenarios, out=tmp_path / "out", **options)
     assert exit.value.code == 2 and complaint in capsys.readouterr().err

@@ -32,7 +32,8 @@ def test_no_fixture_has_a_common_name():
     import slotwise.pytest_plugin as plugin
 
     is_fixture = type(plugin.slotwise_cluster)
-    assert [n for n, v in vars(plugin).items() if isinstance(v, is_fixture)] == ["slotwise_cluster"]
+    names = [name for name, value in vars(plugin).items() if isinstance(value, is_fixture)]
+    assert names == ["slotwise_cluster", "slotwise_experiment"]
 """
 
 
@@ -56,4 +57,4 @@ def test_the_manuals_examples_pass(tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "6 passed" in done.stdout
+    assert "7 passed" in done.stdout
