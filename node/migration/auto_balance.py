@@ -201,6 +201,8 @@ class Balancer:
             self._say(f"moves no slot, as {why}. See `slotwise status --hot`.")
         elif heaviest != suspect:
             self._suspect = heaviest
+            if not suspect:
+                self._rest()
             self._say(f"finds shares of {_percentages(plan.before)}, and will measure again")
         else:
             self._order(survey, plan)

@@ -6,6 +6,7 @@ from math import ceil
 from random import Random
 
 from slotwise.cluster.slots import key_slot
+from slotwise.node.commands.table import Command
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import InfoSections, Service
 from slotwise.node.monitoring.load_meter import LoadListener, LoadMeter
@@ -48,7 +49,9 @@ class Collection(LoadListener):
     def end(self) -> None:
         self._end = self._readings()
 
-    def add_load(self, keys: list[bytes], seconds: float, received: int, sent: int) -> None:
+    def add_load(
+        self, command: Command, keys: list[bytes], seconds: float, received: int, sent: int
+    ) -> None:
         options, size, shares = self.options, received + sent, len(keys)
         self._all.seconds += seconds
         self._all.size += size

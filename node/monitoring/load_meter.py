@@ -10,7 +10,7 @@ from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
 from slotwise.cluster.slots import SLOT_COUNT, key_slot
-from slotwise.node.commands.table import Command
+from slotwise.node.commands.table import FAST, Command
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.interfaces import PAUSE, Clock, Guard, Observer
@@ -21,12 +21,15 @@ _AFTER_ALL_OTHERS: Final = PAUSE + 1000
 _WORK_PER_COMMAND: Final = 20.0
 _WORK_PER_BYTE: Final = 0.002
 _QUICK_MICROSECONDS: Final = 50.0
+_MOST_SPARE_MICROSECONDS: Final = 2000.0
 _COMMANDS_PER_CPU_READING: Final = 16
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class LoadListener:
-    def add_load(self, keys: list[bytes], seconds: float, received: i64, sent: i64) -> None:
+    def add_load(
+        self, command: Command, keys: list[bytes], seconds: float, received: i64, sent: i64
+    ) -> None:
         """One command. There is at least one key."""
 
 
@@ -38,7 +41,9 @@ class SlotLoads(LoadListener):
         self.received = vec[i64]([0] * SLOT_COUNT)
         self.sent = vec[i64]([0] * SLOT_COUNT)
 
-    def add_load(self, keys: list[bytes], seconds: float, received: i64, sent: i64) -> None:
+    def add_load(
+        self, command: Command, keys: list[bytes], seconds: float, received: i64, sent: i64
+    ) -> None:
         shares: i64 = len(keys)
         nanoseconds = i64(seconds * 1e9) // shares
         for key in keys:
@@ -61,27 +66,35 @@ class WorkMeter(LoadListener):
     """Estimates each slot's and key's work in microseconds, steadily enough to balance by.
 
     A quick command's time says more about the processor's caches than about its key, so all those
-    count the same. A slow one adds the further time for which its thread was running.
+    count the same, as do all that take constant time. A slow one adds the further time for which
+    its thread was running, less what its slot's quick ones have left to spare.
     """
 
     def __init__(self, clock: Clock) -> None:
         self.commands: i64 = 0
         self.by_key = TopKeys()
         self._by_slot = vec[float]([0.0] * SLOT_COUNT)
+        self._spare = vec[float]([0.0] * SLOT_COUNT)
         self._clock = clock
         self._cpu = clock.cpu()
 
-    def add_load(self, keys: list[bytes], seconds: float, received: i64, sent: i64) -> None:
+    def add_load(
+        self, command: Command, keys: list[bytes], seconds: float, received: i64, sent: i64
+    ) -> None:
         self.commands += 1
-        time = seconds * 1e6
+        time = 0.0 if command.flags & FAST or command.name == "set" else seconds * 1e6
         if time > _QUICK_MICROSECONDS or self.commands % _COMMANDS_PER_CPU_READING == 0:
             cpu = self._clock.cpu()
             time = min(time, (cpu - self._cpu) * 1e6)
             self._cpu = cpu
-        work = _WORK_PER_COMMAND + float(received + sent) * _WORK_PER_BYTE
-        work = (work + max(0.0, time - _QUICK_MICROSECONDS)) / len(keys)
+        least = (_WORK_PER_COMMAND + float(received + sent) * _WORK_PER_BYTE) / len(keys)
+        saved = (_QUICK_MICROSECONDS - time) / len(keys)
         for key in keys:
-            self._by_slot[key_slot(key)] += work
+            slot = key_slot(key)
+            spare = self._spare[slot] + saved
+            self._spare[slot] = min(max(spare, 0.0), _MOST_SPARE_MICROSECONDS)
+            work = least - min(spare, 0.0)
+            self._by_slot[slot] += work
             self.by_key.add(key, work)
 
     def by_slot(self) -> dict[int, float]:
@@ -139,7 +152,7 @@ class LoadMeter(Observer):
         for arg in args:
             received += _header_size(len(arg)) + len(arg) + 2
         for listener in self._listeners:
-            listener.add_load(keys, max(seconds, 0.0), received, sent)
+            listener.add_load(command, keys, max(seconds, 0.0), received, sent)
 
 
 def _header_size(number: i64) -> i64:

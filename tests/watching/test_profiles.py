@@ -4,6 +4,7 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import count
 
 import pytest
 from msgspec import msgpack
@@ -11,6 +12,7 @@ from msgspec import msgpack
 from slotwise import resize
 from slotwise.cluster.slots import key_slot
 from slotwise.local.cluster import LocalCluster
+from slotwise.node.commands.table import lookup
 from slotwise.node.monitoring.load_meter import WorkMeter
 from slotwise.node.monitoring.profiler import Profile
 from slotwise.status.command import status
@@ -21,6 +23,8 @@ from tests.simulation.balancing import TAGS
 from tests.support.local import ManualClock
 from tests.support.processes import Connection
 from tests.support.replies import error_of
+
+SORT = lookup([b"SORT"])
 
 
 @contextmanager
@@ -84,9 +88,20 @@ def test_a_command_is_not_charged_for_the_time_that_its_thread_was_waiting():
     clock.cpu = iter([0.0, 0.005, 0.0051]).__next__
     meter = WorkMeter(clock)
     for key, seconds in (b"slow", 0.004), (b"preempted", 0.004), (b"quick", 0.000_001):
-        meter.add_load([key], seconds, 0, 0)
-    expected = {b"slow": 3970, b"preempted": 70, b"quick": 20}
+        meter.add_load(SORT, [key], seconds, 0, 0)
+    meter.add_load(lookup([b"INCR"]), [b"fast"], 0.004, 0, 0)
+    expected = {b"fast": 20, b"slow": 3970, b"preempted": 70, b"quick": 20}
     assert dict(meter.by_key.heaviest()) == pytest.approx(expected)
+
+
+def test_one_hiccup_among_quick_commands_is_not_charged_but_a_long_command_is():
+    clock = ManualClock()
+    clock.cpu = count().__next__
+    meter = WorkMeter(clock)
+    for key, last in (b"hiccup", 0.001), (b"long", 0.05):
+        for seconds in [0.0] * 99 + [last]:
+            meter.add_load(SORT, [key], seconds, 0, 0)
+    assert dict(meter.by_key.heaviest()) == pytest.approx({b"hiccup": 2000, b"long": 49_950})
 
 
 def test_a_proxy_profiles_what_it_splits_for_those_who_may_ask():
