@@ -1,8 +1,10 @@
-"""Backups of real processes. BACKUP_ROUNDS=5 repeats the faults, and adds resizes."""
+"""Backups of real processes. BACKUP_ROUNDS=5 repeats the faults, and adds resizes and many
+chains."""
 
 import os
 import re
 import subprocess
+import sys
 import time
 
 import pytest
@@ -18,12 +20,20 @@ from tests.support.processes import SLOTWISE, Connection, start_node, wait_until
 
 ROUNDS = int(os.environ.get("BACKUP_ROUNDS", "0"))
 LIBRARY = "#!lua name=mine\nredis.register_function('answer', function() return 42 end)"
+# The command, but quick to take a new snapshot.
+EAGER = [
+    sys.executable,
+    "-c",
+    "from slotwise import __main__; from slotwise.backup import follow; "
+    "follow._LEAST_CHANGES_BYTES = 150_000; __main__.main()",
+]
 
 
 class Backup(Following):
     def __init__(self, directory, address, *options):
         self.log = directory.parent / f"backup-{time.monotonic_ns()}.log"
-        command = [*SLOTWISE, "backup", directory, "--follow", "--address", address, *options]
+        program = EAGER if ROUNDS else SLOTWISE
+        command = [*program, "backup", directory, "--follow", "--address", address, *options]
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
 
@@ -50,6 +60,7 @@ def cluster_answers(node):
         return False
 
 
+@pytest.mark.timeout(120 + 300 * ROUNDS)
 def test_any_moment_of_a_bank_is_restored_whole(tmp_path, spare, capsys):
     directory = tmp_path / "backup"
     with LocalCluster(3 if ROUNDS else 2, 1, relays=False) as cluster:
@@ -82,7 +93,8 @@ def test_any_moment_of_a_bank_is_restored_whole(tmp_path, spare, capsys):
             capsys.readouterr()
             backup(directory, list_=True, match="flushall")
             listed = capsys.readouterr().out
-            assert listed.count("Covered") == listed.count(".rdb") == 1
+            assert listed.count("Covered") == 1, listed
+            assert (listed.count(".rdb") > 1) == bool(ROUNDS)
             mistake = re.search(r"^(\S+) db 0 FLUSHALL", listed, re.MULTILINE)[1]
             with pytest.raises(SystemExit, match="the target has 1 key; --flush"):
                 restore(directory, until=mistake, address=address)
