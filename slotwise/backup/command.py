@@ -15,6 +15,7 @@ from slotwise.backup.listing import list_backup
 from slotwise.backup.recorder import write_snapshot
 from slotwise.backup.times import now, parse_duration, show
 from slotwise.backup.writer import prune
+from slotwise.node.storage.layout import Damage
 from slotwise.node.system.disk import Disk, RealDisk, make_directory
 from slotwise.outbound.reader import ChangeReader
 from slotwise.primaries import DEFAULT_ADDRESS, Primaries, TransferError, Unavailable
@@ -67,11 +68,16 @@ def backup(
         with closing(Primaries(address)) as primaries:
             primaries.discover([b"CLUSTER", b"SLOTS"])
         with closing(_claim(directory)) as disk:
-            repair(disk)
-            if follow:
-                Follower(disk, address, duration).run()
-            else:
-                _save_once(disk, address, duration)
+            try:
+                repair(disk)
+                if follow:
+                    Follower(disk, address, duration).run()
+                else:
+                    _save_once(disk, address, duration)
+            except OSError as error:
+                raise TransferError(f"cannot write to {directory}: {error.strerror}") from None
+            except Damage as damage:
+                raise TransferError(damage.explain(disk)) from None
 
 
 def _list(directory: Path, pattern: bytes | None) -> None:

@@ -34,7 +34,7 @@ _LEAST_CHANGES_BYTES = 64 * 2**20
 
 
 def say(line: str) -> None:
-    print(f"{line}.", flush=True)
+    print(f"{line.removesuffix('.')}.", flush=True)
 
 
 def repair(disk: Disk) -> None:
