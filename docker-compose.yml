@@ -134,6 +134,23 @@ services:
       - "127.0.0.1:${SLOTWISE_HOST_CLUSTER_PORT:-6380}:6480"
     volumes: ["secrets:/var/lib/slotwise/secrets"]
 
+  # Saves every change, for `slotwise restore`. See docs/backups.md.
+  backup:
+    <<: *service
+    profiles: [backup]
+    hostname: backup
+    depends_on:
+      proxy: {condition: service_healthy}
+    command: >-
+      backup /var/lib/slotwise/backup --follow --keep ${SLOTWISE_BACKUP_KEEP:-7d}
+      --address proxy:6379
+    environment:
+      SECRETS_DIR: /var/lib/slotwise/secrets
+    # It has no port to ask. It exits after an error, and its log says when it waits.
+    healthcheck: {disable: true}
+    stop_grace_period: 20s
+    volumes: ["backup:/var/lib/slotwise/backup", "secrets:/var/lib/slotwise/secrets:ro"]
+
   redisinsight:
     profiles: [insight]
     image: redis/redisinsight:2.70.1
@@ -165,4 +182,5 @@ volumes:
   node7:
   node8:
   secrets:
+  backup:
   redisinsight:

@@ -15,7 +15,7 @@ RUN python -m compileall -q -x '/tests?/' /usr/local/lib/python3.11
 # A new named volume takes its owner from these folders.
 RUN useradd --uid 1000 --user-group --no-create-home slotwise \
     && install --directory --owner slotwise --group slotwise \
-        /var/lib/slotwise /var/lib/slotwise/data /var/lib/slotwise/secrets
+        /var/lib/slotwise /var/lib/slotwise/data /var/lib/slotwise/secrets /var/lib/slotwise/backup
 COPY --from=build /opt/slotwise /opt/slotwise
 ENV PATH=/opt/slotwise/bin:$PATH
 USER 1000:1000

@@ -23,9 +23,9 @@ from tests.watching.test_metrics import parsed
 KEYS = ["b", "c", "a"]
 
 
-def read_services(**variables):
+def read_services(profiles=("insight", "shard4"), **variables):
     command = [program("docker-compose"), "--file", ROOT / "docker-compose.yml"]
-    command += ["--profile", "insight", "--profile", "shard4", "config", "--format", "json"]
+    command += [*(f"--profile={name}" for name in profiles), "config", "--format", "json"]
     environment = {"PATH": os.environ["PATH"], "SLOTWISE_PASSWORD": "", **variables}
     return json.loads(subprocess.check_output(command, env=environment))["services"]
 
@@ -68,7 +68,8 @@ def test_the_image_is_not_root_and_owns_its_mount_points(services):
     build = services["proxy"]["build"]
     last_stage = Path(build["context"], build["dockerfile"]).read_text().rpartition("\nFROM ")[2]
     assert "\nUSER 1000:1000\n" in last_stage
-    assert all(volume["target"] in last_stage for volume in services["node1"]["volumes"])
+    volumes = services["node1"]["volumes"] + read_services(["backup"])["backup"]["volumes"]
+    assert all(volume["target"] in last_stage for volume in volumes)
 
 
 class Project:
@@ -169,7 +170,8 @@ def _print_logs(folder):
 
 
 @pytest.mark.timeout(300)
-def test_the_life_of_the_cluster(project):
+def test_the_life_of_the_cluster(project, tmp_path):
+    backup = _start_backup(project, tmp_path)
     project.write("formed")
     assert project.read_in_every_way() == {b"formed"}
     _check_what_operators_see(project)
@@ -201,6 +203,27 @@ def test_the_life_of_the_cluster(project):
         project.network.readdress(project.containers[name].host)
     project.start(*nodes)
     project.wait_until_healthy()
+    assert project.read_in_every_way() == {b"during a partition"}
+    _check_restoring(project, backup)
+
+
+def _start_backup(project, folder):
+    service = read_services(["backup"])["backup"]
+    mounts = {volume["target"]: volume["source"] for volume in service["volumes"]}
+    backup = Container(project.network.add("backup"), folder, service["environment"], mounts)
+    backup.start(service["command"])
+    wait_until(lambda: "in sync" in backup.log.read_text(), "the backup to be in sync")
+    return backup
+
+
+def _check_restoring(project, backup):
+    backup.process.terminate()
+    assert backup.process.wait(60) == 0
+    assert "Gap" not in backup.log.read_text()
+    project.write("a mistake")
+    options = "/var/lib/slotwise/backup", "--flush", "--address=proxy:6379"
+    restored = backup.execute("slotwise", "restore", *options)
+    assert restored.returncode == 0, restored
     assert project.read_in_every_way() == {b"during a partition"}
 
 
