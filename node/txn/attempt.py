@@ -58,6 +58,8 @@ class Attempt:
         # Every key that it has asked to lock, in order, and those that it was refused.
         self.asked: list[bytes] = []
         self.refused: set[bytes] = set()
+        # Whether it was refused a key, or has waited for one.
+        self.has_met_a_lock = False
         self.wants_everything = False
         self.patience = 0.0
         # Whether a script may skip waiting for a reply that it ignores, and whether it did.
@@ -235,6 +237,7 @@ class Attempt:
         branch = self._awaited.pop(peer, None)
         if branch is None:
             return
+        self.has_met_a_lock = self.has_met_a_lock or result.has_waited or len(result.refused) > 0
         self.refused.update(result.refused)
         branch.held.difference_update(result.refused)
         if result.status is not AttemptStatus.DONE:

@@ -24,6 +24,7 @@ class Branch:
         self.peer = peer
         self.held = KeySet(set())
         self.waiter: LockWaiter | None = None
+        self.has_waited = False
         self.changes = UncommittedChanges(engine, effects)
         # Set once its prepare record is logged. This shard alone can then no longer end it.
         self.is_prepared = False

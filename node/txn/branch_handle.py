@@ -46,8 +46,8 @@ class BranchHandle:
         self.steps: list[Step] = []
         self.pending: list[PendingResult] = []
         self.returned: list[KeyCopy] = []
-        # The command, user and flags of each ADMIT so far.
-        self.admitted: set[tuple[bytes, bytes, int]] = set()
+        # The kind of command, the user and the flags of each ADMIT so far.
+        self.admitted: set[tuple[int, bytes, int]] = set()
         self._copies = copies
         self._asked = asked
 

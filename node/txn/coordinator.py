@@ -23,7 +23,7 @@ Invariants:
 """
 
 import logging
-from functools import cache
+from functools import cache, partial
 from typing import Final
 
 from greenlet import greenlet
@@ -77,6 +77,8 @@ class Coordinator:
         self._requests: dict[SpanningRequest, None] = {}
         self._queue = RequestQueue()
         self._runs: dict[GroupRun, None] = {}
+        # The groups whose other shards have yet to be told to commit.
+        self._committing: dict[Group, None] = {}
         self._delayed: list[SpanningRequest] = []
         self._is_start_due = False
 
@@ -102,6 +104,9 @@ class Coordinator:
             self._enqueue(request)
 
     def tick(self) -> None:
+        # A commit may be slow, or given up.
+        for group in list(self._committing):
+            self._committed(group)
         for run in list(self._runs):
             run.attempt.tick()
             if run.current is not None and run.current.has_script:
@@ -112,6 +117,8 @@ class Coordinator:
             attempt.fail(AttemptFailed(AttemptStatus.CANCELLED))
         for request in list(self._requests):
             request.refuse(_NOT_LEADING)
+        for group in list(self._committing):
+            self._committed(group)
         self.decisions.step_down()
 
     def _ended(self, request: SpanningRequest) -> None:
@@ -144,7 +151,17 @@ class Coordinator:
             attempt = Attempt(name, self._context, self._participant, cluster)
             run = GroupRun(group, attempt, self._queue, self.blocked_requests)
             status, message = self._attempt(run)
+            group.has_met_a_lock = attempt.has_met_a_lock
             self._conclude(run, status, message)
+        if group not in self._committing:
+            self._end(group)
+
+    def _committed(self, group: Group) -> None:
+        if group in self._committing:
+            del self._committing[group]
+            self._end(group)
+
+    def _end(self, group: Group) -> None:
         self._queue.end(group)
         self._start_soon()
 
@@ -173,7 +190,7 @@ class Coordinator:
             request.is_contended = True
             self._enqueue(request)
         if status is AttemptStatus.DONE:
-            self._commit(attempt, requests)
+            self._commit(attempt, run.group)
             return
         self.retries += 1
         attempt.abort()
@@ -207,13 +224,16 @@ class Coordinator:
         shard = self._context.topology.my_shard
         return shard is None or not shard.slots
 
-    def _commit(self, attempt: Attempt, group: list[SpanningRequest]) -> None:
+    def _commit(self, attempt: Attempt, group: Group) -> None:
         """The outbox holds the replies until everything logged here is committed."""
         self.commits += 1
         self._engine.dispatcher.read_clock()
         if writers := attempt.commit():
+            # The next group then finds the keys free, and its first round goes with the Commit.
+            self._committing[group] = None
+            self._engine.outbox.after_commit(partial(self._committed, group))
             self.decisions.commit(attempt.id, writers)
-        for request in group:
+        for request in group.requests:
             if request.is_over:
                 continue
             if request.blocked is not None:

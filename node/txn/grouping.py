@@ -1,8 +1,8 @@
 """The coordinator's queue. It puts requests into groups, each of which is one transaction.
 
 A group is *open* until it has its locks, and a request that shares a key with it joins it. One that
-shares a key with a closed group waits, and starts the next group with all who wait for those keys.
-Requests that have met no lock share one group, which waits for none.
+shares a key with a closed group waits until that has released its locks. Requests that have met no
+other transaction's lock share one group, which waits for none.
 
 Invariants:
 - A key belongs to at most one group.
@@ -21,6 +21,8 @@ class Group:
         # Whether it waits for its locks.
         self.waits = waits
         self.is_open = is_open
+        # If so, the next group on its keys is likely to as well.
+        self.has_met_a_lock = False
         self.requests: list[SpanningRequest] = []
         self.keys: list[bytes] = []
 
@@ -63,7 +65,6 @@ class RequestQueue:
                 continue
             group = self._owner_of(request)
             if not (passed.isdisjoint(request.keys) and self._may_join(request, group)):
-                request.is_contended = True
                 passed.update(request.keys)
                 self.waiting.append(request)
                 continue
@@ -78,6 +79,9 @@ class RequestQueue:
         return groups
 
     def end(self, group: Group) -> None:
+        if group.has_met_a_lock:
+            for request in self.waiting:
+                request.is_contended = request.is_contended or self._owner_of(request) is group
         for key in group.keys:
             del self._owners[key]
 

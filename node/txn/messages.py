@@ -144,6 +144,7 @@ class WorkResult(_TxnMessage):
     refused: list[bytes] = []
     # In the vote of a shard that has only read: its log's term and end, for the change stream.
     read_at: tuple[int, int] | None = None
+    has_waited: bool = False
 
 
 class Commit(_TxnMessage):

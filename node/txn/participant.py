@@ -177,6 +177,7 @@ class Participant:
                 step.args = [key for key in step.args if key not in unavailable]
         results = self._run(branch, peer, work) if work.steps else []
         result = WorkResult(work.id, AttemptStatus.DONE, results, branch.has_written, b"", refused)
+        result.has_waited = branch.has_waited
         has_more = work.phase is Phase.MORE or (
             work.phase is Phase.PREPARE and not branch.has_written
         )
@@ -199,6 +200,7 @@ class Participant:
         self._vote(peer, result)
 
     def _wait(self, branch: Branch, peer: PrimaryLink, work: Work) -> None:
+        branch.has_waited = True
         refused = partial(self._refuse_waiting, peer, work.id)
         branch.waiter = LockWaiter(_wanted_by(work), partial(self.work, peer, work), refused)
         if branch.held:

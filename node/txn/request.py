@@ -13,6 +13,7 @@ from slotwise.node.engine.interfaces import Wait
 from slotwise.node.store.database import Database
 from slotwise.node.txn import plans
 from slotwise.node.txn.attempt import Attempt
+from slotwise.node.txn.derived_keys import DerivedKeys
 from slotwise.node.txn.messages import StepResult
 from slotwise.node.txn.scripts import SpanningScripts, clone_client
 from slotwise.node.txn.step_builder import Answer, EmptyDatabase, StepBuilder, ready
@@ -31,6 +32,7 @@ class RequestServices:
         ended: Callable[[SpanningRequest], None],
     ) -> None:
         self.scripts = scripts
+        self.derived_keys = DerivedKeys()
         self.watching = watching
         self.empty_database = empty_database
         # Called when a request's client stops waiting, for any reason.
@@ -68,6 +70,9 @@ class SpanningRequest(Wait):
         watched = [] if self._queued is None else services.watching.keys_of(client)
         # The keys that it names, and those that it has been found to use.
         self.keys = keys + watched
+        self._declared = command.keys(args) if command.is_script() else []
+        if len(self._declared) > 0:
+            self.keys += services.derived_keys.predict(args[1], self._declared)
         commands = [command] if self._queued is None else [each for each, _ in self._queued]
         self.has_script = any(each.is_script() for each in commands)
         # Whether it can share a transaction with other clients' requests.
@@ -114,7 +119,11 @@ class SpanningRequest(Wait):
         builder = StepBuilder(attempt, actor, self._services.empty_database)
         builder.may_block, builder.has_waited = self.may_block, self.counts_as_blocked
         if self._queued is None:
+            known = len(attempt.asked)
             self._answers = [self._plan_command(builder, self.command, self.args)]
+            if len(self._declared) > 0 and len(attempt.asked) > known:
+                found = list(dict.fromkeys(attempt.asked[known:]))
+                self._services.derived_keys.learn(self.args[1], self._declared, found)
         else:
             if self._has_watches:
                 self._services.watching.check(builder, client)

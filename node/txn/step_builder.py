@@ -1,6 +1,7 @@
 """Turns one client's commands into the steps of an attempt."""
 
 from collections.abc import Callable, Sequence
+from typing import Final
 
 from slotwise.node.commands import table
 from slotwise.node.commands.table import Command
@@ -16,6 +17,9 @@ from slotwise.node.wire.errors import encoded
 
 # Gives a command's reply, once every step that was added for it has run.
 Answer = Callable[[], bytes]
+
+# What a shard's guards go by, apart from permissions.
+_GUARDED_FLAGS: Final = table.WRITE | table.READONLY | table.DENYOOM | table.MAY_REPLICATE
 
 
 def ready(reply: bytes) -> Answer:
@@ -82,7 +86,7 @@ class StepBuilder:
     def admit(self, args: list[bytes], keys: list[bytes]) -> None:
         """Have the client's command checked by the guards of each shard that owns one of `keys`.
         Once is enough for each kind of command, as permissions are the same on all shards."""
-        kind = (args[0], self._user, self.flags)
+        kind = (int(table.lookup(args).flags & _GUARDED_FLAGS), self._user, self.flags)
         for key in keys:
             branch = self.attempt.branch_of(key)
             if not (branch.is_local or kind in branch.admitted):
