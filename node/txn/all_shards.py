@@ -49,21 +49,24 @@ def scan(builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
     """The cursor's low bits name a shard, and the rest is that shard's own cursor."""
     cursor, first = divmod(as_cursor(args[1]), 1 << _SHARD_BITS)
     branches = builder.attempt.all_branches()
-    found: list[bytes] = []
-    following = 0
+    count, found, following = 0, b"", 0
     # A page goes on into the next shard, so a small keyspace takes one call, as on one Redis.
     for index in range(min(first, len(branches) - 1), len(branches)):
         part = builder.send(branches[index], _at(args, cursor), [])
         builder.attempt.flush()
-        page, cursor = decode(part()), 0
-        if not isinstance(page, list):
+        if is_error(part()):
             return part
-        found += page[1]
-        if page[0] != b"0":
-            following = int(page[0]) << _SHARD_BITS | index
+        _, _, next_cursor, page = part().split(b"\r\n", 3)
+        its_count, items = split_array(page)
+        count, found, cursor = count + its_count, found + items, 0
+        if next_cursor != b"0":
+            following = int(next_cursor) << _SHARD_BITS | index
             break
     reply = Reply()
-    reply.value([b"%d" % following, found])
+    reply.array(2)
+    reply.bulk(b"%d" % following)
+    reply.array(count)
+    reply.raw(found)
     return ready(reply.take())
 
 

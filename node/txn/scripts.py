@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
+from slotwise.node.commands import table
 from slotwise.node.commands.routing import Span
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import WHOLE, Client
@@ -15,10 +16,10 @@ from slotwise.node.txn import messages, plans
 from slotwise.node.txn.attempt import Attempt
 from slotwise.node.txn.branch_handle import BranchHandle, PendingResult
 from slotwise.node.txn.footprint import is_publication
-from slotwise.node.txn.messages import AttemptFailed
+from slotwise.node.txn.listing import Listing
+from slotwise.node.txn.messages import AttemptFailed, AttemptStatus
 from slotwise.node.txn.step_builder import Answer, StepBuilder, ready
 from slotwise.node.wire.errors import CommandError, text
-from slotwise.node.wire.responses import decode
 
 MOST_STATES: Final = 16
 _SPARE_STATES: Final = 4
@@ -27,8 +28,7 @@ _MOST_SOURCES: Final = 1000
 # Bounds on the calls whose replies the script ignores, which are queued for the next round.
 _MOST_PRESUMED: Final = 128
 _LARGEST_PRESUMED: Final = 64 * 1024
-# A script that uses one key of a SCAN or KEYS reply gets copies of this many from there on.
-_READ_AHEAD: Final = 256
+_MOST_DELETIONS: Final = 4096
 
 
 def clone_client(client: Client) -> Client:
@@ -56,10 +56,10 @@ class _Run:
         self.state = state
         self.publications: list[Callable[[], int]] = []
         self.failure: Exception | None = None
-        # The latest reply of SCAN or KEYS. It is taken apart when a key must be fetched.
-        self._listing = b""
-        self._listed: list[bytes] = []
-        self._places: dict[bytes, int] = {}
+        self._listing = Listing()
+        # A DEL or UNLINK of listed keys, which the script has been told were all there.
+        self._deletion: list[bytes] = []
+        self._deleter = builder
 
     def give_way(self) -> None:
         try:
@@ -81,6 +81,10 @@ class _Run:
         self.state.runner.interrupt()
 
     def _call(self, client: Client, command: Command, args: list[bytes]) -> None:
+        if command.span is Span.COUNT and self._presume_deletion(client, command, args):
+            client.reply.integer(len(args) - 1)
+            return
+        self.send_deletion()
         if is_publication(command):
             self.publications.append(announce_publication(self._broker, client, command, args))
         elif plans.needs_no_shard(command):
@@ -90,8 +94,38 @@ class _Run:
             answer = plans.plan(self._builder_for(client), command, args)
             reply = self._await(answer, command, args)
             if command.span is Span.SCAN_SHARDS or command.span is Span.JOIN_OF_SHARDS:
-                self._listing = reply
+                self._listing.replace(reply)
             client.reply.raw(reply)
+
+    def _presume_deletion(self, client: Client, command: Command, args: list[bytes]) -> bool:
+        """A script that deletes by pattern then waits once for each page, not for each key."""
+        attempt, keys = self.builder.attempt, args[1:]
+        if not (command.flags & table.WRITE and attempt.may_presume and self._listing.take(keys)):
+            return False
+        if attempt.copies.has(client.db.index, keys):
+            return False
+        if len(self._deletion) > _MOST_DELETIONS or self._deletion[:1] != args[:1]:
+            self.send_deletion()
+            # The script's own client is reset when the script ends.
+            self._deleter = StepBuilder(attempt, clone_client(client), self.builder.empty_database)
+            self._deleter.flags = self._builder_for(client).flags
+            self._deletion = args[:1]
+        self._deletion += keys
+        return True
+
+    def send_deletion(self) -> None:
+        if len(self._deletion) == 0:
+            return
+        args, self._deletion = self._deletion, []
+        attempt = self.builder.attempt
+        answer = plans.plan(self._deleter, table.lookup(args), args)
+        if len(args) == 2 and isinstance(answer, PendingResult) and answer.branch is not None:
+            # It does other things between its deletions.
+            self._ask_for_copies(answer.branch, args[1:])
+        attempt.flush()
+        if answer() != b":%d\r\n" % (len(args) - 1):
+            attempt.has_presumed = True
+            raise AttemptFailed(AttemptStatus.REFUSED)
 
     def _await(self, answer: Answer, command: Command, args: list[bytes]) -> bytes:
         attempt = self.builder.attempt
@@ -104,8 +138,7 @@ class _Run:
         if self._may_go_on(branch, args):
             attempt.presume_success(answer)
             return b"+OK\r\n"
-        if not branch.is_local:
-            self._ask_for_copies(branch, command.keys(args))
+        self._ask_for_copies(branch, command.keys(args))
         if command.sole_key > 0 or command.span is Span.COUNT:
             attempt.wait_for([answer])
         else:
@@ -120,19 +153,12 @@ class _Run:
 
     def _ask_for_copies(self, branch: BranchHandle, keys: list[bytes]) -> None:
         """They come with the reply that it waits for, and spare its next calls their rounds."""
-        if len(self._listing) > 0:
-            self._read_listing()
+        if branch.is_local or len(keys) == 0:
+            return
         attempt = self.builder.attempt
-        place = self._places.get(keys[0], -1) if len(keys) > 0 else -1
-        likely = keys + self._listed[place : place + _READ_AHEAD] if place >= 0 else keys
+        likely = keys + self._listing.following(keys[0])
         its_keys = [key for key in likely if attempt.branch_of(key) is branch]
         attempt.ask_for_copies(self.builder.client.db.index, its_keys)
-
-    def _read_listing(self) -> None:
-        found, self._listing = decode(self._listing), b""
-        if isinstance(found, list):
-            self._listed = found[1] if len(found) == 2 and isinstance(found[1], list) else found
-            self._places = {key: place for place, key in enumerate(self._listed)}
 
     def _builder_for(self, client: Client) -> StepBuilder:
         builder = self.builder
@@ -175,7 +201,7 @@ class SpanningScripts:
             raise run.failure
         if was_stopped:
             raise CommandError(text(reply[1:-2]))
-
+        run.send_deletion()
         if len(publications) == 0:
             return ready(reply)
 

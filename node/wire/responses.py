@@ -95,7 +95,11 @@ def _decode_at(data: bytes, start: int, depth: int) -> tuple[object, int]:
     if depth > _DEPTH_LIMIT:
         raise ProtocolError("reply nested too deeply")
     line_end = data.index(b"\r", start)
-    kind, line, position = chr(data[start]), data[start + 1 : line_end], line_end + 2
+    line, position = data[start + 1 : line_end], line_end + 2
+    if data[start] == 0x24 and line != b"-1":  # $
+        end = position + int(line)
+        return data[position:end], end + 2
+    kind = chr(data[start])
     if kind == "+":
         return line, position
     if kind == "-":
@@ -108,9 +112,9 @@ def _decode_at(data: bytes, start: int, depth: int) -> tuple[object, int]:
         return line == b"t", position
     if kind == "_" or line == b"-1":
         return None, position
-    if kind in "$=":
+    if kind == "=":
         end = position + int(line)
-        return data[position + (4 if kind == "=" else 0) : end], end + 2
+        return data[position + 4 : end], end + 2
     if kind not in "*~>%":
         raise ProtocolError(f"unknown reply type {kind!r}")
     items: list[object] = []

@@ -2,9 +2,10 @@
 
 import pytest
 
+from slotwise.node.txn.messages import Action, Locking
 from slotwise.node.txn.participant import Participant
 from tests.support.local import LocalNode
-from tests.txn.harness import A, B, C, Caller, code_of, is_at_rest, key_on
+from tests.txn.harness import A, B, C, Caller, cluster, code_of, is_at_rest, key_on
 
 B2 = key_on(1, "other")
 
@@ -112,3 +113,76 @@ def test_a_script_that_frees_memory_may_then_write(sim):
     assert caller("EVAL", script.encode(), 0, B) is None
     assert code_of(caller("EVAL", b"redis.call('set', ARGV[1], 2)", 0, B)) == "OOM"
     assert caller("GET", B) == b"1"
+
+
+def test_keys_that_a_script_derives_from_declared_ones_come_with_those(sim, rounds):
+    script = "return {redis.call('get', KEYS[2] .. ':a'), redis.call('get', KEYS[2] .. ':b')}"
+    caller, counts = Caller(sim), []
+    for number in range(4):
+        stem = b"{%b}%d" % (B, number)
+        caller("MSET", stem + b":a", number, stem + b":b", "b")
+        sim.wait(lambda: is_at_rest(sim))
+        rounds.clear()
+        assert caller("EVAL", script.encode(), 2, A, stem) == [b"%d" % number, b"b"]
+        counts.append(len(rounds))
+    assert counts == [4, 4, 2, 2]
+
+
+def test_requests_that_queue_for_hot_keys_ask_all_shards_at_once(sim, rounds):
+    script = b"redis.call('incr', KEYS[2]) return redis.call('incr', KEYS[3])"
+    callers = [Caller(sim) for _ in range(20)]
+    for caller in callers:
+        caller.post("EVAL", script, 3, A, B, C)
+        sim.run(0.0007)
+    assert [caller.read() for caller in callers] == list(range(1, 21))
+    assert Locking.WAIT not in {work.locking for work in rounds}
+
+
+SWEEP = """local cursor, total = '0', 0
+redis.call('select', ARGV[1])
+repeat
+  local page = redis.call('scan', cursor, 'match', 'old*', 'count', 100)
+  for _, key in ipairs(page[2]) do
+    %s
+  end
+  cursor = page[1]
+until cursor == '0'
+return total"""
+
+
+@pytest.mark.parametrize("database", [0, 1])
+def test_deleting_by_pattern_is_as_on_one_node(database):
+    bodies = [
+        "total = total + redis.call('del', key)",
+        "total = total + redis.call('unlink', key, key) + redis.call('del', key)",
+        "total = total + redis.call('del', key) + redis.call('exists', key)",
+        "total = total + redis.call('del', key) redis.call('incr', 'count')",
+        "total = total + redis.call('del', 'old7', 'kept7') + redis.call('del', key)",
+        "redis.call('rename', key, 'last')\ntotal = total + redis.call('del', key)",
+        "total = total + redis.call('del', key) if total == 60 then error('enough') end",
+    ]
+    pairs = [word for n in range(60) for word in (f"old{n}", 1, f"kept{n}", 1)]
+    with cluster(databases=2) as sim:
+        one, many = LocalNode().connect(), Caller(sim)
+        for body in bodies:
+            outcomes = []
+            for run in (one, many):
+                run("FLUSHALL")
+                for index in (1, 0):
+                    run("SELECT", index)
+                    run("MSET", *pairs)
+                outcomes.append([run.raw("EVAL", (SWEEP % body).encode(), 0, database)])
+                for index in (1, 0):
+                    run("SELECT", index)
+                    outcomes[-1].append(sorted(run("KEYS", "*")))
+            assert outcomes[1] == outcomes[0], body
+
+
+def test_deleting_by_pattern_copies_nothing_and_takes_two_rounds_for_a_page(sim, rounds):
+    caller = Caller(sim)
+    caller("MSET", *(word for number in range(240) for word in (f"old{number}", 1)))
+    rounds.clear()
+    script = SWEEP % "total = total + redis.call('del', key)"
+    assert caller("EVAL", script.encode(), 0, 0) == 240
+    assert {step.action for work in rounds for step in work.steps} == {Action.RUN}
+    assert len(rounds) <= 10
