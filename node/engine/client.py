@@ -139,6 +139,14 @@ class Client(Receiver):
             self.close_after_reply()
         return args
 
+    def coming_requests(self, most: int) -> list[list[bytes]]:
+        """Those behind the running one that may be answered together with it."""
+        return []
+
+    def skip_request(self, command: Command) -> None:
+        """Move on to the next of those. The caller then writes its reply."""
+        raise NotImplementedError
+
     def new_message(self) -> Reply:
         """An empty buffer in the client's protocol, to prepare something for `push`."""
         message = Reply()

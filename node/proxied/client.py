@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Final
 from mypy_extensions import i64
 
 from slotwise.node.commands import table
+from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.proxied.messages import (
@@ -107,6 +108,14 @@ class ProxiedClient(Client):
         self._next += 1
         return self._commands[self._next - 1]
 
+    def coming_requests(self, most: int) -> list[list[bytes]]:
+        return self._commands[self._next : self._next + most] if self._mark == 0 else []
+
+    def skip_request(self, command: Command) -> None:
+        self._collect(may_end=False)
+        self._is_awaited, self.last_command = True, command
+        self._next += 1
+
     def note_publication(self) -> Source:
         """The running command's reply will share a frame with the message, or the proxy's
         subscribers could get that again after a retry."""
@@ -174,7 +183,7 @@ class ProxiedClient(Client):
             self.stream_of.has_kept_messages = True
         self._messages = [] if is_last else self._messages[len(kept) :]
 
-    def _collect(self) -> None:
+    def _collect(self, may_end: bool = True) -> None:
         if not self._is_awaited or self.running or self.wait is not None:
             return
         reply = self.reply.take()
@@ -197,7 +206,7 @@ class ProxiedClient(Client):
             self._to_keep, self._kept_bytes = len(self._replies), self._reply_bytes
             self.engine.outbox.add(self)
         self.has_logged = False
-        if self._next == len(self._commands) or self._should_end_early():
+        if may_end and (self._next == len(self._commands) or self._should_end_early()):
             self._standing = DONE
             if self.stream_of.relay.sent_away != self._relayed_before:
                 # Or the client's next message could reach the subscribers' node first.

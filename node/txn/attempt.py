@@ -12,7 +12,7 @@ It proceeds in rounds: one Work message to each shard involved, then a wait for 
 Invariants:
 - Outside `lock_in_order` it waits for a lock only for `patience` seconds, so no deadlock lasts.
 - No shard releases a lock before every shard has taken all of its own.
-- Every command, on every shard, runs at the time when the first locks were all granted.
+- A request's commands all run at one time, read after it arrived and its group had its first locks.
 """
 
 from typing import Final
@@ -139,6 +139,11 @@ class Attempt:
         """Run one round with all the queued steps."""
         self._round(self._with_work(), Locking.TRY)
 
+    def move_clock_on(self) -> None:
+        """Between two requests, for one that has arrived since the clock was read."""
+        self.flush()
+        self._read_clock()
+
     def wait_for(self, results: list[PendingResult]) -> None:
         """Run one round on the shards that owe these results, if any do."""
         branches: list[BranchHandle] = []
@@ -213,6 +218,11 @@ class Attempt:
         """Before a command that runs at the coordinator by itself, such as TIME."""
         self._engine.space.now = self.now
         self._engine.dispatcher.microseconds = self.microseconds
+
+    def next_request(self) -> None:
+        """Between two requests. Programs use TIME to tell them apart."""
+        self.microseconds = min(self.microseconds + 1, 999)
+        self.give_way()
 
     def give_way(self) -> None:
         """Yield to the node's other clients if it has run for long."""

@@ -42,17 +42,10 @@ class GroupRun:
             self._lock()
         group.close()
         self._leave_out_refused()
-        for request in group.requests:
-            if request.conflicts > 0:
-                factor = 1 << min(request.conflicts, _MOST_DOUBLINGS)
-                attempt.patience = max(attempt.patience, _FIRST_PATIENCE_SECONDS * factor)
-            attempt.may_presume = attempt.may_presume and request.may_presume
-        for index, request in enumerate(group.requests):
-            if index > 0 and attempt.round_trips > _MOST_ROUND_TRIPS:
-                self.left_out += group.requests[index:]
-                group.requests = group.requests[:index]
-                break
-            self._plan(request)
+        round_trips = attempt.round_trips
+        self._plan_from(0)
+        if attempt.round_trips > round_trips and self._may_take_late_arrivals():
+            self._take_late_arrivals()
         self.current = None
         attempt.prepare()
         for request in group.requests:
@@ -61,12 +54,12 @@ class GroupRun:
 
     def learn_from_conflict(self) -> None:
         """The requests that met a lock will first wait for every key that they have used."""
-        attempt, requests = self.attempt, self.group.requests
+        attempt, requests, refused = self.attempt, self.group.requests, self.attempt.refused
         bounds = self._starts + [len(attempt.asked)] * (len(requests) + 1 - len(self._starts))
         found = {
             each: attempt.asked[bounds[at] : bounds[at + 1]] for at, each in enumerate(requests)
         }
-        culprits = [each for each in requests if not attempt.refused.isdisjoint(found[each])]
+        culprits = [each for each in requests if not refused.isdisjoint(found[each] + each.keys)]
         if len(culprits) == 0:
             culprits = requests if self.current is None else [self.current]
         for request in culprits:
@@ -76,6 +69,39 @@ class GroupRun:
                 request.runs_apart = True
             else:
                 request.keys = list(dict.fromkeys(request.keys + found[request]))
+
+    def _plan_from(self, start: int) -> None:
+        group, attempt = self.group, self.attempt
+        for request in group.requests[start:]:
+            if request.conflicts > 0:
+                factor = 1 << min(request.conflicts, _MOST_DOUBLINGS)
+                attempt.patience = max(attempt.patience, _FIRST_PATIENCE_SECONDS * factor)
+            attempt.may_presume = attempt.may_presume and request.may_presume
+        for index in range(start, len(group.requests)):
+            if index > 0 and attempt.round_trips > _MOST_ROUND_TRIPS:
+                self.left_out += group.requests[index:]
+                group.requests = group.requests[:index]
+                break
+            self._plan(group.requests[index])
+
+    def _may_take_late_arrivals(self) -> bool:
+        """A lock that they met would cost the others their work."""
+        group = self.group
+        is_contended = group.waits or self.attempt.has_met_a_lock or len(self.left_out) > 0
+        return group.is_shared and not is_contended
+
+    def _take_late_arrivals(self) -> None:
+        """Those that came for its keys while it waited for a shard then share its commits."""
+        group, known = self.group, len(self.group.requests)
+        self.current = None
+        self._queue.place_late(group)
+        if len(group.requests) > known:
+            found = len(self.attempt.asked)
+            self._ask_for_keys(known)
+            # No running request has found these.
+            del self.attempt.asked[found:]
+            self.attempt.move_clock_on()
+            self._plan_from(known)
 
     def _lock(self) -> None:
         group, attempt = self.group, self.attempt
@@ -131,7 +157,7 @@ class GroupRun:
 
     def _plan(self, request: SpanningRequest) -> None:
         attempt = self.attempt
-        attempt.give_way()
+        attempt.next_request()
         if request.is_over:
             raise AttemptFailed(AttemptStatus.CANCELLED)
         self._starts.append(len(attempt.asked))
@@ -142,11 +168,9 @@ class GroupRun:
         try:
             request.plan(attempt)
         except CommandError as error:
-            if not request.is_over:
+            if not (request.is_over or request.drop_followers()):
                 request.refuse(error)
             raise AttemptFailed(AttemptStatus.CANCELLED) from None
         finally:
             if attempt.wants_everything and not had_everything:
                 request.wants_everything = True
-        # Programs use TIME to tell requests apart.
-        attempt.microseconds = min(attempt.microseconds + 1, 999)

@@ -1,8 +1,9 @@
 """The coordinator's queue. It puts requests into groups, each of which is one transaction.
 
-A group is *open* until it has its locks, and a request that shares a key with it joins it. One that
-shares a key with a closed group waits until that has released its locks. Requests that have met no
-other transaction's lock share one group, which waits for none.
+A group is *open* until it has its locks, and may open once more before it votes. A request that
+shares a key with an open group joins it. One that shares a key with a closed group waits until that
+has released its locks. Requests that have met no other transaction's lock share one group, which
+waits for none.
 
 Invariants:
 - A key belongs to at most one group.
@@ -17,10 +18,12 @@ _LARGEST_GROUP: Final = 256
 
 
 class Group:
-    def __init__(self, waits: bool, is_open: bool) -> None:
+    def __init__(self, waits: bool, is_shared: bool) -> None:
         # Whether it waits for its locks.
         self.waits = waits
-        self.is_open = is_open
+        # Whether other requests may join it at all, and whether they may now.
+        self.is_shared = self.is_open = is_shared
+        self.is_running = False
         # If so, the next group on its keys is likely to as well.
         self.has_met_a_lock = False
         self.requests: list[SpanningRequest] = []
@@ -74,6 +77,12 @@ class RequestQueue:
                 group = shared
             self._join(request, self._new_group(request) if group is None else group)
 
+    def place_late(self, group: Group) -> None:
+        """Open a running group for a moment."""
+        group.is_open = group.is_running = True
+        self.place()
+        group.is_open = False
+
     def take_new_groups(self) -> list[Group]:
         groups, self._unstarted = self._unstarted, []
         return groups
@@ -96,6 +105,9 @@ class RequestQueue:
         if group is None:
             return True
         if not (request.may_group and group.has_room()):
+            return False
+        # It can neither wait for a lock there, nor let those go first who blocked before it.
+        if group.is_running and (request.is_contended or request.may_block):
             return False
         return all(self._owners.get(key, group) is group for key in request.keys)
 

@@ -11,7 +11,7 @@ from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.interfaces import Wait
 from slotwise.node.store.database import Database
-from slotwise.node.txn import plans
+from slotwise.node.txn import pipelined, plans
 from slotwise.node.txn.attempt import Attempt
 from slotwise.node.txn.derived_keys import DerivedKeys
 from slotwise.node.txn.messages import StepResult
@@ -40,7 +40,11 @@ class RequestServices:
 
 
 class SpanningRequest(Wait):
-    """It is also the `Wait` on which its client is parked."""
+    """It is also the `Wait` on which its client is parked.
+
+    It takes along the *followers* behind it in its client's pipeline. They commit with it, and are
+    answered in the same turn. Whatever goes wrong may be their doing, so it then tries alone.
+    """
 
     def __init__(
         self,
@@ -69,11 +73,13 @@ class SpanningRequest(Wait):
         self._queued = client.transaction.requests if client.transaction else None
         watched = [] if self._queued is None else services.watching.keys_of(client)
         # The keys that it names, and those that it has been found to use.
-        self.keys = keys + watched
-        self._declared = command.keys(args) if command.is_script() else []
-        if len(self._declared) > 0:
-            self.keys += services.derived_keys.predict(args[1], self._declared)
+        self._own_keys = keys + watched + self._predicted_keys(command, args)
+        self.keys = self._own_keys.copy()
+        self._followers = pipelined.admit_coming(client) if pipelined.is_plain(command) else []
         commands = [command] if self._queued is None else [each for each, _ in self._queued]
+        for follower, its_args in self._followers:
+            commands.append(follower)
+            self.keys += follower.keys(its_args) + self._predicted_keys(follower, its_args)
         self.has_script = any(each.is_script() for each in commands)
         # Whether it can share a transaction with other clients' requests.
         self.may_group = len(watched) == 0 and command.name != "watch"
@@ -95,6 +101,10 @@ class SpanningRequest(Wait):
         """Only the proxy can see whether its own client has given up meanwhile."""
         client = self.client
         return client.proxied and not self.may_block and client.engine.is_late(client)
+
+    @property
+    def has_followers(self) -> bool:
+        return len(self._followers) > 0
 
     def wants_copies(self) -> bool:
         command = self.command
@@ -119,24 +129,36 @@ class SpanningRequest(Wait):
         builder = StepBuilder(attempt, actor, self._services.empty_database)
         builder.may_block, builder.has_waited = self.may_block, self.counts_as_blocked
         if self._queued is None:
-            known = len(attempt.asked)
-            self._answers = [self._plan_command(builder, self.command, self.args)]
-            if len(self._declared) > 0 and len(attempt.asked) > known:
-                found = list(dict.fromkeys(attempt.asked[known:]))
-                self._services.derived_keys.learn(self.args[1], self._declared, found)
+            self._answers = [self._plan_alone(builder, self.command, self.args)]
+            for command, args in self._followers:
+                attempt.next_request()
+                builder = StepBuilder(attempt, client, self._services.empty_database)
+                self._answers.append(self._plan_alone(builder, command, args))
         else:
             if self._has_watches:
                 self._services.watching.check(builder, client)
             self._answers = [self._plan_queued(builder, *queued) for queued in self._queued]
         self.blocked, self._db = builder.blocked, actor.db
 
-    def answer(self) -> bytes:
-        """Build the reply, once the attempt has committed. That also publishes its messages."""
-        dispatcher = self.client.engine.dispatcher
-        outer, dispatcher.current = dispatcher.current, self.client
-        reply = self._answers[0]() if self._queued is None else self._answer_queued()
+    def drop_followers(self) -> bool:
+        """Returns whether it had any."""
+        if len(self._followers) == 0:
+            return False
+        self._followers, self.keys = [], self._own_keys.copy()
+        return True
+
+    def answer(self, has_written: bool) -> None:
+        """Once the attempt has committed. That also publishes its messages."""
+        client, answers = self.client, self._answers
+        dispatcher = client.engine.dispatcher
+        outer, dispatcher.current = dispatcher.current, client
+        client.has_logged |= has_written
+        self.reply(answers[0]() if self._queued is None else self._answer_queued())
+        for index, (command, _) in enumerate(self._followers):
+            client.skip_request(command)
+            client.has_logged = has_written
+            client.reply.raw(answers[index + 1]())
         dispatcher.current = outer
-        return reply
 
     def _answer_queued(self) -> bytes:
         client = self.client
@@ -179,6 +201,21 @@ class SpanningRequest(Wait):
     def forget(self, client: Client) -> None:
         self.is_over, self._answers = True, []
         self._services.ended(self)
+
+    def _predicted_keys(self, command: Command, args: list[bytes]) -> list[bytes]:
+        if not command.is_script():
+            return []
+        return self._services.derived_keys.predict(args[1], command.keys(args))
+
+    def _plan_alone(self, builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
+        """For a command outside MULTI."""
+        asked = builder.attempt.asked
+        known = len(asked)
+        answer = self._plan_command(builder, command, args)
+        if command.is_script() and len(asked) > known:
+            found = list(dict.fromkeys(asked[known:]))
+            self._services.derived_keys.learn(args[1], command.keys(args), found)
+        return answer
 
     def _plan_command(self, builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
         if command.is_script():

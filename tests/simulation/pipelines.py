@@ -81,6 +81,8 @@ class Pipelines(Workload):
         plain = [self._rpush, self._rpush, self._rpush, self._lindex]
         # A proxy reads a stretch of reads by marks, and makes a transaction of any other.
         self._mixes = [reads, plain, [*reads, *plain, *[self._mset, self._multi, self._eval] * 2]]
+        # A coordinator takes along what follows a script.
+        self._mixes.append([self._eval, self._eval, self._eval, self._rpush, self._lindex])
 
     def start(self):
         if not self._is_stopped:

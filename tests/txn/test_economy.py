@@ -138,6 +138,16 @@ def test_requests_that_queue_for_hot_keys_ask_all_shards_at_once(sim, rounds):
     assert Locking.WAIT not in {work.locking for work in rounds}
 
 
+def test_a_request_joins_a_transaction_that_is_waiting_for_a_shard(sim, rounds):
+    early, late = Caller(sim), Caller(sim)
+    script = b"local n = redis.call('incr', ARGV[1]) return {n, redis.call('incr', KEYS[1])}"
+    early.post("EVAL", script, 1, A, B)
+    sim.wait(lambda: rounds, step=0.00005)
+    late.post("EVAL", script, 1, A, C)
+    assert [early.read(), late.read()] == [[1, 1], [1, 2]]
+    assert len({work.id for work in rounds}) == 1
+
+
 SWEEP = """local cursor, total = '0', 0
 redis.call('select', ARGV[1])
 repeat

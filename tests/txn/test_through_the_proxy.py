@@ -9,7 +9,7 @@ import redis
 from slotwise.local.cluster import LocalCluster
 from slotwise.transfer import export_file
 from tests.rdb.samples import loaded
-from tests.txn.harness import A, B, C
+from tests.txn.harness import A, B, C, key_on
 
 ACCOUNTS = [A, B, C]
 TRANSFER = "redis.call('decrby', ARGV[1], 5) return redis.call('incrby', ARGV[2], 5)"
@@ -41,6 +41,35 @@ def test_a_queue_as_job_libraries_use_one(client):
             transaction.delete("job", A).execute()
     assert client.rename("job", A)
     assert client.hgetall(A) == {b"state": b"new"}
+
+
+def test_a_pipeline_of_requests_across_shards_shares_its_commits(client):
+    transfer = client.script_load(TRANSFER)
+    before = client.info("stats")["cross_shard_commits"]
+    pipeline = client.pipeline(transaction=False)
+    for _ in range(100):
+        pipeline.evalsha(transfer, 2, A, B, A, B)
+    assert pipeline.execute() == list(range(5, 505, 5))
+    assert client.info("stats")["cross_shard_commits"] - before < 20
+
+
+def test_each_request_of_such_a_pipeline_gets_its_own_reply_or_error(cluster, client):
+    large, text = b"x" * 3_000_000, key_on(0, "text")
+    client.rpush(A, large, 1, 2)
+    client.set(text, "text")
+    full = redis.Redis(port=cluster.primary(C).port)
+    pipeline = client.pipeline(transaction=False)
+    pipeline.rpoplpush(A, B).lindex(A, 0).lindex(A, 0).incr(text).rpoplpush(A, C)
+    pipeline.execute_command("LLEN", A, "surplus").rpoplpush(A, B).rpoplpush(text, B).llen(A)
+    full.config_set("maxmemory", 1)
+    try:
+        replies = pipeline.execute(raise_on_error=False)
+    finally:
+        full.config_set("maxmemory", 0)
+    errors = {place: type(r) for place, r in enumerate(replies) if isinstance(r, Exception)}
+    assert errors == dict.fromkeys([3, 5, 7], redis.ResponseError) | {4: redis.OutOfMemoryError}
+    assert [r for r in replies if not isinstance(r, Exception)] == [b"2", large, large, b"1", 1]
+    assert [client.lrange(B, 0, -1), client.exists(C)] == [[b"1", b"2"], 0]
 
 
 def test_a_script_publishes_to_the_channel_of_another_shard(cluster, client):
