@@ -1,9 +1,12 @@
 """A simulated cluster of three shards, and clients that wait for their replies."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 
+from msgspec import DecodeError, msgpack
+
 from slotwise.cluster.slots import key_slot
+from slotwise.node.txn.messages import Message
 from slotwise.node.wire.responses import decode
 from tests.simulation.runs import recording
 from tests.simulation.session import HUNG_UP, Session
@@ -75,6 +78,18 @@ class Caller(Session):
             self.raw_replies.append(reply)
             if self._waiting:
                 self._waiting.popleft()
+
+
+def record_messages(sim, kind=object):
+    """From now on, the transactions' messages of this kind that go from one node to another."""
+    seen, decode = [], msgpack.Decoder(list[Message]).decode
+
+    def observe(source, target, payload):
+        with suppress(DecodeError):
+            seen.extend(message for message in decode(payload) if isinstance(message, kind))
+
+    sim.observe_frame = observe
+    return seen
 
 
 def code_of(reply):

@@ -8,9 +8,8 @@ from msgspec import msgpack
 from slotwise.node.store.item_list import ItemList
 from slotwise.node.store.set import Set
 from slotwise.node.store.sorted_set import SortedSet
-from slotwise.node.txn.peers import PrimaryLink
 from tests.support.proxying import StreamClient
-from tests.txn.harness import A, B, C, Caller, code_of, engines, is_at_rest, key_on
+from tests.txn.harness import A, B, C, Caller, code_of, engines, is_at_rest, key_on, record_messages
 
 A2 = key_on(0, "other")
 
@@ -216,7 +215,7 @@ def test_a_script_sees_the_whole_keyspace(sim):
     assert caller.multi(["RANDOMKEY"])[0] in keys
 
 
-def test_cheap_commands_copy_no_large_value(sim, monkeypatch):
+def test_cheap_commands_copy_no_large_value(sim):
     members = [b"%d" % number for number in range(5000)]
     ranked = SortedSet()
     for score, member in enumerate(members):
@@ -238,16 +237,10 @@ def test_cheap_commands_copy_no_large_value(sim, monkeypatch):
         ["MSET", A, 1, lists, 1],
         ["DEL", A, sets, scores],
     ]
-    sizes, send = [], PrimaryLink.send
-
-    def measure(link, message):
-        sizes.append(len(msgpack.encode(message)))
-        send(link, message)
-
-    monkeypatch.setattr(PrimaryLink, "send", measure)
+    messages = record_messages(sim)
     replies = [caller(*request) for request in requests]
     assert replies[4:] == [1, 2, 0, b"OK", 3]
-    assert 0 < max(sizes) < 1000
+    assert 0 < max(len(msgpack.encode(message)) for message in messages) < 1000
     assert sum(machine.process.storage.writer.end for machine in sim.machines) < 10_000
     sim.wait(lambda: is_at_rest(sim) and space.lazy_free.freed == 3)
 

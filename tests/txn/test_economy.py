@@ -2,26 +2,16 @@
 
 import pytest
 
-from slotwise.node.txn.messages import Action, Locking
-from slotwise.node.txn.participant import Participant
+from slotwise.node.txn.messages import Action, Locking, Work
 from tests.support.local import LocalNode
-from tests.txn.harness import A, B, C, Caller, cluster, code_of, is_at_rest, key_on
+from tests.txn.harness import A, B, C, Caller, cluster, code_of, is_at_rest, key_on, record_messages
 
 B2 = key_on(1, "other")
 
 
 @pytest.fixture
-def rounds(monkeypatch):
-    """Each piece of work that goes from one node to another."""
-    seen, work = [], Participant.work
-
-    def counted(participant, peer, message):
-        if peer.link is not None:
-            seen.append(message)
-        work(participant, peer, message)
-
-    monkeypatch.setattr(Participant, "work", counted)
-    return seen
+def rounds(sim):
+    return record_messages(sim, Work)
 
 
 def test_a_pop_that_finds_its_first_key_asks_no_other_shard(sim, rounds):
@@ -138,14 +128,33 @@ def test_requests_that_queue_for_hot_keys_ask_all_shards_at_once(sim, rounds):
     assert Locking.WAIT not in {work.locking for work in rounds}
 
 
-def test_a_request_joins_a_transaction_that_is_waiting_for_a_shard(sim, rounds):
+def arrive_during_a_round(sim, rounds, late_key):
+    """Two scripts declare A and C. The second arrives while the first waits for B."""
+    script = b"return {redis.call('incr', ARGV[1]), redis.call('incr', KEYS[1])}"
     early, late = Caller(sim), Caller(sim)
-    script = b"local n = redis.call('incr', ARGV[1]) return {n, redis.call('incr', KEYS[1])}"
-    early.post("EVAL", script, 1, A, B)
-    sim.wait(lambda: rounds, step=0.00005)
-    late.post("EVAL", script, 1, A, C)
-    assert [early.read(), late.read()] == [[1, 1], [1, 2]]
+    early("MGET", A, B, C)
+    rounds.clear()
+    sim.primary_of(B).freeze()
+    early.post("EVAL", script, 2, A, C, B)
+    sim.wait(lambda: len(rounds) == 2)
+    late.post("EVAL", script, 2, A, C, late_key)
+    sim.run(0.05)
+    sim.primary_of(B).thaw()
+    replies = [early.read(), late.read()]
     assert len({work.id for work in rounds}) == 1
+    return replies
+
+
+def test_a_request_joins_a_transaction_that_is_waiting_for_a_shard(sim, rounds):
+    assert arrive_during_a_round(sim, rounds, B) == [[1, 1], [2, 2]]
+
+
+@pytest.mark.parametrize(("late_key", "left"), [(B, b"1"), (B2, None)])
+def test_a_key_expires_between_a_request_and_one_that_joins_it(sim, rounds, late_key, left):
+    sim.read(B, "DEBUG SET-ACTIVE-EXPIRE 0")
+    sim.read(B, "SET", B, 5, "PX", 30)
+    assert arrive_during_a_round(sim, rounds, late_key) == [[6, 1], [1, 2]]
+    assert Caller(sim)("GET", B) == left
 
 
 SWEEP = """local cursor, total = '0', 0

@@ -1,8 +1,10 @@
 """A read logs no promise, so a coordinator's outage leaves nothing locked behind it."""
 
+from functools import partial
+
 import pytest
 
-from slotwise.node.txn.records import TxnRecords
+from slotwise.node.txn.records import COMMAND, PREPARED
 from tests.txn.harness import A, B, C, Caller, cluster, is_at_rest, key_on
 
 EXPIRED = key_on(1, "expired")
@@ -18,15 +20,16 @@ READS = {
 
 
 @pytest.fixture
-def promises(monkeypatch):
+def promises(sim):
     """The engine of each shard that has logged one."""
-    logged, prepare = [], TxnRecords.prepare
+    logged = []
 
-    def counted(records, name, promise):
-        logged.append(records.engine)
-        prepare(records, name, promise)
+    def note(engine, effects):
+        heads = [effect[:2] for effect in effects if isinstance(effect, list)]
+        logged.extend([engine] * heads.count([COMMAND, PREPARED]))
 
-    monkeypatch.setattr(TxnRecords, "prepare", counted)
+    for machine in sim.machines:
+        machine.process.storage.writer.gate.tap = partial(note, machine.process.engine)
     return logged
 
 
