@@ -176,8 +176,8 @@ RULES = {
     "txn-vote-after-commit": [
         (
             PARTICIPANT,
-            "self._engine.outbox.after_commit(partial(peer.send, result))",
-            "peer.send(result)",
+            "self._engine.outbox.after_commit(partial(self._send_vote, peer, result))",
+            "self._send_vote(peer, result)",
         )
     ],
     "txn-prepared-outlives-the-link": [
