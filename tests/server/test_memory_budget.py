@@ -52,6 +52,12 @@ def test_the_limit_of_a_cgroup(tmp_path, groups, mount, root, files, limit):
     assert cgroup.memory_limit(tmp_path) == limit
 
 
+@pytest.fixture(autouse=True)
+def small_process(monkeypatch):
+    """The size of the tests' own process depends on those that ran before."""
+    monkeypatch.setattr("slotwise.node.server.memory_budget.anonymous_bytes", lambda: 0)
+
+
 def limited(megabytes=40, **settings):
     node = LocalNode(memory_limit=RESERVED + megabytes * MB, **settings)
     return node, MemoryBudget(node.engine, NODE_SHARES)
