@@ -21,7 +21,7 @@ _mount("slotwise.status.command:status", "status", "Show a cluster, and say what
 _mount("slotwise.chaos.command:chaos", "chaos", "Run failover experiments.")
 _mount("slotwise.resize:app", "cluster", "Add or remove shards and nodes, and move slots.")
 _mount("slotwise.inbound.command:import_data", "import", "Load a running Redis, or its files.")
-_mount("slotwise.transfer:export_file", "export", "Save a cluster as one RDB file.")
+_mount("slotwise.outbound.command:export", "export", "Copy a cluster to an RDB file or a Redis.")
 _mount("slotwise.backup.command:backup", "backup", "Save a snapshot, and every change after it.")
 _mount("slotwise.backup.restore:restore", "restore", "Bring back any moment of a backup.")
 _mount("slotwise.compare:compare", "compare", "Say whether two addresses hold the same data.")

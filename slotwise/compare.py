@@ -19,6 +19,8 @@ from slotwise.node.store.set import Set
 from slotwise.node.store.stream import Stream
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.numbers import INT64_MAX
+from slotwise.outbound import target as export
+from slotwise.outbound.deadlines import true_deadline
 from slotwise.primaries import Primaries, Server, TransferError
 from slotwise.transfer import counted, progress_bar
 
@@ -120,7 +122,7 @@ class _Comparison:
                 self._settle(database)
 
     def _take_page(self, database: int, page: list[bytes], is_from_first: bool) -> None:
-        keys = [key for key in page if key != CHECKPOINT_KEY]
+        keys = [key for key in page if key not in (CHECKPOINT_KEY, export.CHECKPOINT_KEY)]
         if is_from_first:
             self.keys += len(keys)
         else:
@@ -163,6 +165,8 @@ class _Comparison:
 
 
 def _difference(first: Dump, second: Dump) -> str:
+    now = int(time.time() * 1000)
+    first, second = (d._replace(deadline=true_deadline(d.deadline, now)) for d in (first, second))
     if (first.payload or b"")[:-FOOTER_SIZE] != (second.payload or b"")[:-FOOTER_SIZE]:
         try:
             one, other = _live_content(first), _live_content(second)
@@ -188,11 +192,10 @@ def _live_content(dump: Dump) -> object:
         is_sketch = hyperloglog.is_sketch(value[:_SKETCH_HEADER], len(value))
         return ("sketch", _registers(value)) if is_sketch else value
     if isinstance(value, Collection):
-        live = [name for name in value.names() if not 0 < value.deadline(name) <= now]
+        deadlines = {name: true_deadline(value.deadline(name), now) for name in value.names()}
+        live = [name for name, deadline in deadlines.items() if not 0 < deadline <= now]
         payloads = live if isinstance(value, Set) else value.payloads(live)
-        members = dict(
-            zip(live, zip(payloads, map(value.deadline, live), strict=True), strict=True)
-        )
+        members = dict(zip(live, zip(payloads, map(deadlines.get, live), strict=True), strict=True))
         return (value.type_name(), members) if members else None
     if isinstance(value, Stream):
         entries = [

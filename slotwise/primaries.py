@@ -18,7 +18,6 @@ from slotwise.node.wire.responses import ResponseSplitter
 
 DEFAULT_ADDRESS = "127.0.0.1:6379"
 PASSWORD_VARIABLE = "SLOTWISE_PASSWORD"
-SOURCE_PASSWORD_VARIABLE = "SLOTWISE_SOURCE_PASSWORD"
 # By redis-py's names. Servers read the same variables, so a tool beside one needs no more.
 _TLS_VARIABLES = {
     "ssl_ca_certs": "SLOTWISE_TLS_CA_CERT_FILE",
@@ -186,12 +185,19 @@ class Primaries:
     """A standalone node, or the port on which a proxy poses as one, is one primary of all slots."""
 
     def __init__(
-        self, address: str, timeout: float = _REPLY_SECONDS, *, is_source: bool = False
+        self,
+        address: str,
+        timeout: float = _REPLY_SECONDS,
+        *,
+        is_source: bool = False,
+        is_target: bool = False,
     ) -> None:
-        """`timeout` is how many seconds a server may stay silent. The source of an import has
-        variables of its own, so that neither side is sent the other's password."""
-        self._password_variable = SOURCE_PASSWORD_VARIABLE if is_source else PASSWORD_VARIABLE
-        files = _tls_files("SLOTWISE_SOURCE_") if is_source else {}
+        """`timeout` is how many seconds a server may stay silent. The source of an import and the
+        target of an export have variables of their own, so that neither side is sent the other's
+        password."""
+        prefix = "SLOTWISE_" + "SOURCE_" * is_source + "TARGET_" * is_target
+        self._password_variable = f"{prefix}PASSWORD"
+        files = _tls_files(prefix)
         files = files if any(files.values()) else _tls_files("SLOTWISE_")
         scheme = "rediss" if files["ssl_ca_certs"] else "redis"
         url = address if "://" in address else f"{scheme}://{address}"

@@ -1,9 +1,11 @@
-"""`slotwise export`, and how the commands that move data show progress and errors."""
+"""Exports to a file, and how the commands that move data show progress and errors."""
 
+import gzip
 import os
+import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -11,44 +13,64 @@ from cyclopts import Parameter
 from rich.console import Console
 from rich.progress import Progress
 
+from slotwise.node.changes.types import Start
 from slotwise.outbound.reader import ChangeReader
 from slotwise.primaries import DEFAULT_ADDRESS, Primaries, TransferError
 
 Flag = Annotated[bool, Parameter(negative=())]
 
+# Higher levels take several times as long, while the nodes keep old values for the snapshot.
+_GZIP_LEVEL = 1
+
 
 def export_file(file: Path, /, *, address: str = DEFAULT_ADDRESS) -> None:
-    """Write all keys and function libraries of a running cluster or node to one RDB file.
+    """`-` is standard output."""
+    is_piped = str(file) == "-"
+    with (
+        reported("export"),
+        closing(Primaries(address)) as primaries,
+        closing(ChangeReader(primaries)) as reader,
+        _standard_output() if is_piped else _replacing(file) as write,
+    ):
+        keys = read_snapshot(reader, write, follow=False).keys
+    place, report = ("standard output", sys.stderr) if is_piped else (file, sys.stdout)
+    print(f"Exported {counted(keys, 'key')} to {place}.", file=report)
 
-    The file shows each shard at one instant, and holds every write that was answered before the
-    export began. A transaction across shards is in it whole or not at all; such transactions wait
-    for a moment at the start. The password is read from SLOTWISE_PASSWORD.
 
-    Parameters
-    ----------
-    file
-        Where to write. A file of that name is replaced only once the new one is complete.
-    address
-        A node or the proxy, as host:port, or a redis:// or rediss:// URL.
-    """
-    with reported("export"), closing(Primaries(address)) as primaries, progress_bar() as progress:
-        if not file.parent.is_dir() or (file.exists() and not file.is_file()):
-            raise TransferError(f"{file} cannot be written as a file")
-        with closing(ChangeReader(primaries)) as reader:
-            task = progress.add_task("Exporting")
-            with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-                draft = Path(folder, file.name)
-                draft.touch(0o600)
-                with draft.open("wb") as target:
-                    keys = reader.snapshot(
-                        target.write,
-                        lambda done, total: progress.update(task, completed=done, total=total),
-                        follow=False,
-                    ).keys
-                    target.flush()
-                    os.fsync(target.fileno())
-                draft.replace(file)
-    print(f"Exported {counted(keys, 'key')} to {file}.")
+def read_snapshot(reader: ChangeReader, write: Callable[[bytes], object], follow: bool) -> Start:
+    with progress_bar() as progress:
+        task = progress.add_task("Exporting")
+
+        def report(keys: int, expected: int) -> None:
+            progress.update(task, completed=keys, total=expected)
+
+        return reader.snapshot(write, report, follow=follow)
+
+
+@contextmanager
+def _standard_output() -> Iterator[Callable[[bytes], object]]:
+    if sys.stdout.isatty():
+        raise TransferError("an RDB file is not for a terminal; redirect standard output")
+    with open(sys.stdout.fileno(), "wb", closefd=False) as output:
+        yield output.write
+
+
+@contextmanager
+def _replacing(file: Path) -> Iterator[Callable[[bytes], object]]:
+    if not file.parent.is_dir() or (file.exists() and not file.is_file()):
+        raise TransferError(f"{file} cannot be written as a file")
+    with tempfile.TemporaryDirectory(dir=file.parent) as folder:
+        draft = Path(folder, file.name)
+        draft.touch(0o600)
+        with draft.open("wb") as plain:
+            with ExitStack() as stack:
+                if file.suffix == ".gz":
+                    yield stack.enter_context(gzip.open(plain, "wb", _GZIP_LEVEL)).write
+                else:
+                    yield plain.write
+            plain.flush()
+            os.fsync(plain.fileno())
+        draft.replace(file)
 
 
 def counted(count: int, noun: str) -> str:

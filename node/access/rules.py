@@ -16,7 +16,7 @@ _KEY_PREFIXES = {READ: "%R~", WRITE: "%W~", READ | WRITE: "~"}
 _SHORTHANDS = {"allkeys": "~*", "allchannels": "&*", "allcommands": "+@all", "nocommands": "-@all"}
 
 # Rules that were written for Redis may name these, though they are not commands here.
-_ABSENT = {"failover", "module", "pfdebug", "psync", "replconf", "replicaof", "slaveof", "sync"}
+_ABSENT = {"failover", "module", "pfdebug", "psync"}
 
 _SYNTAX = "Syntax error"
 _UNKNOWN = "Unknown command or category name in ACL"

@@ -43,7 +43,7 @@ _OPEN = ["on", "nopass", "~*", "&*", "+@all"]
 # Redis's commands that do not exist here, and so need no disabling. Any other unknown name is
 # refused, since a misspelt one would leave its command enabled.
 _ABSENT_COMMANDS = """
-    failover psync replconf replicaof sentinel sflush slaveof sync trimslots
+    failover psync sentinel sflush trimslots
     vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim
 """
 _MODULE_PREFIXES = ("bf.", "cf.", "cms.", "ft.", "json.", "tdigest.", "topk.", "ts.")

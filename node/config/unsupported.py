@@ -51,7 +51,7 @@ vset-force-single-threaded-execution=no
 
 # These guard data or access, so any value but the default is refused, for the reason given.
 _REFUSED = {
-    "replicas are assigned by the cluster, and Redis's replication protocol is not spoken": (
+    "the cluster assigns replicas; only `slotwise import` speaks Redis's replication protocol": (
         "replicaof/slaveof="
     ),
     "users log in by password, not by certificate": "tls-auth-clients-user=off",

@@ -68,6 +68,8 @@ class Client(Receiver):
         self.microseconds = 0
         self.reads_from_replica = False
         self.touches_keys = True
+        # What REPLCONF has asked of SYNC.
+        self.sync_options = 0
         # Whether it is a proxy's connection or a proxy's client; see `refuse_and_stop`.
         self.proxied = False
         # For a proxy's client, what carries it. For a proxy's connection, what it carries.

@@ -19,6 +19,7 @@ from slotwise.node.access.updates import LocalUpdates
 from slotwise.node.access.users import Access
 from slotwise.node.changes.exports import Exports
 from slotwise.node.changes.feed import ChangeFeed
+from slotwise.node.changes.sync import Syncs
 from slotwise.node.clients.limits import ClientLimits
 from slotwise.node.clients.pause import Pause
 from slotwise.node.clients.stream_wakeups import StreamWakeups
@@ -172,6 +173,7 @@ def build_node(
     elif not config[CLUSTER_ENABLED]:
         refuse_writes_that_need_replicas(engine)
     exports = Exports(engine, cluster.transactions.holds if cluster else None)
+    syncs = Syncs(engine, exports, storage.writer if storage and not topology.is_enabled else None)
 
     node = NodeServices(
         engine=engine,
@@ -204,6 +206,7 @@ def build_node(
         txn_records=txn_records,
         exports=exports,
         changes=changes,
+        syncs=syncs,
         round_log=round_log,
         migrate_client=migrate_client,
         storage=storage,
@@ -220,7 +223,7 @@ def build_node(
     services += [txn_records, round_log, migrate_client, saver]
     services += [hot_keys, slot_stats]
     services += [storage] if storage else []
-    services += [sync_waits, exports, changes]
+    services += [sync_waits, exports, changes, syncs]
     if cluster is not None:
         services += [cluster.replication_admin, TransactionHooks(engine, cluster.transactions)]
         services += [cluster.proxy_streams, history]

@@ -10,6 +10,7 @@ from slotwise.node.access.updates import Updates
 from slotwise.node.access.users import Access
 from slotwise.node.changes.exports import Exports
 from slotwise.node.changes.feed import ChangeFeed
+from slotwise.node.changes.sync import Syncs
 from slotwise.node.clients.stream_wakeups import StreamWakeups
 from slotwise.node.clustering.environment import NodeEnvironment
 from slotwise.node.clustering.slot_stats import SlotStats
@@ -84,6 +85,7 @@ class NodeServices(CommonServices):
     txn_records: TxnRecords
     exports: Exports
     changes: ChangeFeed
+    syncs: Syncs
     round_log: RoundLog
     migrate_client: MigrateClient
     # None in a node that has no data directory.

@@ -50,6 +50,8 @@ class Writer:
         self.engine = engine
         self.gate = LogGate(self)
         self.stream_records = StreamRecords(engine)
+        # Called with each turn's effects, once they are logged or need not be.
+        self.tap: Callable[[list[Effect]], None] | None = None
         # None while the data set is loading, and with `appendonly no`.
         self.log: Log | None = None
         self.end = 0
@@ -120,6 +122,8 @@ class Writer:
                 self._append(encode_effects(effects))
             elif self.log is not None or self.engine.space.replaying:
                 self._defer(encode_effects(effects))
+            if self.tap is not None:
+                self.tap(effects)
         if self.error is not None:
             self._turn_has_writes = False
             if self._reads.is_closed:

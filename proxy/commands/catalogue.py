@@ -11,6 +11,7 @@ from slotwise.proxy.commands import (
     pubsub,
     scan,
     server,
+    sync,
     topology,
     tracking,
     transactions,

@@ -28,7 +28,7 @@ NOT_GENERATED = {
         shutdown debug client|kill client|pause acl|setuser config|set config|rewrite
     """,
     "their outcome depends on work in the background": "save bgsave bgrewriteaof wait waitaof",
-    "they act on other servers": "migrate failover replicaof slaveof cluster",
+    "they act on other servers": "migrate failover replicaof slaveof sync replconf cluster",
     "a node is part of a cluster, or acts as one": "asking readonly readwrite",
     "Redis sends no reply when it fails in a pipeline": "auth",
     "they need a file": "acl|load acl|save",

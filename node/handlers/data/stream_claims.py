@@ -1,7 +1,8 @@
 """Pending entries: acknowledging, listing and claiming them.
 
-A claim or a group's read depends on the clock. It is logged as it was asked, plus the option
-`AT unix-milliseconds`, which stands in for the clock and is accepted only during replay.
+A claim or a group's read depends on the clock. It is logged with the option `AT unix-milliseconds`,
+which stands in for the clock and is accepted only during replay. A claim is logged as an XCLAIM of
+just the entries that it changed, so that it also replays in a Redis, whose delivery times differ.
 """
 
 from typing import Final
@@ -119,6 +120,7 @@ class _ClaimRequest:
         self.count = -1
         self.last_id = 0
         self.taken = Items(client)
+        self.changed: list[bytes] = []
 
     def read_option(self, option: bytes, value: bytes, replaying: bool) -> bool:
         """One of XCLAIM's options that have a value."""
@@ -153,10 +155,16 @@ class _ClaimRequest:
         stream.deliver(group, delivery)
         stream.stamp_consumer(consumer, self.now, self.now)
         self.taken.count += 1
+        self.changed.append(format_id(delivery.id))
         if self.ids_only:
-            self.taken.reply.bulk(format_id(delivery.id))
+            self.taken.reply.bulk(self.changed[-1])
         else:
             write_entry(self.taken.reply, entry)
+
+    def log(self, client: Client, args: list[bytes], options: list[bytes]) -> None:
+        client.db.space.changes += len(self.changed)
+        effect = [b"XCLAIM", args[1], args[2], args[3], b"0"] + self.changed + options
+        client.log(effect + [b"AT", format_int(self.now)])
 
 
 @family.command(
@@ -171,7 +179,8 @@ def xclaim(client: Client, args: list[bytes]) -> None:
     stream, group = find_group(client, args[1], args[2])
     claim = _ClaimRequest(client, as_int(args[4], "ERR Invalid min-idle-time argument for XCLAIM"))
     ids = _leading_ids(args[5:])
-    _read_claim_options(claim, args[5 + len(ids) :], client.db.space.replaying)
+    options = args[5 + len(ids) :]
+    _read_claim_options(claim, options, client.db.space.replaying)
     if claim.last_id > group.last_id:
         stream.move_group(group, claim.last_id, group.entries_read)
         client.db.space.changes += 1
@@ -179,11 +188,11 @@ def xclaim(client: Client, args: list[bytes]) -> None:
     for entry_id in ids:
         entry, delivery = stream.entry(entry_id), group.pending.get(entry_id)
         if entry is None:
-            client.db.space.changes += stream.acknowledge(group, entry_id)
+            if stream.acknowledge(group, entry_id):
+                claim.changed.append(format_id(entry_id))
         elif claim.force if delivery is None else claim.allows(delivery):
             claim.take(stream, group, consumer, entry, 1 if delivery is None else delivery.count)
-    client.db.space.changes += claim.taken.count
-    client.log(args + [b"AT", format_int(claim.now)])
+    claim.log(client, args, options)
     claim.taken.finish()
 
 
@@ -215,8 +224,8 @@ def xautoclaim(client: Client, args: list[bytes]) -> None:
         if claim.taken.count + len(lost) == limit:
             break
     following = group.pending.starting_at(cursor, 1)
-    client.db.space.changes += claim.taken.count + len(lost)
-    client.log(args + [b"AT", format_int(claim.now)])
+    claim.changed += lost
+    claim.log(client, args, [b"JUSTID"] if claim.ids_only else [])
     client.reply.array(3)
     client.reply.bulk(format_id(following[0].id if following else 0))
     claim.taken.finish()

@@ -95,6 +95,7 @@ def begin(client: Client, args: list[bytes]) -> None:
 def release(client: Client, args: list[bytes]) -> None:
     exports = node_of(client).exports
     if not exports.release(client) or client not in exports.marks:
+        exports.close(client)
         raise HOLD_IS_OVER.again()
     client.saw_data = True
     client.reply.bulk(msgpack.encode(exports.marks[client]))

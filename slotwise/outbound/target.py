@@ -1,0 +1,146 @@
+"""The Redis that an export writes to.
+
+While it is followed it holds a checkpoint, in a key. Each batch is one transaction that also
+replaces the checkpoint, unless that has changed. So whatever the target keeps through a crash or a
+failover, its checkpoint says which changes that includes, and the export goes on from there.
+"""
+
+import re
+import time
+from typing import Any, Final
+
+import msgspec
+
+from slotwise.node.changes.for_redis import Commands, MayFail
+from slotwise.node.changes.types import Position
+from slotwise.node.rdb.format import quoted
+from slotwise.node.storage.redis_commands import describe
+from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.responses import decode
+from slotwise.outbound.deadlines import Census
+from slotwise.primaries import PASSING_ERRORS, Server, TransferError, Unavailable
+from slotwise.transfer import counted
+
+CHECKPOINT_KEY: Final = b"slotwise:export"
+FLUSH: Final = [[b"FLUSHALL"], [b"FUNCTION", b"FLUSH"]]
+
+# Where applications are least likely to meet it. A target without this database uses 0.
+_CHECKPOINT_DATABASE: Final = b"15"
+_KEYSPACE: Final = [b"INFO", b"keyspace"]
+_PASSING: Final = (b"-NOREPLICAS", b"-MASTERDOWN", *PASSING_ERRORS)
+
+
+class Checkpoint(msgspec.Struct):
+    # When its export started, by the target's clock. Of two that run, the later goes on.
+    run: int
+    # The source's cluster, or a standalone node's address.
+    source: str
+    # None unless the data is whole, as of this.
+    position: Position | None
+    # See `deadlines`.
+    earliest: int
+    # The target may have writes of its own by now. Only the held deadlines are left to restore.
+    is_final: bool = False
+
+
+class Target:
+    """Its methods raise Unavailable if `connect` may help, and otherwise TransferError."""
+
+    def __init__(self, server: Server) -> None:
+        self.name = server.name
+        self._databases = {0}
+        self._server = server
+        self._select = [b"SELECT", b"0"]
+        self._stored: bytes | None = None
+        self._clock_offset = 0.0
+        self._known: set[bytes] = set()
+
+    def connect(self) -> Checkpoint | None:
+        server = self._server
+        server.close()
+        self.ask([b"PING"])
+        if server.is_in_cluster():
+            raise TransferError(f"{self.name} is part of a cluster, and the target must not be")
+        has_database = server.ask(b"SELECT", _CHECKPOINT_DATABASE) == b"OK"
+        self._select = [b"SELECT", _CHECKPOINT_DATABASE if has_database else b"0"]
+        names = [b"HPEXPIREAT", b"PEXPIRETIME", b"FUNCTION"]
+        found = self.ask([b"COMMAND", b"INFO", *names])
+        self._known = {name for name, facts in zip(names, found, strict=True) if facts}
+        self._read_clock()
+        self._stored = self.ask(self._select, [b"GET", CHECKPOINT_KEY])
+        try:
+            return msgspec.msgpack.decode(self._stored, type=Checkpoint) if self._stored else None
+        except msgspec.DecodeError:
+            raise TransferError(f"the key {quoted(CHECKPOINT_KEY)} is no checkpoint") from None
+
+    def knows(self, command: bytes) -> bool:
+        """For those that `connect` asks about."""
+        return command in self._known
+
+    def now(self) -> int:
+        """Its clock, in Unix milliseconds. It errs ahead."""
+        return int(1000 * (time.clock_gettime(time.CLOCK_BOOTTIME) + self._clock_offset))
+
+    def census(self) -> Census:
+        found = {}
+        for number, line in re.findall(r"(?m)^db(\d+):(.*)", self.ask(_KEYSPACE).decode()):
+            counts = {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", line)}
+            has_fields = counts.get("subexpiry", 0) + counts.get("keys_with_volatile_items", 0) > 0
+            found[int(number)] = counts["keys"], counts["expires"] > 0, has_fields
+        return found
+
+    def key_count(self) -> int:
+        return sum(keys for keys, _, _ in self.census().values())
+
+    def require_no_keys(self) -> None:
+        if count := self.key_count():
+            raise TransferError(f"{self.name} has {counted(count, 'key')}; --flush deletes them")
+
+    def empty(self) -> None:
+        self.ask(*FLUSH[: 2 if self.knows(b"FUNCTION") else 1])
+
+    def require_database(self, database: int) -> None:
+        """A SELECT that fails would leave the commands after it in the wrong database."""
+        if database not in self._databases:
+            self.ask([b"SELECT", b"%d" % database])
+            self._databases.add(database)
+
+    def ask(self, *requests: list[bytes]) -> Any:
+        """Returns the last reply."""
+        replies = self._server.pipeline(list(requests))
+        for args, reply in zip(requests, replies, strict=True):
+            if reply[:1] == b"-":
+                kind = Unavailable if reply.startswith(_PASSING) else TransferError
+                raise kind(self._refusal(args, reply[1:-2].decode(errors="replace")))
+        return decode(replies[-1])
+
+    def verify(self, *first: list[bytes]) -> None:
+        """That the checkpoint is the one last seen."""
+        if self.ask(self._select, *first, [b"GET", CHECKPOINT_KEY]) != self._stored:
+            raise Unavailable(f"the checkpoint in {self.name} has changed")
+
+    def commit(self, commands: Commands, checkpoint: Checkpoint | None) -> None:
+        """The commands start in database 0. None removes the checkpoint."""
+        self.verify([b"WATCH", CHECKPOINT_KEY])
+        stored = msgspec.msgpack.encode(checkpoint) if checkpoint else None
+        # SWAPDB would carry the old checkpoint off to another database.
+        body = [[b"DEL", CHECKPOINT_KEY], [b"SELECT", b"0"], *commands, self._select]
+        body += [[b"SET", CHECKPOINT_KEY, stored]] if stored else []
+        results = self.ask([b"MULTI"], *body, [b"EXEC"])
+        if results is None:
+            raise Unavailable(f"the checkpoint in {self.name} has changed")
+        self._stored = stored
+        for args, result in zip(body, results, strict=True):
+            if isinstance(result, CommandError) and not isinstance(args, MayFail):
+                self.commit([], checkpoint and msgspec.structs.replace(checkpoint, position=None))
+                raise TransferError(self._refusal(args, result.message))
+        self._read_clock()
+
+    def _read_clock(self) -> None:
+        asked_at = time.clock_gettime(time.CLOCK_BOOTTIME)
+        seconds, microseconds = map(int, self.ask([b"TIME"]))
+        self._clock_offset = seconds + microseconds / 1e6 - asked_at
+
+    def _refusal(self, args: list[bytes], message: str) -> str:
+        subject = "a script" if args[0] == b"EVAL" else describe(args)
+        return f"{self.name} refuses {subject}: {message}"
