@@ -1,8 +1,15 @@
 """Rewrites the logged commands that only Slotwise can replay as ones that Redis runs."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from itertools import takewhile
 from typing import Final
+
+from slotwise.node.rdb.format import STREAM_VERSION
+from slotwise.node.rdb.payload import dump_value, restore_value
+from slotwise.node.store.hash import Hash
+from slotwise.node.store.value import Stored
+from slotwise.node.wire.numbers import INT64_MAX
 
 Commands = list[list[bytes]]
 
@@ -14,6 +21,27 @@ class MayFail(list[bytes]):
 def for_redis(args: list[bytes]) -> Commands:
     rewrite = _REWRITES.get(args[0].upper())
     return [args] if rewrite is None else rewrite(args)
+
+
+def restoring(key: bytes, deadline: bytes, value: Stored, options: list[bytes]) -> Commands:
+    """It may change `value`. Redis and Valkey each refuse the other's payload of a hash with
+    expiring fields, so the fields get their deadlines afterwards."""
+    fields: dict[int, list[bytes]] = defaultdict(list)
+    if isinstance(value, Hash) and value.deadlines is not None:
+        for name, when in list(value.deadlines.times.items()):
+            fields[when].append(name)
+            value.set_deadline(name, 0)
+    return [[b"RESTORE", key, deadline, dump_value(value, True), *options]] + [
+        [b"HPEXPIREAT", key, b"%d" % when, b"FIELDS", b"%d" % len(names), *names]
+        for when, names in fields.items()
+    ]
+
+
+def _restore(args: list[bytes]) -> Commands:
+    """A payload is logged as it came, which may be from a later Redis than the target."""
+    if int.from_bytes(args[3][-10:-8], "little") <= STREAM_VERSION:
+        return [args]
+    return restoring(args[1], args[2], restore_value(args[3], INT64_MAX), args[4:])
 
 
 def _claim(args: list[bytes]) -> Commands:
@@ -45,6 +73,7 @@ _REWRITES: Final[dict[bytes, Callable[[list[bytes]], Commands]]] = {
         MayFail([b"HPEXPIREAT", args[1], args[3], b"FIELDS", b"1", args[2]])
     ],
     b"PERSISTMEMBER": lambda args: [MayFail([b"HPERSIST", args[1], b"FIELDS", b"1", args[2]])],
+    b"RESTORE": _restore,
     b"XCLAIM": _claim,
     b"XREADGROUP": _read_group,
     # This only counts a repeated request. Redis may have forgotten the first, and add an entry.

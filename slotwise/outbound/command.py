@@ -88,7 +88,7 @@ def _to_redis(
     print(f"Exported {counted(copy.keys, 'key')} to {target.name}.")
     if copy.timed_members:
         members = counted(copy.timed_members, "member")
-        print(f"Redis cannot expire members of sets and sorted sets, so {members} will stay.")
+        print(f"{members} will stay for good, as the target cannot expire such members.")
 
 
 def _checked_source(source: Server, target: Server) -> str:

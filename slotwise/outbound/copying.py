@@ -6,10 +6,9 @@ from functools import partial
 from types import TracebackType
 
 from slotwise.inbound.files import read_rdb
-from slotwise.node.changes.for_redis import Commands
+from slotwise.node.changes.for_redis import Commands, restoring
 from slotwise.node.changes.types import Start
 from slotwise.node.rdb.parser import Parser, Sink
-from slotwise.node.rdb.payload import dump_value
 from slotwise.node.store.collection import Collection
 from slotwise.node.store.hash import Hash
 from slotwise.node.store.value import Stored
@@ -27,7 +26,7 @@ class Copy(Sink):
 
     def __init__(self, reader: ChangeReader, target: Target, follows: bool) -> None:
         self.keys = 0
-        # Members of sets and sorted sets with deadlines, which Redis does not keep.
+        # Members with deadlines that the target cannot keep.
         self.timed_members = 0
         self._reader = reader
         self._target = target
@@ -72,12 +71,15 @@ class Copy(Sink):
             self._database = database
             self._batch.append([b"SELECT", b"%d" % database])
         if isinstance(value, bytes):
-            args = [b"SET", key, value, b"PXAT", b"%d" % deadline][: 5 if deadline else 3]
+            commands = [[b"SET", key, value, b"PXAT", b"%d" % deadline][: 5 if deadline else 3]]
             self._size += len(value)
         else:
-            args = [b"RESTORE", key, b"%d" % deadline, dump_value(value, True), b"ABSTTL"]
-            self._size += len(args[3])
-        self._batch.append(self._deadlines.adjusted(database, args) if self._deadlines else args)
+            commands = self._target.fitted(restoring(key, b"%d" % deadline, value, [b"ABSTTL"]))
+            self._size += len(commands[0][3])
+        for args in commands:
+            self._batch.append(
+                self._deadlines.adjusted(database, args) if self._deadlines else args
+            )
         self.keys += 1
         if len(self._batch) >= _BATCH_KEYS or self._size >= _BATCH_BYTES:
             self._send()
@@ -92,7 +94,7 @@ class Copy(Sink):
         for name, when in list(value.deadlines.times.items()):
             if when <= now:
                 value.remove(name)
-            elif not isinstance(value, Hash):
+            elif not (isinstance(value, Hash) and self._target.knows(b"HPEXPIREAT")):
                 self.timed_members += 1
         return value.length() == 0
 

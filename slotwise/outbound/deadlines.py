@@ -11,11 +11,6 @@ expired there as long as the target's clock has not reached it.
 from collections.abc import Callable
 from typing import Any, Final
 
-from slotwise.node.rdb import format
-from slotwise.node.rdb.payload import dump_value, restore_value
-from slotwise.node.store.hash import Hash
-from slotwise.node.wire.numbers import INT64_MAX
-
 NEVER: Final = 2**53
 
 # About 1,115 years. A hash field's deadline can be at most twice this.
@@ -27,7 +22,6 @@ _KEYS_PER_WINDOW_MS: Final = 20
 _SWEEPS_PER_WINDOW: Final = 8
 _SLOWEST_SWEEP_MS: Final = 600_000
 _CENSUS_MS: Final = 1000
-_EXPIRING_HASH: Final = bytes([format.HASH_EXPIRING])
 
 # Adds `shift` to the deadlines from `low` to `high`, in a page of a scan or in the given keys.
 # Returns the next cursor and the earliest deadline above `high`.
@@ -119,8 +113,6 @@ class Deadlines:
         elif name in (b"PEXPIREAT", b"HPEXPIREAT", b"RESTORE"):
             if args[2] != b"0" or name != b"RESTORE":
                 args[2] = b"%d" % self._held(int(args[2]))
-            if name == b"RESTORE" and args[3][:1] == _EXPIRING_HASH:
-                args[3] = self._with_fields_held(args[3])
         elif self.is_sweeping:
             self._note_moves(database, name, args)
         return args
@@ -155,13 +147,6 @@ class Deadlines:
             return max(deadline, self._near - _YEAR // 2) + _SHIFT
         self.earliest, self._found = min(self.earliest, deadline), min(self._found, deadline)
         return deadline
-
-    def _with_fields_held(self, payload: bytes) -> bytes:
-        value = restore_value(payload, INT64_MAX)
-        assert isinstance(value, Hash) and value.deadlines is not None
-        for name, deadline in list(value.deadlines.times.items()):
-            value.set_deadline(name, self._held(deadline))
-        return dump_value(value, True)
 
     def _note_moves(self, database: int, name: bytes, args: list[bytes]) -> None:
         if name in (b"RENAME", b"RENAMENX", b"COPY"):

@@ -15,7 +15,7 @@ import signal
 import time
 from typing import Final
 
-from slotwise.node.changes.for_redis import Commands, MayFail, for_redis
+from slotwise.node.changes.for_redis import Commands, for_redis
 from slotwise.node.changes.types import IN_SLOTS, Batch, Gap, Position, Start
 from slotwise.outbound.copying import Copy
 from slotwise.outbound.deadlines import NEVER, Deadlines
@@ -230,15 +230,9 @@ class RedisFollower:
         return commands
 
     def _for_target(self, database: int, args: list[bytes]) -> Commands:
-        target = self._target
         if args[0] == IN_SLOTS:
             return self._in_slots(database, args)
-        if target.knows(b"HPEXPIREAT"):
-            return for_redis(args)
-        # No field has a deadline there, which HINCRBYFLOAT's logged form is meant to keep.
-        if args[0] == b"HSETEX" and args[2:5] == [b"KEEPTTL", b"FIELDS", b"1"]:
-            return [[b"HSET", args[1], *args[5:]]]
-        return [each for each in for_redis(args) if not isinstance(each, MayFail)]
+        return self._target.fitted(for_redis(args))
 
     def _in_slots(self, database: int, args: list[bytes]) -> Commands:
         name = args[2].upper()

@@ -27,6 +27,16 @@ FLUSH: Final = [[b"FLUSHALL"], [b"FUNCTION", b"FLUSH"]]
 # Where applications are least likely to meet it. A target without this database uses 0.
 _CHECKPOINT_DATABASE: Final = b"15"
 _KEYSPACE: Final = [b"INFO", b"keyspace"]
+# A target that lacks these stays right without them, as removals arrive in their place.
+_DISPENSABLE: Final = (b"HPEXPIREAT", b"HPERSIST", b"XIDMPRECORD", b"XCFGSET")
+# HINCRBYFLOAT is logged as an HSETEX that keeps the field's deadline.
+_SET_FIELD: Final = b"""
+local deadline = redis.pcall('hpexpiretime', KEYS[1], 'FIELDS', 1, ARGV[1])[1]
+redis.call('hset', KEYS[1], ARGV[1], ARGV[2])
+if deadline and deadline > 0 then
+  redis.call('hpexpireat', KEYS[1], string.format('%.0f', deadline), 'FIELDS', 1, ARGV[1])
+end
+"""
 _PASSING: Final = (b"-NOREPLICAS", b"-MASTERDOWN", *PASSING_ERRORS)
 
 
@@ -53,7 +63,7 @@ class Target:
         self._select = [b"SELECT", b"0"]
         self._stored: bytes | None = None
         self._clock_offset = 0.0
-        self._known: set[bytes] = set()
+        self._lacking: set[bytes] = set()
 
     def connect(self) -> Checkpoint | None:
         server = self._server
@@ -63,9 +73,9 @@ class Target:
             raise TransferError(f"{self.name} is part of a cluster, and the target must not be")
         has_database = server.ask(b"SELECT", _CHECKPOINT_DATABASE) == b"OK"
         self._select = [b"SELECT", _CHECKPOINT_DATABASE if has_database else b"0"]
-        names = [b"HPEXPIREAT", b"PEXPIRETIME", b"FUNCTION"]
+        names = [*_DISPENSABLE, b"HSETEX", b"PEXPIRETIME", b"FUNCTION"]
         found = self.ask([b"COMMAND", b"INFO", *names])
-        self._known = {name for name, facts in zip(names, found, strict=True) if facts}
+        self._lacking = {name for name, facts in zip(names, found, strict=True) if not facts}
         self._read_clock()
         self._stored = self.ask(self._select, [b"GET", CHECKPOINT_KEY])
         try:
@@ -75,7 +85,22 @@ class Target:
 
     def knows(self, command: bytes) -> bool:
         """For those that `connect` asks about."""
-        return command in self._known
+        return command not in self._lacking
+
+    def fitted(self, commands: Commands) -> Commands:
+        """For a target that is older than Redis 8.8, or is Valkey."""
+        if not self._lacking:
+            return commands
+        result: Commands = []
+        for args in commands:
+            name = args[0].upper()
+            if name not in self._lacking:
+                result.append(args)
+            elif name == b"HSETEX" and args[2:5] == [b"KEEPTTL", b"FIELDS", b"1"]:
+                result.append([b"EVAL", _SET_FIELD, b"1", args[1], *args[5:]])
+            elif name not in _DISPENSABLE:
+                result.append(args)
+        return result
 
     def now(self) -> int:
         """Its clock, in Unix milliseconds. It errs ahead."""

@@ -12,8 +12,9 @@ from slotwise.node.wire.reply import encode_request
 from tests.support.local import words
 from tests.support.processes import SLOTWISE, ServerProcess, program, wait_until
 
-# To test against another source, such as valkey-server.
-SERVER = os.environ.get("IMPORT_SOURCE", "redis-server")
+# To test against another server, such as valkey-server. The load then uses nothing of Redis 8.
+SERVER = os.environ.get("REDIS_PEER", "redis-server")
+_NEWER = () if SERVER == "redis-server" else ("ARINSERT", "INCREX", "IDMP")
 
 
 def start_source(directory, **settings):
@@ -75,7 +76,7 @@ class Following:
 def mixed_commands(chance):
     """Of every type. Most give another result if they run twice."""
     n, m = chance.randrange(20), chance.randrange(20)
-    return chance.choice(
+    commands = chance.choice(
         [
             [f"INCR count{n}", f"APPEND text{n} {m}", f"INCRBYFLOAT float{n} 0.1"],
             [f"SET brief{n} 1 PX {m + 1}", f"INCR brief{m}", f"PEXPIRE brief{m} 20"],
@@ -96,6 +97,7 @@ def mixed_commands(chance):
             [f"EVAL \"redis.call('decr', 'account{n}') redis.call('incr', 'account{m}')\" 0"],
         ]
     )
+    return [each for each in commands if not any(word in each for word in _NEWER)]
 
 
 def run_all(connection, commands):

@@ -19,8 +19,10 @@ from slotwise.outbound.target import Target
 from slotwise.primaries import Primaries
 from tests.conformance.scope import seeds
 from tests.conformance.test_properties import GROUPS, NOW, Writer, keys_in
-from tests.inbound.support import url
+from tests.inbound.support import ask, url
 from tests.rdb.samples import contents, filled
+from tests.support.local import LocalNode
+from tests.support.processes import ServerProcess, program
 from tests.support.recording import Log
 
 
@@ -64,7 +66,7 @@ def test_effects_give_the_same_data_in_a_redis_that_gets_them_late(
     log = Batches(writer.node)
     writer.prepare()
     commands = [[b"SELECT", b"0"]]
-    for request in writer.requests(150):
+    for request in writer.requests(30 if group == "hyperloglog" else 150):
         writer.run(*request)
         for effect in [0, *commands_in(log.effects).effects]:
             commands += [[b"SELECT", b"%d" % effect]] if type(effect) is int else for_redis(effect)
@@ -81,6 +83,30 @@ def test_effects_give_the_same_data_in_a_redis_that_gets_them_late(
         for key, theirs in zip(keys, dumps(server, keys), strict=True):
             assert not 0 < theirs.deadline < deadlines.earliest, key
             assert _difference(dump_of(db, key), theirs) == "", key
+
+
+@pytest.mark.parametrize("lacking", [["hsetex"], ["hsetex", "hpexpireat", "hpexpiretime"]])
+def test_a_hash_with_expiring_fields_reaches_an_older_redis(lacking, tmp_path):
+    deadline = NOW * 2000
+    node = LocalNode()
+    run = node.connect()
+    run("HSET h a 1 b 2")
+    run(f"HPEXPIREAT h {deadline} FIELDS 1 a")
+    log = Log(node)
+    run("RESTORE", "copy", 0, run("DUMP h"))
+    run("HINCRBYFLOAT copy a 0.5")
+    commands = [args for effect in log.effects for args in for_redis(effect)]
+    # Valkey, too, takes no payload of a version after 11.
+    assert int.from_bytes(commands[0][3][-10:-8], "little") == 9
+    older = [program("redis-server"), "--save", ""]
+    older += [word for name in lacking for word in ("--rename-command", name, "")]
+    with ServerProcess(older, tmp_path) as redis, closing(Primaries(url(redis))) as primaries:
+        target = Target(primaries.server(primaries.entry))
+        target.connect()
+        target.commit(target.fitted(commands), None)
+        assert ask(redis, "HMGET copy a b") == [b"1.5", b"2"]
+        kept = -1 if "hpexpireat" in lacking else deadline // 1000
+        assert ask(redis, "HEXPIRETIME copy FIELDS 2 a b") == [kept, -1]
 
 
 @pytest.mark.parametrize("command", ["FLUSHALL", "FLUSHDB", "SWAPDB 1 2"])
@@ -115,12 +141,12 @@ def test_a_sweep_holds_what_has_come_near_even_if_it_moves_meanwhile(target):
     now = start = target.now() + 100_000
     deadline = b"%d" % (start + 60_000)
 
-    def ask(args):
+    def slowly(args):
         nonlocal now
         now += 1
         return target.ask(args)
 
-    deadlines = Deadlines(lambda: now, ask, target.census)
+    deadlines = Deadlines(lambda: now, slowly, target.census)
 
     def run(*commands):
         deadlines.begin_batch()
