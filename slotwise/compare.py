@@ -165,8 +165,10 @@ class _Comparison:
 
 
 def _difference(first: Dump, second: Dump) -> str:
-    now = int(time.time() * 1000)
-    first, second = (d._replace(deadline=true_deadline(d.deadline, now)) for d in (first, second))
+    if first.deadline != second.deadline:
+        now = int(time.time() * 1000)
+        first = first._replace(deadline=true_deadline(first.deadline, now))
+        second = second._replace(deadline=true_deadline(second.deadline, now))
     if (first.payload or b"")[:-FOOTER_SIZE] != (second.payload or b"")[:-FOOTER_SIZE]:
         try:
             one, other = _live_content(first), _live_content(second)

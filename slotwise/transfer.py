@@ -4,6 +4,7 @@ import gzip
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -21,6 +22,7 @@ Flag = Annotated[bool, Parameter(negative=())]
 
 # Higher levels take several times as long, while the nodes keep old values for the snapshot.
 _GZIP_LEVEL = 1
+_LOG_SECONDS = 5.0
 
 
 def export_file(file: Path, /, *, address: str = DEFAULT_ADDRESS) -> None:
@@ -77,9 +79,24 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def progress_bar() -> Progress:
-    console = Console(stderr=True)
-    return Progress(console=console, transient=True, disable=not console.is_terminal)
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar on a terminal, and in a log a line every few seconds."""
+    console, done = Console(stderr=True), threading.Event()
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        if not console.is_terminal:
+            threading.Thread(target=_log_progress, args=(progress, done), daemon=True).start()
+        try:
+            yield progress
+        finally:
+            done.set()
+
+
+def _log_progress(progress: Progress, done: threading.Event) -> None:
+    while not done.wait(_LOG_SECONDS):
+        for task in progress.tasks:
+            share = f": {task.percentage:.0f}%" if task.total else ""
+            print(f"{task.description}{share}.", file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -94,11 +94,10 @@ def _replay(disk: Disk, chain: Chain, until: int | None, result: Path) -> Moment
             progress.advance(task, record.is_last)
             if (reached := record.time) >= stop:
                 break
-        if engine is None:
-            return Moment(min(reached, stop), Path(disk.describe(chain.snapshot)), configuration)
-        progress.reset(task, description="Saving", start=False)
-        with result.open("wb") as file:
-            save(engine, file)
+    if engine is None:
+        return Moment(min(reached, stop), Path(disk.describe(chain.snapshot)), configuration)
+    with result.open("wb") as file:
+        save(engine, file)
     return Moment(min(reached, stop), result, configuration)
 
 

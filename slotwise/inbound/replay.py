@@ -27,8 +27,11 @@ def scratch_engine() -> Engine:
 
 def save(engine: Engine, file: IO[bytes]) -> None:
     snapshot = Snapshot(engine)
-    while not snapshot.done:
-        file.write(snapshot.step())
+    with progress_bar() as progress:
+        task = progress.add_task("Saving", total=int(snapshot.expected_keys))
+        while not snapshot.done:
+            file.write(snapshot.step())
+            progress.update(task, completed=int(snapshot.keys))
 
 
 def replay(parts: list[Path], result: Path, unsupported: Unsupported) -> None:

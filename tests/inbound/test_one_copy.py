@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from slotwise import transfer
 from slotwise.compare import compare
 from slotwise.inbound.command import import_data
 from tests.inbound.support import ask, assert_same, field, fill, start_source, url
@@ -92,6 +93,13 @@ def test_an_aof_loads(target, tmp_path, preamble, capsys):
         import_data([file], address=url(target))
         assert "the last 35 bytes" in capsys.readouterr().out
         assert_same(source, target)
+
+
+def test_long_work_shows_its_progress_in_a_log(monkeypatch, capsys):
+    monkeypatch.setattr(transfer, "_LOG_SECONDS", 0.01)
+    with transfer.progress_bar() as progress:
+        progress.add_task("Importing", total=8, completed=2)
+        wait_until(lambda: "Importing: 25%." in capsys.readouterr().err)
 
 
 def test_compare_names_each_difference(source, target, capsys):
