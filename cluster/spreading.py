@@ -13,7 +13,7 @@ Invariants:
   merges the cheapest ranges into their neighbours, and then cuts larger pieces.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 from math import inf, sqrt
@@ -87,6 +87,15 @@ def most_ranges(shards: int) -> int:
     return 256 + 8 * shards
 
 
+def slot_loads(usages: Iterable[Usage]) -> dict[int, float]:
+    """Wherever it was measured, as a coordinator also works on other shards' keys."""
+    loads: dict[int, float] = {}
+    for usage in usages:
+        for slot, load in usage.loads.items():
+            loads[slot] = loads.get(slot, 0.0) + load
+    return loads
+
+
 def spread(cluster: ClusterMap, usages: dict[str, Usage], by: Measure) -> Spread:
     """Among the shards whose primaries are in `usages`."""
     best = None
@@ -120,11 +129,11 @@ class _Planner:
     ) -> None:
         owned = {shard.primary: shard.slots for shard in cluster.shards if shard.primary in usages}
         weights, sizes = [0.0] * len(cluster.slot_table), [0] * len(cluster.slot_table)
+        loads = slot_loads(usages.values())
         for holder, slots in owned.items():
-            usage = usages[holder]
             for slot in each_slot(slots):
-                sizes[slot] = usage.sizes.get(slot, 0)
-                weights[slot] = usage.loads.get(slot, 0.0) if by == "load" else sizes[slot]
+                sizes[slot] = usages[holder].sizes.get(slot, 0)
+                weights[slot] = loads.get(slot, 0.0) if by == "load" else sizes[slot]
         total = sum(weights) or 1.0
         self._mean = 1 / len(owned)
         self._limit = self._mean * (1 + _tolerance(usages, by))

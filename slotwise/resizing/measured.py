@@ -23,7 +23,7 @@ def balanced_by(remote: Remote, address: str, by: Measure, seconds: float) -> Ga
         raise TransferError("slots or primaries changed during the measurement; try again")
     commands = sum(each.usage.commands for each in profiles.values())
     if by == "load" and commands < FEWEST_COMMANDS:
-        print(f"Only {counted(commands, 'command')} ran, which is too few to go by")
+        print(f"It saw {counted(commands, 'command')}, which is too few to go by")
         return {}
     plan = spread(cluster, {node: each.usage for node, each in profiles.items()}, by)
     _describe(cluster, plan, by, profiles)

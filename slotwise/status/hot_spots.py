@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from heapq import nlargest
 
 from slotwise.cluster.map import ClusterMap
-from slotwise.cluster.spreading import Measure, spread
+from slotwise.cluster.slots import SLOT_COUNT
+from slotwise.cluster.spreading import Measure, slot_loads, spread
 from slotwise.node.monitoring.profiler import CrossShard, Profile
 from slotwise.primaries import Place
 from slotwise.status.hot_report import (
@@ -16,7 +17,7 @@ from slotwise.status.hot_report import (
     LargeKeyStatus,
     ShardLoad,
 )
-from slotwise.status.profiles import shown, take_profiles, too_heavy
+from slotwise.status.profiles import hot_keys, shown, take_profiles, too_heavy
 from slotwise.status.report import StatusReport
 from slotwise.status.survey import ServerAnswers
 from slotwise.status.tags import pattern_of
@@ -55,17 +56,30 @@ def hot_spots(
     seconds: float,
 ) -> HotSpots:
     """`profiles` are by the shards' numbers."""
-    loads = {number: sum(each.usage.loads.values()) for number, each in profiles.items()}
+    owners = [index + 1 for index in cluster.slot_table] if cluster else [1] * SLOT_COUNT
+    measured = slot_loads(each.usage for each in profiles.values())
+    loads = {slot: load for slot, load in measured.items() if owners[slot] in profiles}
     total = sum(loads.values()) or 1.0
     shards = [
-        ShardLoad(n, loads[n] / total, round(p.commands_per_second), sum(p.usage.sizes.values()))
-        for n, p in profiles.items()
-    ]
-    slots = [slot for n, each in profiles.items() if cluster for slot in _slots(n, each, total)]
-    hot_keys = [
-        HotKeyStatus(shown(key.name), number, key.load / total)
+        ShardLoad(
+            number,
+            sum(load for slot, load in loads.items() if owners[slot] == number) / total,
+            round(each.commands_per_second),
+            sum(each.usage.sizes.values()),
+        )
         for number, each in profiles.items()
-        for key in each.hot_keys
+    ]
+    keys = [key for key in hot_keys(profiles.values()) if key.slot in loads]
+    names = {key.slot: shown(key.name) for key in reversed(keys)}
+    slots = [
+        HotSlot(
+            slot,
+            owners[slot],
+            loads[slot] / total,
+            profiles[owners[slot]].usage.sizes.get(slot, 0),
+            names.get(slot, ""),
+        )
+        for slot in nlargest(_SHOWN if cluster else 0, loads, key=loads.__getitem__)
     ]
     large_keys = [
         LargeKeyStatus(shown(key.name), number, key.database, key.type, key.size)
@@ -78,8 +92,8 @@ def hot_spots(
         problems,
         list(_advice(cluster, profiles)) if cluster and not problems else [],
         shards,
-        nlargest(_SHOWN, slots, key=lambda each: each.load),
-        nlargest(_SHOWN, hot_keys, key=lambda each: each.load),
+        slots,
+        [HotKeyStatus(shown(k.name), owners[k.slot], k.load / total) for k in keys[:_SHOWN]],
         nlargest(_SHOWN, large_keys, key=lambda each: each.memory_bytes),
         sum(each.per_second for each in crossings) if cluster else None,
         bool(proxies),
@@ -100,13 +114,6 @@ def _primaries(
         {shard.number: known[shard.nodes[0].id] for shard in serving},
         [f"Shard {shard.number} was not measured: it is down" for shard in down],
     )
-
-
-def _slots(number: int, profile: Profile, total: float) -> Iterator[HotSlot]:
-    loads, sizes = profile.usage.loads, profile.usage.sizes
-    names = {key.slot: shown(key.name) for key in reversed(profile.hot_keys)}
-    for slot in nlargest(_SHOWN, loads, key=loads.__getitem__):
-        yield HotSlot(slot, number, loads[slot] / total, sizes.get(slot, 0), names.get(slot, ""))
 
 
 def _patterns(crossings: list[CrossShard]) -> list[CrossShardPattern]:

@@ -1,6 +1,7 @@
 """Has several servers measure themselves at once, and puts their findings into words."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Annotated
@@ -9,7 +10,7 @@ from cyclopts import Parameter, validators
 from msgspec import msgpack
 
 from slotwise.cluster.spreading import Measure
-from slotwise.node.monitoring.profiler import KEY_BYTES, MOST_SECONDS, Profile
+from slotwise.node.monitoring.profiler import KEY_BYTES, MOST_SECONDS, HotKey, Profile
 from slotwise.node.wire.inline import quote
 from slotwise.primaries import Place, Primaries, TransferError
 
@@ -47,17 +48,26 @@ def shown(key: bytes) -> str:
     return (word if is_plain else quote(key).decode()) + "..." * (len(key) >= KEY_BYTES)
 
 
-def too_heavy(slot: int, share: float, by: Measure, profiles: Iterable[Profile]) -> str:
+def hot_keys(profiles: Iterable[Profile]) -> list[HotKey]:
+    """Hottest first, each with its load on all the shards, as in `slot_loads`."""
+    loads = defaultdict[tuple[bytes, int], float](float)
+    for profile in profiles:
+        for key in profile.hot_keys:
+            loads[key.name, key.slot] += key.load
+    found = (HotKey(name, slot, load) for (name, slot), load in loads.items())
+    return sorted(found, key=lambda key: key.load, reverse=True)
+
+
+def too_heavy(slot: int, share: float, by: Measure, profiles: Collection[Profile]) -> str:
     """About a slot that no move can balance. It names the key that weighs most there."""
     finding = f"Slot {slot} alone has {share:.0%} of the {by}, more than a shard's share."
-    for profile in profiles:
-        if by == "load":
-            whole = profile.usage.loads.get(slot, 0.0)
-            keys = [(key.load, key.name) for key in profile.hot_keys if key.slot == slot]
-        else:
-            whole = profile.usage.sizes.get(slot, 0)
-            keys = [(key.size, key.name) for key in profile.large_keys if key.slot == slot]
-        if keys and whole:
-            weight, name = max(keys)
-            return f"{finding} The key {shown(name)} has {weight / whole:.0%} of that."
-    return finding
+    if by == "load":
+        whole = sum(each.usage.loads.get(slot, 0.0) for each in profiles)
+        keys = [(key.load, key.name) for key in hot_keys(profiles) if key.slot == slot]
+    else:
+        whole = sum(each.usage.sizes.get(slot, 0) for each in profiles)
+        keys = [(k.size, k.name) for each in profiles for k in each.large_keys if k.slot == slot]
+    if not (keys and whole):
+        return finding
+    weight, name = max(keys)
+    return f"{finding} The key {shown(name)} has {weight / whole:.0%} of that."

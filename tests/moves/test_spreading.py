@@ -62,6 +62,13 @@ def test_thirty_hot_tags_spread_and_no_cold_slot_moves():
     assert list(plan.after.values()) == pytest.approx([1 / 3] * 3, abs=0.001)
 
 
+def test_load_that_a_coordinator_measured_is_spread_too():
+    world = World()
+    tags, (owner, coordinator, third) = world.tags(30), (s.primary for s in world.map.shards)
+    usages = {owner: Usage(), coordinator: Usage(100_000, tags), third: Usage()}
+    assert len(moved(spread(world.map, usages, "load")) & tags.keys()) == 20
+
+
 def test_of_equally_hot_slots_those_with_the_least_data_move():
     world = World()
     tags = world.tags(30)

@@ -11,11 +11,13 @@ from msgspec import msgpack
 
 from slotwise import resize
 from slotwise.cluster.slots import key_slot
+from slotwise.cluster.spreading import Usage
 from slotwise.local.cluster import LocalCluster
 from slotwise.node.commands.table import lookup
 from slotwise.node.monitoring.load_meter import WorkMeter
-from slotwise.node.monitoring.profiler import Profile
+from slotwise.node.monitoring.profiler import CrossShard, HotKey, Profile
 from slotwise.status.command import status
+from slotwise.status.hot_spots import hot_spots
 from slotwise.status.profiles import shown
 from slotwise.status.tags import pattern_of
 from tests.proxy.rig import A, B, simulated
@@ -23,6 +25,7 @@ from tests.simulation.balancing import TAGS
 from tests.support.local import ManualClock
 from tests.support.processes import Connection
 from tests.support.replies import error_of
+from tests.watching.scene import Scene
 
 SORT = lookup([b"SORT"])
 
@@ -124,6 +127,19 @@ def test_a_node_profiles_what_it_coordinates():
         assert [keys for (each,) in replies for keys in decoded(each).cross_shard.sample] == [
             [A, B]
         ]
+
+
+def test_a_coordinators_work_counts_for_the_shard_that_owns_the_key():
+    cluster = Scene(3, 0).map
+    slot = cluster.shards[1].slots[0][0]
+
+    def profile(load):
+        return Profile(CrossShard(), Usage(1000, {slot: load}), 1, [HotKey(b"far", slot, load)])
+
+    hot = hot_spots(cluster, {1: profile(90.0), 2: profile(10.0), 3: profile(0.0)}, [], [], 1)
+    assert [shard.load for shard in hot.shards] == [0, 1, 0]
+    assert [(each.shard, each.load) for each in (*hot.slots, *hot.hot_keys)] == [(2, 1)] * 2
+    assert hot.advice[0].endswith("The key far has 100% of that.")
 
 
 @pytest.mark.parametrize(("policy", "evictable"), [("noeviction", 0), ("volatile-lru", 5000)])
