@@ -54,6 +54,8 @@ class Blocking(KeyListener):
     def __init__(self, engine: Engine) -> None:
         self.has_ready = False
         self.queues: dict[tuple[int, bytes], OrderedDict[Client, KeyWait]] = {}
+        # For each name in `queues`, in how many databases.
+        self.awaited: dict[bytes, int] = {}
         self._engine = engine
         self._ready: dict[tuple[int, bytes], None] = {}
         # Keys with a waiter that must also be retried when the key is deleted, as XREADGROUP is. A
@@ -83,7 +85,10 @@ class Blocking(KeyListener):
         wait.deadline = deadline
         for key in keys:
             db_key = (int(client.db.index), key)
-            self.queues.setdefault(db_key, OrderedDict())[client] = wait
+            if db_key not in self.queues:
+                self.queues[db_key] = OrderedDict()
+                self.awaited[key] = self.awaited.get(key, 0) + 1
+            self.queues[db_key][client] = wait
             if unblock_on_nokey:
                 self._nokey_keys.add(db_key)
         self._engine.space.listen(self)
@@ -96,6 +101,8 @@ class Blocking(KeyListener):
             if queue is not None and queue.pop(client, None) is not None and not queue:
                 del self.queues[db_key]
                 self._nokey_keys.discard(db_key)
+                if (left := self.awaited.pop(key) - 1) > 0:
+                    self.awaited[key] = left
         if not self.queues:
             self._engine.space.stop_listening(self)
 

@@ -28,7 +28,7 @@ from slotwise.node.proxied.messages import Granted, Part, Refused, Slice, Vote
 from slotwise.node.proxied.stream import ProxyStream
 from slotwise.node.scripting.runner import Runner
 from slotwise.node.txn.branch import Branch
-from slotwise.node.txn.footprint import Footprint, is_publication
+from slotwise.node.txn.footprint import Footprint, is_publication, only_adds
 from slotwise.node.txn.locks import KeySet, LockWaiter
 from slotwise.node.txn.one_shots import one_shot_id
 from slotwise.node.txn.service import Transactions
@@ -245,7 +245,7 @@ class Slices(Supervisor):
         for key in command.keys(args):
             if (int(client.db.index), key) in queues:
                 is_later = self._awaited.get(key, self._position) != self._position
-                if is_later and not (command.flags & table.DENYOOM and command.sole_key > 0):
+                if is_later and not only_adds(command):
                     return True
                 if command.flags & table.WRITE:
                     self._awaited.setdefault(key, self._position)

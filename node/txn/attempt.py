@@ -21,6 +21,7 @@ from greenlet import getcurrent
 
 from slotwise.cluster.map import NO_SHARD, ClusterMap
 from slotwise.cluster.slots import key_slot
+from slotwise.node.txn.awaited_keys import AwaitedKeys
 from slotwise.node.txn.branch import Branch
 from slotwise.node.txn.branch_handle import BranchHandle, PendingResult
 from slotwise.node.txn.context import TxnContext
@@ -67,6 +68,11 @@ class Attempt:
         self.has_presumed = False
         # How many rounds have waited for another node.
         self.round_trips = 0
+        # About how much its commands have replied so far.
+        self.reply_bytes = 0
+        # Counts its requests, from 1.
+        self.position = 0
+        self.awaited = AwaitedKeys()
         # Its Unix time, and the microseconds within that millisecond.
         self.now = 0
         self.microseconds = 0
@@ -139,6 +145,13 @@ class Attempt:
         """Run one round with all the queued steps."""
         self._round(self._with_work(), Locking.TRY)
 
+    def flush_here(self) -> None:
+        """Run the local branch's queued steps."""
+        for branch in self._branches.values():
+            if branch.is_local and len(branch.steps) > 0:
+                self._round([branch], Locking.TRY)
+                return
+
     def move_clock_on(self) -> None:
         """Between two requests, for one that has arrived since the clock was read."""
         self.flush()
@@ -164,7 +177,9 @@ class Attempt:
         local = self._local_branches[self.id]
         result = local.run(self._runner, branch.peer, [step], self.now)[0]
         branch.has_written = local.has_written
-        return PendingResult(None, result)
+        pending = PendingResult(None, result)
+        self.reply_bytes += len(pending())
+        return pending
 
     def presume_success(self, pending: PendingResult) -> None:
         """Do not wait for this step: it goes with its shard's next round. If it then returns an
@@ -221,6 +236,7 @@ class Attempt:
 
     def next_request(self) -> None:
         """Between two requests. Programs use TIME to tell them apart."""
+        self.position += 1
         self.microseconds = min(self.microseconds + 1, 999)
         self.give_way()
 
@@ -254,9 +270,11 @@ class Attempt:
             self.fail(AttemptFailed(result.status, text(result.error)))
             return
         branch.has_written, branch.read_at = result.has_written, result.read_at
+        self.awaited.keys.update(result.awaited)
         outcomes = result.results
         for index, pending in enumerate(branch.pending):
             pending.result, pending.branch = outcomes[index], None
+            self.reply_bytes += len(pending())
             if pending.is_presumed and pending().startswith(b"-"):
                 self.fail(AttemptFailed(AttemptStatus.REFUSED))
         branch.pending = []

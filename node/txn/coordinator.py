@@ -208,18 +208,17 @@ class Coordinator:
 
     def _check_script(self, run: GroupRun, request: SpanningRequest) -> None:
         run.ticks += 1
-        if len(run.group.requests) > 1 or request.has_followers:
+        if len(run.group.requests) > 1 or request.has_extras:
             if run.ticks >= _LONG_TICKS:
-                request.may_group = False
-                request.drop_followers()
+                if not run.drop_running_follower():
+                    request.may_group = False
+                    request.drop_extras()
                 run.attempt.fail(AttemptFailed(AttemptStatus.CANCELLED))
         elif (error := self.scripts.busy_error(run.attempt)) is not None:
             run.attempt.refuse_waiters(error.message)
             keys = set(run.group.keys)
             for waiting in self._queue.waiting + run.left_out:
-                if not (
-                    waiting.is_over or keys.isdisjoint(waiting.keys) or waiting.drop_followers()
-                ):
+                if not (waiting.is_over or keys.isdisjoint(waiting.keys) or waiting.drop_extras()):
                     waiting.refuse(error)
 
     def _has_no_slots(self) -> bool:
@@ -245,13 +244,15 @@ class Coordinator:
                 self.blocked_requests.found_nothing(request)
                 continue
             request.answer(attempt.has_written)
+        # Ahead of these clients' next requests, and of the next group.
+        self._engine.blocking.serve_ready()
 
     def _give_up(self, group: list[SpanningRequest], status: AttemptStatus, message: str) -> None:
         now = self._context.scheduler.now()
         for request in group:
             if request.is_over:
                 continue
-            if request.drop_followers():
+            if request.drop_extras():
                 self._enqueue(request)
                 continue
             # Retry each request alone, as the failure may be due to only one of them.

@@ -1,7 +1,8 @@
 """Predicts the keys that a script makes by appending to those that it declares.
 
 Libraries often do so, as in `KEYS[1] .. ':lock'`. A predicted key is locked and copied with the
-declared ones, which spares the script a round trip. A wrong prediction only locks a key in vain.
+declared ones, which spares the script a round trip. A wrong prediction only locks a key in vain:
+if the transaction fails, the script tries again without it.
 """
 
 from typing import Final

@@ -19,6 +19,10 @@ def is_publication(command: Command) -> bool:
     return command.flags & table.PUBSUB != 0 and command.flags & table.MAY_REPLICATE != 0
 
 
+def only_adds(command: Command) -> bool:
+    return command.flags & table.DENYOOM != 0 and command.sole_key > 0
+
+
 def follows_patterns(command: Command, args: list[bytes]) -> bool:
     """Whether it is a SORT whose BY or GET pattern derives keys from the items."""
     if command.span is not Span.KEY_PATTERNS:

@@ -1,7 +1,7 @@
 """Takes one group through one attempt: locks its keys, runs its requests in order, and votes.
 
 A request that cannot have its keys, or whose turn would come too late, is left out. It goes back to
-the queue, and so does every later one that shares a key with it.
+the queue, and so does every later one that shares a key with it. A follower stays in its pipeline.
 """
 
 from typing import Final
@@ -15,6 +15,8 @@ from slotwise.node.wire.errors import CommandError
 
 # Requests that each need round trips do better side by side, or in the next tenure of the locks.
 _MOST_ROUND_TRIPS: Final = 32
+# A request and its followers are answered at once, and their replies are logged.
+_MOST_REPLY_BYTES: Final = 1024**2
 # After a conflict, how long a request waits for a key that it finds as it runs. It doubles.
 _FIRST_PATIENCE_SECONDS: Final = 0.005
 _MOST_DOUBLINGS: Final = 9
@@ -34,6 +36,8 @@ class GroupRun:
         self._blocked = blocked
         # For each request that has begun, where its further keys start in `attempt.asked`.
         self._starts: list[int] = []
+        # For each of the attempt's positions: the request, and which of its followers or -1.
+        self._positions: list[tuple[SpanningRequest, int]] = []
 
     def run(self) -> None:
         group, attempt = self.group, self.attempt
@@ -48,9 +52,17 @@ class GroupRun:
             self._take_late_arrivals()
         self.current = None
         attempt.prepare()
+        self._check_blocked_clients()
         for request in group.requests:
             if request.blocked is None and request.has_ended():
                 raise AttemptFailed(AttemptStatus.CANCELLED)
+
+    def drop_running_follower(self) -> bool:
+        """And those behind it. Returns whether it is a follower that is running."""
+        request, follower = self._positions[-1]
+        if follower >= 0:
+            request.keep_followers(follower)
+        return follower >= 0
 
     def learn_from_conflict(self) -> None:
         """The requests that met a lock will first wait for every key that they have used."""
@@ -78,11 +90,13 @@ class GroupRun:
                 attempt.patience = max(attempt.patience, _FIRST_PATIENCE_SECONDS * factor)
             attempt.may_presume = attempt.may_presume and request.may_presume
         for index in range(start, len(group.requests)):
-            if index > 0 and attempt.round_trips > _MOST_ROUND_TRIPS:
+            request = group.requests[index]
+            if index > 0 and (request.goes_first or attempt.round_trips > _MOST_ROUND_TRIPS):
+                request.goes_first = False
                 self.left_out += group.requests[index:]
                 group.requests = group.requests[:index]
                 break
-            self._plan(group.requests[index])
+            self._plan(request)
 
     def _may_take_late_arrivals(self) -> bool:
         """A lock that they met would cost the others their work."""
@@ -161,16 +175,45 @@ class GroupRun:
         if request.is_over:
             raise AttemptFailed(AttemptStatus.CANCELLED)
         self._starts.append(len(attempt.asked))
+        self._positions.append((request, -1))
         self.current, self.ticks = request, 0
         had_everything = attempt.wants_everything
         if request.may_block:
             self._blocked.register(request, attempt)
+        most_bytes = attempt.reply_bytes + _MOST_REPLY_BYTES
         try:
             request.plan(attempt)
+            self._plan_followers(request, most_bytes)
         except CommandError as error:
-            if not (request.is_over or request.drop_followers()):
+            if not (request.is_over or self.drop_running_follower()):
                 request.refuse(error)
             raise AttemptFailed(AttemptStatus.CANCELLED) from None
         finally:
             if attempt.wants_everything and not had_everything:
                 request.wants_everything = True
+        self._check_blocked_clients()
+
+    def _plan_followers(self, request: SpanningRequest, most_bytes: int) -> None:
+        attempt, index = self.attempt, 0
+        while index < request.follower_count:
+            attempt.flush_here()
+            has_lasted = self.ticks > 0 or attempt.round_trips > _MOST_ROUND_TRIPS
+            if has_lasted or attempt.reply_bytes > most_bytes:
+                request.keep_followers(index)
+                return
+            self._positions.append((request, index))
+            attempt.next_request()
+            request.plan_follower(attempt, index)
+            index += 1
+
+    def _check_blocked_clients(self) -> None:
+        """The next attempt ends before the request that would pass one."""
+        position = self.attempt.awaited.first_to_pass()
+        if position == 0:
+            return
+        request, follower = self._positions[position - 1]
+        if follower >= 0:
+            request.keep_followers(follower)
+        else:
+            request.goes_first = True
+        raise AttemptFailed(AttemptStatus.CANCELLED)

@@ -36,6 +36,8 @@ NO_TOUCH: Final = 1 << 4
 MAY_BLOCK: Final = 1 << 5
 # For a FETCH: only whether the keys exist matters.
 EXISTS_ONLY: Final = 1 << 6
+# Other requests come before its own in the transaction.
+NOT_FIRST: Final = 1 << 7
 
 
 class KeyCopy(Struct, array_like=True, gc=False):
@@ -62,6 +64,9 @@ class Step(Struct, array_like=True, gc=False):
     flags: int
     args: list[bytes]
     key_copies: tuple[KeyCopy, ...] = ()
+    # The client's address and name, for SLOWLOG and ACL LOG.
+    peer: str = ""
+    name: bytes = b""
 
 
 class StepResult(Struct, array_like=True, gc=False):
@@ -145,6 +150,8 @@ class WorkResult(_TxnMessage):
     # In the vote of a shard that has only read: its log's term and end, for the change stream.
     read_at: tuple[int, int] | None = None
     has_waited: bool = False
+    # The keys that it has just locked, and that its own clients are blocked on.
+    awaited: list[bytes] = []
 
 
 class Commit(_TxnMessage):

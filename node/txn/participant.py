@@ -93,6 +93,8 @@ class Participant:
         if not is_local:
             self._engine.outbox.defer_effects(len(effect_buffer.effects) - before)
             self._acks.add(peer, CommitAck(name, led.id))
+            # The next message may lock their keys again.
+            self._engine.blocking.serve_ready()
 
     def abort(self, name: str) -> None:
         if (branch := self.branches.get(name)) is not None:
@@ -178,6 +180,9 @@ class Participant:
         results = self._run(branch, peer, work) if work.steps else []
         result = WorkResult(work.id, AttemptStatus.DONE, results, branch.has_written, b"", refused)
         result.has_waited = branch.has_waited
+        if len(awaited := self._engine.blocking.awaited) > 0:
+            locked = work.keys if work.slots is None else list(awaited)
+            result.awaited = [key for key in locked if key in awaited]
         has_more = work.phase is Phase.MORE or (
             work.phase is Phase.PREPARE and not branch.has_written
         )

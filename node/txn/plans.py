@@ -58,11 +58,13 @@ def stops_at_first_key(command: Command) -> bool:
 
 def plan(builder: StepBuilder, command: Command, args: list[bytes]) -> Answer:
     """For any command but a script or one that `needs_no_shard`."""
-    position = command.sole_key
+    attempt, position = builder.attempt, command.sole_key
     if 0 < position < len(args):
         key = args[position]
-        return builder.send(builder.attempt.branch_of(key), args, [key])
+        attempt.awaited.note(attempt.position, command, args)
+        return builder.send(attempt.branch_of(key), args, [key])
     try:
+        attempt.awaited.note(attempt.position, command, args)
         planner = _ONE_ROUND.get(command.span) or _ALL_SHARDS.get(command.span) or _by_keys
         return planner(builder, command, args)
     except CommandError as error:

@@ -43,7 +43,8 @@ class SpanningRequest(Wait):
     """It is also the `Wait` on which its client is parked.
 
     It takes along the *followers* behind it in its client's pipeline. They commit with it, and are
-    answered in the same turn. Whatever goes wrong may be their doing, so it then tries alone.
+    answered in the same turn. Whatever goes wrong may be due to these *extras*, or to a key that
+    was only predicted, so it then tries without them.
     """
 
     def __init__(
@@ -72,14 +73,15 @@ class SpanningRequest(Wait):
         self._is_muted = client.muted != 0
         self._queued = client.transaction.requests if client.transaction else None
         watched = [] if self._queued is None else services.watching.keys_of(client)
-        # The keys that it names, and those that it has been found to use.
-        self._own_keys = keys + watched + self._predicted_keys(command, args)
-        self.keys = self._own_keys.copy()
+        self._own_keys = keys + watched
+        # Those, the keys of its extras, and those that it has been found to use.
+        self.keys = self._own_keys + self._predicted_keys(command, args)
         self._followers = pipelined.admit_coming(client) if pipelined.is_plain(command) else []
         commands = [command] if self._queued is None else [each for each, _ in self._queued]
         for follower, its_args in self._followers:
             commands.append(follower)
             self.keys += follower.keys(its_args) + self._predicted_keys(follower, its_args)
+        self.has_extras = len(self._followers) > 0 or len(self.keys) > len(self._own_keys)
         self.has_script = any(each.is_script() for each in commands)
         # Whether it can share a transaction with other clients' requests.
         self.may_group = len(watched) == 0 and command.name != "watch"
@@ -87,6 +89,8 @@ class SpanningRequest(Wait):
         self.wants_everything = any(plans.needs_every_shard(each) for each in commands)
         # Whether it runs alone and at once, outside the order of the queue.
         self.runs_apart = self.wants_everything
+        # Whether it has passed a blocked client, and so must not come after another in its group.
+        self.goes_first = False
         # Whether it has had to wait for a key, and how often one was locked as it ran.
         self.is_contended = False
         self.conflicts = 0
@@ -103,8 +107,8 @@ class SpanningRequest(Wait):
         return client.proxied and not self.may_block and client.engine.is_late(client)
 
     @property
-    def has_followers(self) -> bool:
-        return len(self._followers) > 0
+    def follower_count(self) -> int:
+        return len(self._followers)
 
     def wants_copies(self) -> bool:
         command = self.command
@@ -130,21 +134,26 @@ class SpanningRequest(Wait):
         builder.may_block, builder.has_waited = self.may_block, self.counts_as_blocked
         if self._queued is None:
             self._answers = [self._plan_alone(builder, self.command, self.args)]
-            for command, args in self._followers:
-                attempt.next_request()
-                builder = StepBuilder(attempt, client, self._services.empty_database)
-                self._answers.append(self._plan_alone(builder, command, args))
         else:
             if self._has_watches:
                 self._services.watching.check(builder, client)
             self._answers = [self._plan_queued(builder, *queued) for queued in self._queued]
         self.blocked, self._db = builder.blocked, actor.db
 
-    def drop_followers(self) -> bool:
+    def plan_follower(self, attempt: Attempt, index: int) -> None:
+        command, args = self._followers[index]
+        builder = StepBuilder(attempt, self.client, self._services.empty_database)
+        self._answers.append(self._plan_alone(builder, command, args))
+
+    def keep_followers(self, count: int) -> None:
+        """The rest stay in the pipeline."""
+        self._followers = self._followers[:count]
+
+    def drop_extras(self) -> bool:
         """Returns whether it had any."""
-        if len(self._followers) == 0:
+        if not self.has_extras:
             return False
-        self._followers, self.keys = [], self._own_keys.copy()
+        self._followers, self.keys, self.has_extras = [], self._own_keys.copy(), False
         return True
 
     def answer(self, has_written: bool) -> None:

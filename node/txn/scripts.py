@@ -111,6 +111,8 @@ class _Run:
             self._deleter.flags = self._builder_for(client).flags
             self._deletion = args[:1]
         self._deletion += keys
+        # A shard may refuse the keys together, by ACL selectors, and yet allow each one.
+        attempt.has_presumed = True
         return True
 
     def send_deletion(self) -> None:
@@ -124,7 +126,6 @@ class _Run:
             self._ask_for_copies(answer.branch, args[1:])
         attempt.flush()
         if answer() != b":%d\r\n" % (len(args) - 1):
-            attempt.has_presumed = True
             raise AttemptFailed(AttemptStatus.REFUSED)
 
     def _await(self, answer: Answer, command: Command, args: list[bytes]) -> bytes:
@@ -202,6 +203,7 @@ class SpanningScripts:
         if was_stopped:
             raise CommandError(text(reply[1:-2]))
         run.send_deletion()
+        builder.attempt.reply_bytes += len(reply)
         if len(publications) == 0:
             return ready(reply)
 

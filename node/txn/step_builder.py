@@ -49,6 +49,7 @@ class StepBuilder:
         self.client = client
         self.empty_database = empty_database
         self.flags = 0 if client.touches_keys else messages.NO_TOUCH
+        self.flags |= messages.NOT_FIRST if attempt.position > 1 else 0
         self.may_block = False
         # Whether the command has blocked before. Keys of another type then do not end its wait.
         self.has_waited = False
@@ -61,7 +62,9 @@ class StepBuilder:
     ) -> Step:
         client = self.client
         flags |= self.flags | (messages.RESP3 if client.reply.resp3 else 0)
-        return Step(action, client.db.index, self._user, flags, args, tuple(key_copies))
+        source = client.caller or client
+        peer, name = source.outlet.peer, source.name
+        return Step(action, client.db.index, self._user, flags, args, tuple(key_copies), peer, name)
 
     def send(self, branch: BranchHandle, args: list[bytes], keys: list[bytes]) -> PendingResult:
         """The client's own command, or the part of it that is about `keys`."""
@@ -81,7 +84,9 @@ class StepBuilder:
 
     def run_on_copies(self, command: Command, args: list[bytes], keys: list[bytes]) -> bytes:
         self.admit(args, keys)
-        return self.attempt.copies.run(self.step(Action.RUN, args), command, self.attempt.now)
+        reply = self.attempt.copies.run(self.step(Action.RUN, args), command, self.attempt.now)
+        self.attempt.reply_bytes += len(reply)
+        return reply
 
     def admit(self, args: list[bytes], keys: list[bytes]) -> None:
         """Have the client's command checked by the guards of each shard that owns one of `keys`.

@@ -45,7 +45,9 @@ class StepRunner:
             self._act_as(step)
             try:
                 command = table.lookup(step.args)
-                if has_written or step.flags & messages.MAY_EXCEED_MEMORY:
+                # A request that has begun to write goes on. An earlier one's write does not count.
+                has_begun = has_written and not step.flags & messages.NOT_FIRST
+                if has_begun or step.flags & messages.MAY_EXCEED_MEMORY:
                     command = command.with_flags(command.flags & ~table.DENYOOM)
                 self._dispatcher.admit(client, command, step.args)
             except CommandError as error:
@@ -101,6 +103,7 @@ class StepRunner:
         client.db = self._engine.space.databases[step.db]
         if step.user != self._user:
             self._user, client.user = step.user, text(step.user)
+        client.outlet.peer, client.name = step.peer, step.name
         client.reply.resp3 = flags & messages.RESP3 != 0
         client.caller = self._script_caller if flags & messages.SCRIPTED else None
         client.touches_keys = not flags & messages.NO_TOUCH
