@@ -8,6 +8,9 @@ import sys
 
 # These take any setting as an option, and start without the command-line libraries.
 SERVERS = {"node": "slotwise.node.server.main", "proxy": "slotwise.proxy.server"}
+# These hold many short-lived lists and make few cycles. Frequent collections double their work.
+_MOVING_DATA = {"import", "export", "backup", "restore", "compare"}
+_YOUNG_OBJECTS = 500_000
 
 
 def run_server(role: str, arguments: list[str], **parts: object) -> None:
@@ -29,6 +32,8 @@ def main() -> None:
     elif arguments[:1] == ["probe"]:
         importlib.import_module("slotwise.probe").main(arguments[1:])
     else:
+        if _MOVING_DATA.intersection(arguments[:1]):
+            gc.set_threshold(_YOUNG_OBJECTS)
         # Imported here, as servers must not load the command-line libraries.
         from slotwise.cli import app
 

@@ -89,7 +89,7 @@ def parse(frame: Frame) -> Entry:
 
 
 def commands_in(effects: list[Effect]) -> Commands:
-    return _Parser(Entry(Cursor(0, 0, 0, 0))).take(iter(effects), len(effects))
+    return _Parser(Entry(Cursor(0, 0, 0, 0))).take(iter(effects))
 
 
 class _Parser:
@@ -111,10 +111,10 @@ class _Parser:
             elif record[0] == records.COMMAND:
                 self._take_transaction_record(record)
 
-    def take(self, rest: Iterator[Effect], count: int) -> Commands:
-        """Those of the next `count` commands that are on data."""
-        commands, limited = Commands(), _limited(rest, count)
-        while self._take_data(limited, commands) is not None:
+    def take(self, rest: Iterator[Effect]) -> Commands:
+        """Those that are on data."""
+        commands = Commands()
+        while self._take_data(rest, commands) is not None:
             pass
         return commands
 
@@ -142,7 +142,8 @@ class _Parser:
             self._entry.time = int(record[2])
         elif kind == stream_records.APPLYING:
             others = [shard.decode() for shard in record[4:]]
-            items.append(Apply(record[2].decode(), others, self.take(rest, int(record[3]))))
+            commands = self.take(_limited(rest, int(record[3])))
+            items.append(Apply(record[2].decode(), others, commands))
         elif kind == stream_records.AFTER:
             items.append(After(record[2].decode(), int(record[3]), int(record[4])))
         elif kind == stream_records.FOLLOWED:
