@@ -32,16 +32,17 @@ FEWEST_COMMANDS: Final = 100
 # How far above the mean a shard may be, and how close to it a plan then tries to get.
 _TOLERANCE: Final = 0.05
 _AIM: Final = 0.025
-# Into how many pieces a shard's share is cut, and whether ranges are merged first. The later ones
-# move more data, and are tried only for lack of ranges.
-_ATTEMPTS: Final = ((128, False), (128, True), (32, True))
+# Into how many pieces a shard's share is cut, and how many ranges are freed first by merging.
+# The later ones move more data, and are tried only for lack of ranges.
+_ATTEMPTS: Final = ((128, 0), (128, 64), (128, 128), (128, 224), (32, 64), (8, 64))
 # A piece's new shard must stay lighter than its old one was, by this part of the piece's weight.
 _MARGIN: Final = 1 / 3
 # A piece stays if its share of its shard's data is over this many times its share of the weight.
 _MOST_DATA_FOR_WEIGHT: Final = 5
 # A neighbour goes along, which saves a range, if it has this much of a piece's weight per byte.
 _ALIKE: Final = 0.5
-_RANGES_MERGED: Final = 64
+# A map that is over the limit must lose this many ranges before it gets new ones.
+_RANGES_OWED: Final = 32
 _SWEEPS: Final = 3
 
 
@@ -99,10 +100,10 @@ def slot_loads(usages: Iterable[Usage]) -> dict[int, float]:
 def spread(cluster: ClusterMap, usages: dict[str, Usage], by: Measure) -> Spread:
     """Among the shards whose primaries are in `usages`."""
     best = None
-    for pieces_per_shard, merges in _ATTEMPTS:
+    for pieces_per_shard, freed in _ATTEMPTS:
         planner = _Planner(cluster, usages, by, pieces_per_shard)
-        if merges:
-            planner.merge_ranges()
+        if freed:
+            planner.merge_ranges(freed)
         plan = planner.plan()
         if best is None or plan.relief > best.relief + _TOLERANCE:
             best = plan
@@ -150,7 +151,7 @@ class _Planner:
         self._before = dict(self._weights)
         self._room = {holder: _room(usage, by) for holder, usage in usages.items()}
         self._ranges = len(ranges)
-        self._most_ranges = max(most_ranges(len(owned)), self._ranges - _RANGES_MERGED // 2)
+        self._most_ranges = max(most_ranges(len(owned)), self._ranges - _RANGES_OWED)
         self.lacked_ranges = False
         self._pin_heaviest()
 
@@ -172,8 +173,8 @@ class _Planner:
             self._limit,
         )
 
-    def merge_ranges(self) -> None:
-        goal = self._most_ranges - _RANGES_MERGED
+    def merge_ranges(self, freed: int) -> None:
+        goal = self._most_ranges - freed
         runs = [list(run) for _, run in groupby(self._pieces, key=lambda piece: piece.holder)]
         for run in sorted(runs, key=self._cost_to_merge):
             sides = self._ending_at.get(run[0].first - 1), self._starting_at.get(run[-1].last + 1)
