@@ -51,3 +51,5 @@ class Load:
             trio.run(serve)
         except BaseException as error:
             self._error = error
+            if not self._started.done():
+                self._started.set_exception(error)

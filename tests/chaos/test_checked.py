@@ -1,5 +1,7 @@
 """Experiments in a test, one after another on one node."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from slotwise import LocalCluster, checked_experiment
@@ -28,6 +30,12 @@ def test_a_loss_fails_the_test_and_names_the_report(cluster, tmp_path):
         cluster.connect(cluster.proxy).delete(experiment.key)
     assert f"{tmp_path}/report.html" in str(failure.value)
     assert "No fault was injected" in (tmp_path / "report.html").read_text()
+
+
+def test_clients_that_cannot_start_raise_rather_than_hang(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr("trio.run", Mock(side_effect=OSError("no descriptors")))
+    with pytest.raises(OSError, match="no descriptors"), checked_experiment(cluster, tmp_path):
+        pass
 
 
 def test_a_flush_is_not_blamed_on_the_cluster(cluster, tmp_path):
