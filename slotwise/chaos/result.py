@@ -108,7 +108,7 @@ def measure(record: Record, lists: Mapping[bytes, Sequence[bytes]] | None) -> Me
         caveats.append("No fault was injected.")
     findings += record.findings
     if record.program is not None:
-        _judge_program(record.program, record.faults, findings, caveats)
+        _judge_program(record.program, record, findings, caveats)
     pinned = [each for each in record.failures if each.route == "pinned"]
     failures = [each for each in record.failures if each.route != "pinned"]
     samples = {each.code: each.message for each in reversed(record.failures) if each.is_reply}
@@ -149,9 +149,9 @@ def _met_faults(program: ProgramRun, faults: list[Fault]) -> bool:
 
 
 def _judge_program(
-    program: ProgramRun, faults: list[Fault], findings: list[tuple[str, str]], caveats: list[str]
+    program: ProgramRun, record: Record, findings: list[tuple[str, str]], caveats: list[str]
 ) -> None:
-    if not _met_faults(program, faults):
+    if not _met_faults(program, record.faults):
         caveats.append("The program ended before the first fault, so it met none.")
     if program.status is None:
         caveats.append("The program was still running, and ended by SIGTERM without a status.")
@@ -162,7 +162,9 @@ def _judge_program(
             else f"by signal {-program.status}"
         )
         when = ", after it was sent SIGTERM" * program.was_stopped
-        findings.append(("program", f"it ended {how} at {program.end:.2f} s{when}"))
+        errors = [line.text for line in record.lines if line.source == "stderr" and line.text]
+        said = f". Its error output includes: {errors[-1]}" if errors else ""
+        findings.append(("program", f"it ended {how} at {program.end:.2f} s{when}{said}"))
 
 
 def _longest_outage(record: Record) -> tuple[float, float]:

@@ -20,6 +20,9 @@ OWN_NAME = "Slotwise"
 # Redis's primaries elect a failed one's successor, by a majority of them all.
 _FEWEST_REDIS_SHARDS = 3
 _NO_MAJORITY = "It cannot fail over with fewer than 3 shards, as a majority of primaries must vote."
+# These restart a primary before it can be replaced.
+_RESTARTING = ("restart", "restart-all", "random")
+_NO_LOG = "It keeps no log, unless you give --against-setting appendonly=yes."
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class System:
             "It has no proxy, so the workload is direct.": options.workload == "proxy",
             "Slot moves are left out.": scenario.name == "random",
             _NO_MAJORITY: self._cannot_fail_over,
+            _NO_LOG: scenario.name in _RESTARTING and self.settings.get("appendonly") != "yes",
             "It has no address for plain clients: REDIS_URL names one primary, which answers MOVED "
             "for other shards' keys.": options.run is not None,
         }
@@ -92,7 +96,9 @@ def _play(cluster: Testbed, scenario: Scenario, options: Options) -> Measures:
             runner.warm_up()
             scenario(cluster, runner.experiment)
         except (Exception, SystemExit) as error:
-            if isinstance(error, Unsupported) and isinstance(cluster, RedisCluster):
-                raise
+            if isinstance(error, Unsupported):
+                if isinstance(cluster, RedisCluster):
+                    raise
+                error.args = (f"{error}, so add to the scenario's `needs`",)
             return runner.finish(error)
         return runner.finish(None)

@@ -3,45 +3,64 @@
 import json
 import subprocess
 import sys
+from signal import SIGHUP, SIGINT, SIGTERM, getsignal, signal
 
 import pytest
 
+from slotwise.chaos import experiment, runner
 from slotwise.chaos.command import chaos
 from slotwise.chaos.systems import System
 from slotwise.local.errors import LaunchError
 from tests.support.processes import SLOTWISE, program
 
 
-def run_chaos(out, arguments, *more):
-    command = [*SLOTWISE, "chaos", *arguments.split(), *more, "--warm-up=0.5", "--out", out]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stderr
-    return done, json.loads((out / "report.json").read_text())["results"]
+def results_in(out):
+    return json.loads((out / "report.json").read_text())["results"]
 
 
-def test_it_catches_what_async_durability_and_redis_lose_in_a_partition(tmp_path):
-    done, results = run_chaos(
-        tmp_path,
-        "partition --shards 3 --durability async --cluster-node-timeout 500 --requirepass hunter2 "
-        f"--against {program('redis-server')} --against-setting cluster-node-timeout=300 "
-        "--against-setting repl-diskless-sync-delay=0",
-    )
-    assert done.returncode == 1
+@pytest.fixture
+def in_process(monkeypatch):
+    """For calling `chaos`: it does not linger, and its signal handlers are removed afterwards."""
+    handlers = {each: getsignal(each) for each in (SIGINT, SIGTERM, SIGHUP)}
+    monkeypatch.setattr(runner, "_COOL_SECONDS", 0)
+    monkeypatch.setattr(experiment, "_LINGER_SECONDS", 0.1)
+    monkeypatch.setattr(experiment, "_READY_POLL_SECONDS", 0.05)
+    yield
+    for number, handler in handlers.items():
+        signal(number, handler)
+
+
+def test_it_catches_what_async_durability_and_redis_lose_in_a_partition(
+    tmp_path, capsys, in_process
+):
+    with pytest.raises(SystemExit) as exit:
+        chaos(
+            "partition",
+            warm_up=0.1,
+            against=(program("redis-server"),),
+            against_setting=("cluster-node-timeout=300", "repl-diskless-sync-delay=0"),
+            out=tmp_path,
+            durability="async",
+            cluster_node_timeout="500",
+            requirepass="hunter2",
+        )
+    results, said = results_in(tmp_path), capsys.readouterr()
+    assert exit.value.code == 1
     assert [result["system"].split()[0] for result in results] == ["Slotwise", "Redis"]
     for result in results:
         measures = result["measures"]
         assert measures["violations"]["lost"] > 0 and measures["failovers"] >= 1
-        assert f" {measures['violations']['lost']:,} " in done.stdout
+        assert f" {measures['violations']['lost']:,} " in said.out
     written = [path.read_text() for path in tmp_path.rglob("*") if path.is_file()]
-    assert len(written) > 12 and "hunter2" not in "".join(written) + done.stdout + done.stderr
+    assert len(written) > 12 and "hunter2" not in "".join([*written, *said])
 
 
-def test_the_bank_survives_a_kill_and_redis_is_excused(tmp_path):
-    arguments = f"kill --workload bank --shards 2 --against {program('redis-server')}"
-    done, (ours, theirs) = run_chaos(tmp_path, arguments)
-    assert done.returncode == 0, done.stdout
+def test_the_bank_survives_a_kill_and_redis_is_excused(tmp_path, capsys, in_process):
+    servers = (program("redis-server"),)
+    chaos("kill", workload="bank", shards=2, warm_up=0.1, against=servers, out=tmp_path)
+    ours, theirs = results_in(tmp_path)
     assert ours["measures"]["writes"] > 0 and ours["measures"]["failovers"] >= 1
-    assert theirs["measures"] is None and "no transactions across shards" in done.stdout
+    assert theirs["measures"] is None and "no transactions across" in capsys.readouterr().out
 
 
 SCENARIO = '''
@@ -72,33 +91,37 @@ sys.exit("the order is gone")
 def test_a_users_scenario_and_program_show_what_fsync_is_for(tmp_path):
     (tmp_path / "mine.py").write_text(SCENARIO)
     (tmp_path / "app.py").write_text(PROGRAM)
-    done, [result] = run_chaos(
-        tmp_path,
-        f"{tmp_path}/mine.py --shards 1 --replicas 2 --appendfsync no --proxy-hold-timeout 60000",
-        f"--run={sys.executable} {tmp_path}/app.py",
-    )
+    options = "--shards 1 --replicas 2 --appendfsync no --proxy-hold-timeout 60000 --warm-up 0.1"
+    own = [f"{tmp_path}/mine.py", f"--run={sys.executable} {tmp_path}/app.py", f"--out={tmp_path}"]
+    command = [*SLOTWISE, "chaos", *own, *options.split()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "Traceback" not in done.stderr, done.stderr
+    [result] = results_in(tmp_path)
     measures = result["measures"]
     assert done.returncode == 1 and measures["violations"]["lost"] > 0
     assert (result["scenario"], result["summary"]) == ("blackout", "The lights go out.")
     assert measures["program"]["status"] == 1 and "exit 1" in done.stdout
+    assert "the order is gone" in done.stdout
     assert [line["text"] for line in measures["lines"]] == ["dark", "the order is gone"]
     assert "the order is gone" in (tmp_path / "report.html").read_text()
 
 
-def test_what_redis_cannot_do_is_said_before_anything_starts(tmp_path, capsys, monkeypatch):
+def test_what_redis_cannot_do_is_said_before_anything_starts(
+    tmp_path, capsys, monkeypatch, in_process
+):
     def fail_to_start(system, *_):
         said.append(capsys.readouterr().err)
         raise LaunchError("no ports")
 
-    said = []
+    said, servers = [], (program("redis-server"),)
     monkeypatch.setattr(System, "run", fail_to_start)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setenv("SLOTWISE_DURABILITY", "async")
     with pytest.raises(SystemExit) as exit:
-        chaos("kill", "power-cut", shards=2, against=(program("redis-server"),), out=tmp_path)
-    [before] = said
+        chaos("kill", "power-cut", "restart", shards=2, against=servers, out=tmp_path)
+    before = said[0]
     assert "will not run kill. It cannot fail over with fewer than 3 shards" in before
     assert "will not run power-cut. Faults of the disk" in before
+    assert "differs in restart. It keeps no log" in before
     assert exit.value.code == 2 and "did not start: no ports" in capsys.readouterr().out
     assert "durability async" in (tmp_path / "report.html").read_text()
 
