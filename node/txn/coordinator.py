@@ -54,7 +54,8 @@ _MISPLACED: Final = "Slots have moved, so another shard must take the request"
 
 _TIMEOUT_SECONDS: Final = 5.0
 _RETRY_SECONDS: Final = 0.02
-# A script that runs for this many ticks is started again in a group of its own.
+# A script that runs for this many ticks is started again in a group of its own. Requests that wait
+# for it, or as long for their locks, go on without their extras.
 _LONG_TICKS: Final = 2
 
 
@@ -109,8 +110,9 @@ class Coordinator:
             self._committed(group)
         for run in list(self._runs):
             run.attempt.tick()
-            if run.current is not None and run.current.has_script:
-                self._check_script(run, run.current)
+            run.ticks += 1
+            if run.ticks >= _LONG_TICKS:
+                self._check_slow_run(run)
 
     def step_down(self) -> None:
         for attempt in self.attempts.values():
@@ -206,19 +208,30 @@ class Coordinator:
         for request in requests:
             self._enqueue(request)
 
+    def _check_slow_run(self, run: GroupRun) -> None:
+        """Extras would tie unrelated keys to a slow transaction."""
+        keys = set(run.group.keys)
+        for waiting in self._queue.waiting + run.left_out:
+            if not keys.isdisjoint(waiting.keys) and waiting.drop_extras():
+                self._start_soon()
+        if run.is_locking:
+            for request in run.group.requests:
+                if request.drop_extras():
+                    run.attempt.fail(AttemptFailed(AttemptStatus.CANCELLED))
+        elif run.current is not None and run.current.has_script:
+            self._check_script(run, run.current)
+
     def _check_script(self, run: GroupRun, request: SpanningRequest) -> None:
-        run.ticks += 1
         if len(run.group.requests) > 1 or request.has_extras:
-            if run.ticks >= _LONG_TICKS:
-                if not run.drop_running_follower():
-                    request.may_group = False
-                    request.drop_extras()
-                run.attempt.fail(AttemptFailed(AttemptStatus.CANCELLED))
+            if not run.drop_running_follower():
+                request.may_group = False
+                request.drop_extras()
+            run.attempt.fail(AttemptFailed(AttemptStatus.CANCELLED))
         elif (error := self.scripts.busy_error(run.attempt)) is not None:
             run.attempt.refuse_waiters(error.message)
             keys = set(run.group.keys)
             for waiting in self._queue.waiting + run.left_out:
-                if not (waiting.is_over or keys.isdisjoint(waiting.keys) or waiting.drop_extras()):
+                if not (waiting.is_over or keys.isdisjoint(waiting.keys)):
                     waiting.refuse(error)
 
     def _has_no_slots(self) -> bool:

@@ -29,7 +29,7 @@ class GroupRun:
         self.group = group
         self.attempt = attempt
         self.left_out: list[SpanningRequest] = []
-        # The request that is running, and for how many ticks it has been.
+        # The request that is running, and the ticks since the run or its latest request began.
         self.current: SpanningRequest | None = None
         self.ticks = 0
         self._queue = queue
@@ -38,6 +38,10 @@ class GroupRun:
         self._starts: list[int] = []
         # For each of the attempt's positions: the request, and which of its followers or -1.
         self._positions: list[tuple[SpanningRequest, int]] = []
+
+    @property
+    def is_locking(self) -> bool:
+        return len(self._positions) == 0
 
     def run(self) -> None:
         group, attempt = self.group, self.attempt

@@ -79,6 +79,22 @@ def test_a_slow_follower_is_not_started_by_each_request_before_it(rig):
     rig.sim.wait(lambda: client.replies[5:] == [1], "the last reply")
 
 
+@pytest.mark.parametrize("coordinator", [A, C], ids=["same coordinator", "another"])
+def test_a_follower_that_waits_for_a_long_script_delays_no_other_key(rig, coordinator):
+    client, other, slow = rig.connect(), rig.connect(), Caller(rig.sim, coordinator)
+    client("RPUSH", A, "x", "y")
+    script = "while redis.call('exists', ARGV[1] .. math.random(1e9)) == 0 do end"
+    slow.post("EVAL", script.encode(), 1, B2, b"{%b}" % B2)
+    rig.sim.run(0.01)
+    client.post(["LLEN", A], ["RPOPLPUSH", A, B], ["RPOPLPUSH", A2, B2])
+    rig.sim.run(0.01)
+    other.post(["RPOPLPUSH", A, B])
+    rig.sim.run(0.5)
+    assert (other.replies, slow.has_reply) == ([b"x"], False)
+    rig.sim.read(coordinator, "CONFIG SET busy-reply-threshold 1")
+    assert rig.sim.read(coordinator, "SCRIPT KILL") == b"OK"
+
+
 def test_an_earlier_requests_write_does_not_lift_maxmemory(rig):
     client = rig.connect()
     client("SET", B, b"too large to copy" * 500)
