@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import sys
 import tempfile
 import threading
@@ -37,6 +38,13 @@ def export_file(file: Path, /, *, address: str = DEFAULT_ADDRESS) -> None:
         keys = read_snapshot(reader, write, follow=False).keys
     place, report = ("standard output", sys.stderr) if is_piped else (file, sys.stdout)
     print(f"Exported {counted(keys, 'key')} to {place}.", file=report)
+    if hint := url_hint(str(file)):
+        print(f"That is a file{hint}.")
+
+
+def url_hint(file: str) -> str:
+    """For a file's name that was probably meant as an address."""
+    return f"; for a server, write redis://{file}" if re.fullmatch(r"[\w.-]+:\d+", file) else ""
 
 
 def read_snapshot(reader: ChangeReader, write: Callable[[bytes], object], follow: bool) -> Start:

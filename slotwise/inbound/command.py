@@ -17,7 +17,7 @@ from slotwise.inbound.snapshots import fetch
 from slotwise.inbound.source import Source
 from slotwise.inbound.users import copy_users
 from slotwise.primaries import DEFAULT_ADDRESS, Primaries, TransferError
-from slotwise.transfer import Flag, counted, reported
+from slotwise.transfer import Flag, counted, reported, url_hint
 
 _GZIP = b"\x1f\x8b"
 
@@ -118,7 +118,7 @@ def _plain_file(name: str, folder: Path) -> Path:
     """A file is read twice, so what is piped or compressed is first copied into `folder`."""
     path = _copied(sys.stdin.buffer, "stdin", folder) if name == "-" else Path(name)
     if not path.is_file():
-        raise TransferError(f"{path} is not a regular file")
+        raise TransferError(f"{path} is not a regular file{url_hint(name)}")
     with path.open("rb") as file:
         if file.read(len(_GZIP)) != _GZIP:
             return path

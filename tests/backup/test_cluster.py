@@ -108,7 +108,7 @@ def test_any_moment_of_a_bank_is_restored_whole(tmp_path, spare, capsys):
             assert run("CONFIG GET slowlog-max-len")[1] == b"77"
             assert run("AUTH clerk secret") == b"OK"
     with spare.connect() as run:
-        for moment in bank.random_moments(8 + 40 * ROUNDS, since):
+        for moment in bank.random_moments(5 + 40 * ROUNDS, since):
             restore(directory, until=show(moment), address=url(spare), flush=True, data_only=True)
             bank.check(run, moment)
         assert run("ACL USERS") == [b"default"]

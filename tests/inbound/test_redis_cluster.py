@@ -34,7 +34,7 @@ def test_a_cluster_is_followed_through_a_failover_and_a_slot_move(target, tmp_pa
             cluster.kill(old)
             count_up(b"3")
             assert "Copying again" not in following.log.read_text()
-            others = {cluster.primary(f"k{number}") for number in range(30)} - {new}
+            others = set(map(cluster.primary, "abc")) - {new}
             taker, slot = next(iter(others)), key_slot(b"k0")
             on(taker, "CLUSTER", "SETSLOT", slot, "IMPORTING", on(new, "CLUSTER MYID"))
             on(new, "CLUSTER", "SETSLOT", slot, "MIGRATING", on(taker, "CLUSTER MYID"))

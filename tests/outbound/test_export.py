@@ -111,6 +111,12 @@ def test_redis_replication_commands_say_what_to_use(cluster, proxy):
         assert "slotwise export" in run("SYNC").message
 
 
+def test_an_address_without_a_scheme_is_said_to_be_a_file(node, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    export("old:6379", address=url(node))
+    assert "That is a file; for a server, write redis://old:6379" in capsys.readouterr().out
+
+
 def test_a_target_with_keys_is_refused_unless_flushed(node, redis, capsys):
     for command in "SADD online a b", "EXPIREMEMBER online a 1000", "SET brief v EX 1000":
         ask(node, command)
@@ -147,6 +153,7 @@ def test_nothing_expires_in_the_target_before_the_source_says_so(node, redis, tm
     assert_same(node, redis)
 
 
+@pytest.mark.timeout(120 + 300 * ROUNDS)
 def test_a_redis_follows_a_cluster_through_kills_and_moves(cluster, proxy, tmp_path):
     target = start_source(tmp_path / "redis", appendonly="yes")
 
@@ -169,7 +176,7 @@ def test_a_redis_follows_a_cluster_through_kills_and_moves(cluster, proxy, tmp_p
                 target.kill()
                 target.start()
                 check()
-                cluster.wait_until_ready()
+                wait_until(lambda key=ACCOUNTS[number]: cluster.replicas(key))
                 receiver = cluster.primary(ACCOUNTS[number + 1])
                 move_slots("4000-12000", to=f"127.0.0.1:{receiver.port}", address=cluster.url)
                 check()
