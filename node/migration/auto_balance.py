@@ -251,7 +251,7 @@ class Balancer:
             self._asker.send(answer)
 
     def _answer_from(self, profile: Profile) -> Measured | None:
-        is_well = self._replication.is_leading and self._context.writer.error is None
+        is_well = self._replication.is_leading and self._context.writer.takes_all_writes
         return Measured(profile.usage, profile.walk_seconds) if is_well else None
 
     def _drop_asker(self) -> None:

@@ -96,8 +96,11 @@ class Migrator(RoleListener):
         if self._context.writer.error is not None or self._replication.is_handing_over:
             if self._endpoint is not None:
                 self._endpoint.abandon("this primary cannot log it now")
+        elif isinstance(self._endpoint, Target) and self._context.writer.is_short:
+            self._endpoint.abandon("this primary's disk is full")
         elif self._endpoint is None:
-            self._start_receiving(cluster, shard)
+            if not self._context.writer.is_short:
+                self._start_receiving(cluster, shard)
             self._start_sending(cluster, shard)
             self._propose_final_change(cluster, shard)
 

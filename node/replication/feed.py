@@ -38,6 +38,7 @@ class Feed:
         # The replica's hello, until it is answered.
         self.hello: ReplicaHello | None = None
         self.is_streaming = False
+        self.is_short = False
         self._context = context
         self._writer = context.writer
         self._lost = lost
@@ -121,7 +122,7 @@ class Feed:
     def acknowledged(self, ack: Ack) -> None:
         settled, has_taken_more = self.settled, ack.taken > self._taken
         self.logged, self.durable, self.needed = ack.logged, ack.durable, ack.durable
-        self._taken, self._wanted = ack.taken, ack.wanted
+        self._taken, self._wanted, self.is_short = ack.taken, ack.wanted, ack.is_short
         self.lease_until = ack.stamp + LEASE_SECONDS
         is_keeping_up = self.settled == self.logged and (has_taken_more or ack.taken == self._sent)
         if is_keeping_up or self.settled > settled:

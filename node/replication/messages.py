@@ -42,6 +42,8 @@ class ReplicaHello(_ReplicationMessage, frozen=True, tag=0):
     copied: Count
     # See `comparison`.
     is_verified: bool
+    # If its disk is full: it cannot take the log, but a snapshot of up to this size.
+    room: Count | None = None
 
 
 class Resume(_ReplicationMessage, frozen=True, tag=1):
@@ -88,6 +90,8 @@ class Ack(_ReplicationMessage, frozen=True, tag=6):
     stamp: float
     # Replies on the replica wait to hear that this offset is committed.
     wanted: Count
+    # Whether its disk is full, so that it logs into its reserve.
+    is_short: bool = False
 
 
 class RequestHandover(_ReplicationMessage, frozen=True, tag=7):

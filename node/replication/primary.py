@@ -153,11 +153,12 @@ class Primary(Role):
 
     def find_successor(self) -> Feed | None:
         in_sync = [feed for feed in self.feeds.values() if feed.node in self.shard.in_sync]
-        return next((feed for feed in in_sync if feed.link and feed.silence <= 1), None)
+        alive = [feed for feed in in_sync if feed.link and feed.silence <= 1]
+        return min(alive, key=lambda feed: feed.is_short, default=None)
 
     def _watch_disk(self) -> None:
         writer = self._writer
-        self._beats_without_disk = self._beats_without_disk + 1 if writer.error else 0
+        self._beats_without_disk = 0 if writer.takes_all_writes else self._beats_without_disk + 1
         is_stuck = writer.settled < writer.end and writer.durable == self._durable_at_beat
         self._beats_without_sync = self._beats_without_sync + 1 if is_stuck else 0
         self._durable_at_beat = writer.durable
@@ -253,7 +254,7 @@ class Primary(Role):
 
     def _may_join(self, feed: Feed) -> bool:
         is_outside = feed.node in self.feeds and feed.node not in self.shard.in_sync
-        is_alive = feed.is_streaming and feed.silence <= 1
+        is_alive = feed.is_streaming and feed.silence <= 1 and not feed.is_short
         return is_outside and is_alive and self._context.control.leader is not None
 
     def _find_joiner(self) -> Feed | None:
@@ -272,7 +273,12 @@ class Primary(Role):
         common = max(common_end(open_log.history, hello.history), hello.copied)
         can_resume = max(open_log.start, hello.floor) <= common <= open_log.end
         is_awaited = feed in self._awaited
-        if not is_awaited:
+        if hello.room is not None:
+            # Only a snapshot that replaces its files can make room there.
+            manifest = self._context.storage.directory.manifest
+            if not is_awaited and common < manifest.offset and manifest.snapshot_size <= hello.room:
+                feed.resume_or_copy(common, False)
+        elif not is_awaited:
             feed.resume_or_copy(common, can_resume)
         elif can_resume and common >= self._gate.commit:
             feed.resume(common)
@@ -281,15 +287,14 @@ class Primary(Role):
             self._drop(feed, "its log lacks committed writes")
 
     def _propose_successor(self) -> None:
-        if self._beats_without_disk > BEATS_PER_TIMEOUT and (successor := self.find_successor()):
+        successor = self.find_successor()
+        if self._beats_without_disk > BEATS_PER_TIMEOUT and successor and not successor.is_short:
             self._propose(
                 Promote.of(self.shard, successor.node, "the primary's log cannot be written")
             )
-        elif self._is_disk_hung():
-            successor = self.find_successor()
-            if successor and successor.durable > self._writer.durable:
-                why = "the primary's disk does not answer"
-                self._propose(Promote.of(self.shard, successor.node, why))
+        elif self._is_disk_hung() and successor and successor.durable > self._writer.durable:
+            why = "the primary's disk does not answer"
+            self._propose(Promote.of(self.shard, successor.node, why))
 
     def _propose_drop(self) -> None:
         for feed in self._awaited:

@@ -7,6 +7,9 @@
     copying     It receives the primary's snapshot, installs it and dials again.
     streaming   It logs the primary's frames, syncs, acknowledges, and then applies them.
 
+On a full disk it streams only while it is in sync and its reserve lasts, so that deletions commit.
+After that it greets with the size of the snapshot that it could take in place of its files.
+
 Invariants:
 - While it streams, its log is a prefix of the primary's.
 - It acknowledges as durable only what is synced. Unless `durability` is `async`, it shows only
@@ -108,6 +111,8 @@ class Replica(Role):
             self._disconnect()
         elif self.is_streaming:
             self._acknowledge()
+            if self._is_out_of_room():
+                self._disconnect()
 
     def beat(self) -> None:
         if not self._context.control.is_busy(self.primary.id):
@@ -140,6 +145,10 @@ class Replica(Role):
     def _has_usable_log(self) -> bool:
         return not self._context.storage.is_loading and self._writer.error is None
 
+    def _is_out_of_room(self) -> bool:
+        writer = self._writer
+        return writer.is_short and (not self.is_in_sync or writer.reserve.is_nearly_spent())
+
     def _dial_later(self) -> None:
         self._is_dialling = False
         self._dial_at = self._context.scheduler.now() + self._pause
@@ -156,9 +165,17 @@ class Replica(Role):
         link.on_message, link.on_closed = self._receive, self._lose_link
         context, history, durable = self._context, open_log.history, open_log.durable
         floor = context.storage.directory.manifest.offset
+        room = self._writer.reserve.snapshot_room() if self._is_out_of_room() else None
         link.send(
             ReplicaHello(
-                shard.id, shard.term, history, floor, durable, self._copied, context.is_verified
+                shard.id,
+                shard.term,
+                history,
+                floor,
+                durable,
+                self._copied,
+                context.is_verified,
+                room,
             )
         )
 
@@ -251,7 +268,12 @@ class Replica(Role):
         overflow = writer.end - writer.durable - self._context.storage.directory.sizes.backlog
         wanted = held[0].offset if held else 0
         ack = Ack(
-            self._received - max(0, overflow), writer.end, writer.durable, self._stamp, wanted
+            self._received - max(0, overflow),
+            writer.end,
+            writer.durable,
+            self._stamp,
+            wanted,
+            writer.is_short,
         )
         if ack != self._last_ack:
             self._last_ack = ack

@@ -13,6 +13,8 @@ LOADING = Refusal(Code.LOADING, "Redis is loading the dataset in memory")
 
 # Users are part of the data set, and these would change or save them half loaded.
 _USER_SETTINGS = {"config|set", "config|rewrite", "acl|save"}
+_FLUSHES = {"flushall", "flushdb"}
+_DELETIONS = {"del", "unlink", *_FLUSHES}
 # Enough to connect and to watch the start-up. EXEC is judged by what it has queued.
 _ALLOWED_BEFORE_USERS = {
     *("info", "select", "readonly", "readwrite", "multi", "exec", "discard"),
@@ -31,6 +33,14 @@ def needs_log(command: Command) -> bool:
 
 def may_write(command: Command) -> bool:
     return bool(command.flags & table.MAY_REPLICATE) or needs_log(command)
+
+
+def outgrows_reserve(command: Command) -> bool:
+    return needs_log(command) and command.name not in _DELETIONS
+
+
+def outgrows_spent_reserve(command: Command) -> bool:
+    return may_write(command) and command.name not in _FLUSHES
 
 
 def uses_data(command: Command) -> bool:

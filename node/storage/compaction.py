@@ -1,4 +1,7 @@
-"""Replaces the start of the log with a snapshot."""
+"""Replaces the start of the log with a snapshot.
+
+That is due when the log has outgrown the last snapshot, when the data has shrunk to half, and on a
+full disk whenever it would free anything."""
 
 import contextlib
 import errno
@@ -9,9 +12,10 @@ from functools import partial
 from slotwise.node.rdb.writer import Snapshot
 from slotwise.node.storage.directory import Directory
 from slotwise.node.storage.layout import Manifest
+from slotwise.node.storage.live_size import LiveSize
 from slotwise.node.storage.log import Log
 from slotwise.node.storage.segments import Segment
-from slotwise.node.storage.settings import REWRITE_MIN_SIZE, REWRITE_PERCENTAGE
+from slotwise.node.storage.settings import RESERVE_PERCENTAGE, REWRITE_MIN_SIZE, REWRITE_PERCENTAGE
 from slotwise.node.storage.snapshot_file import SnapshotFile
 from slotwise.node.storage.tasks import TaskQueue
 from slotwise.node.storage.writer import Writer
@@ -22,6 +26,11 @@ logger = logging.getLogger(__name__)
 
 _COMMIT_TIMEOUT_SECONDS = 60.0
 _LONGEST_BACKOFF_SECONDS = 60.0
+# A queue that is drained and filled again has not shrunk.
+_SHRUNK_SECONDS = 2.0
+# In smallest segments: the least that is worth freeing, and the same on a full disk.
+_LEAST_GAIN = 4
+_LEAST_GAIN_WHEN_SHORT = 1
 
 
 class Compactor:
@@ -40,18 +49,32 @@ class Compactor:
         self._last_seconds = -1
         self._count = 0
         self._failures = 0
+        self._live = LiveSize()
+        # The live size at the last attempt, and when it was last above half of its peak.
+        self._attempted_size = 0
+        self._unshrunk_at = 0.0
+
+    def loaded(self, log: Log) -> None:
+        self._live.restart(self._engine.space.used_memory(), log.end, self._stored_size(log))
+
+    def tick(self) -> None:
+        if self._writer.log is None:
+            return
+        live = self._live
+        live.update(self._engine.space.used_memory(), self._writer.applied)
+        if 2 * live.size >= live.peak:
+            self._unshrunk_at = self._engine.clock.steady()
+        unwritten = live.size if self._file is None else max(live.size - self._file.size, 0)
+        self._directory.reserve.hold(unwritten * self._engine.config[RESERVE_PERCENTAGE] // 100)
 
     def is_due(self, log: Log) -> bool:
         if self.is_wanted:
             return True
-        config, manifest = self._engine.config, self._directory.manifest
-        tail, percentage = log.end - manifest.offset, config[REWRITE_PERCENTAGE]
         return (
-            percentage > 0
-            and tail + manifest.snapshot_size >= config[REWRITE_MIN_SIZE]
-            and 100 * tail > percentage * manifest.snapshot_size
+            self._engine.config[REWRITE_PERCENTAGE] > 0
+            and (self._has_log_grown(log) or self._has_data_shrunk(log))
             and self._writer.error is None
-            and self.may_retry()
+            and (self.may_retry() or 2 * self._live.size < self._attempted_size)
             and not self.is_postponed()
         )
 
@@ -61,7 +84,7 @@ class Compactor:
 
     def compact(self, log: Log) -> Steps[None]:
         self.is_wanted = True
-        self._started_at = self._engine.clock.steady()
+        self._started_at, self._attempted_size = self._engine.clock.steady(), self._live.size
         try:
             yield from self._compact(log)
         except OSError as error:
@@ -99,6 +122,8 @@ class Compactor:
             and log.generation == directory.manifest.generation
         ):
             reach = max(directory.sizes.retention, directory.manifest.snapshot_size)
+            if self._writer.is_short:
+                reach = 0
             is_followed = self._writer.stream_records.followed is not None
             needed = max(0 if is_followed else self._writer.gate.oldest_needed(), log.end - reach)
             if dropped := log.drop_before(min(needed, directory.manifest.offset)):
@@ -117,6 +142,27 @@ class Compactor:
             "aof_rewrites_consecutive_failures": self._failures,
         }
 
+    def _stored_size(self, log: Log) -> int:
+        manifest = self._directory.manifest
+        return manifest.snapshot_size + log.end - manifest.offset
+
+    def _has_log_grown(self, log: Log) -> bool:
+        config, manifest = self._engine.config, self._directory.manifest
+        return (
+            self._stored_size(log) >= config[REWRITE_MIN_SIZE]
+            and 100 * (log.end - manifest.offset)
+            > config[REWRITE_PERCENTAGE] * manifest.snapshot_size
+        )
+
+    def _has_data_shrunk(self, log: Log) -> bool:
+        if log.end == self._directory.manifest.offset:
+            return False
+        gain = (self._stored_size(log) - self._live.size) // self._directory.sizes.smallest_segment
+        if self._writer.is_short:
+            return gain >= _LEAST_GAIN_WHEN_SHORT
+        has_lasted = self._engine.clock.steady() - self._unshrunk_at >= _SHRUNK_SECONDS
+        return has_lasted and gain >= _LEAST_GAIN
+
     def _compact(self, log: Log) -> Steps[None]:
         directory, preallocator = self._directory, self._writer.preallocator
         # The log goes on in a small segment, so that the directory shrinks with its data.
@@ -131,6 +177,8 @@ class Compactor:
         if place().snapshot == directory.manifest.snapshot:
             return
         log.end_segment()
+        self._live.update(self._engine.space.used_memory(), log.end)
+        expected = self._live.size
         try:
             size = yield from self._write_snapshot(log, place())
             yield from directory.publish(place(snapshot_size=size))
@@ -138,6 +186,7 @@ class Compactor:
             with contextlib.suppress(OSError):
                 yield from directory.tidy(log.names())
             raise
+        self._live.correct(expected, size)
         yield from directory.tidy(log.names())
 
     def _write_snapshot(self, log: Log, place: Manifest) -> Steps[int]:
@@ -150,6 +199,7 @@ class Compactor:
             directory.io_worker,
             place.snapshot,
             self._file_ended,
+            directory.reserve.snapshot_floor(),
         )
         log.sync()
         try:

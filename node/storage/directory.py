@@ -11,6 +11,7 @@ from librt.random import Random
 
 from slotwise.node.storage import layout
 from slotwise.node.storage.layout import Manifest
+from slotwise.node.storage.reserve import Reserve
 from slotwise.node.storage.segments import Sizes, create_segment, new_marker
 from slotwise.node.system.disk import Disk, Worker
 from slotwise.node.system.scheduler import Steps
@@ -28,6 +29,7 @@ class Directory:
         self.io_worker = io_worker
         self.sizes = sizes
         self.random = random
+        self.reserve = Reserve(disk, io_worker, sizes.smallest_segment)
         self.manifest = Manifest()
         # After a failed `publish`, the disk may hold that manifest instead.
         self._is_in_doubt = False

@@ -6,6 +6,7 @@ from functools import partial
 
 from slotwise.node.storage.directory import Directory
 from slotwise.node.storage.layout import INCOMING
+from slotwise.node.system import reserve_file
 
 
 class IncomingSnapshot:
@@ -24,6 +25,7 @@ class IncomingSnapshot:
         self._disk = directory.disk
         self._worker = directory.io_worker
         self._written = written
+        self._floor = directory.reserve.snapshot_floor()
 
     def write(self, data: bytes) -> None:
         self._worker.run(partial(self._write, self.size, data), partial(self._wrote, len(data)))
@@ -36,7 +38,7 @@ class IncomingSnapshot:
     def _write(self, position: int, data: bytes) -> None:
         opener = self._disk.open if position else self._disk.create
         with contextlib.closing(opener(INCOMING)) as file:
-            file.write(position, data)
+            reserve_file.write(self._disk, self._floor, file, position, data)
             file.sync()
 
     def _wrote(self, size: int, error: OSError | None) -> None:

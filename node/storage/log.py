@@ -84,7 +84,13 @@ class Log:
         segment = self._current
         header = pack_header(segment.marker, self.durable, term, offset, len(payload), checksum)
         write = _Write(segment, segment.position(offset), header, payload)
-        write.make()
+        try:
+            write.make()
+        except OSError as error:
+            reserve = self._preallocator.reserve
+            if not reserve.begin_shortage(error):
+                raise
+            reserve.write_frame(segment.file, write.position, header, payload)
         self._unsynced.append(write)
         self.end = end
         history.extend(self.history, term, end)

@@ -13,6 +13,7 @@ from typing import Final
 from slotwise.node.storage.frames import BadFrame, Frame
 from slotwise.node.storage.layout import Damage, Manifest
 from slotwise.node.storage.scan import LogScan
+from slotwise.node.system import reserve_file
 from slotwise.node.system.disk import Disk
 from slotwise.node.wire.reply import encode_request
 
@@ -29,13 +30,13 @@ def next_name(disk: Disk, manifest: Manifest, start: int) -> str:
     return _name(kind, max(_numbers(disk, kind), default=0) + 1)
 
 
-def save(disk: Disk, manifest: Manifest, start: int, end: int, name: str) -> None:
-    """The data between two offsets of the log, durably. Blocks."""
+def save(disk: Disk, manifest: Manifest, start: int, end: int, name: str, floor: int) -> None:
+    """The data between two offsets of the log, durably. `floor` is of the reserve. Blocks."""
     try:
         with contextlib.closing(disk.create(_TEMPORARY)) as file:
             position = 0
             for chunk in _contents(disk, manifest, start, end):
-                file.write(position, chunk)
+                reserve_file.write(disk, floor, file, position, chunk)
                 position += len(chunk)
             file.sync()
         disk.rename(_TEMPORARY, name)

@@ -10,12 +10,15 @@ from zlib import crc32
 from librt.random import Random
 
 from slotwise.node.storage.layout import SPARE, VERSION, Damage, UnknownVersion, segment_name
+from slotwise.node.storage.reserve import Reserve
+from slotwise.node.system import reserve_file
 from slotwise.node.system.disk import Disk, File, Worker
 
 _MAGIC = b"SLOTWISE-LOG"
 # The magic, the version and the marker. Their CRC-32 follows.
 _FIELDS = struct.Struct("<12sII")
 _HEADER_SIZE = _FIELDS.size + 4
+_Write = Callable[[File, int, bytes], None]
 _FILL_SIZE = 64 * 2**10
 _FILL_SYNC_SIZE = 2 * 2**20
 
@@ -72,7 +75,7 @@ def open_segment(disk: Disk, generation: int, start: int) -> Segment:
 def create_segment(disk: Disk, generation: int, start: int, size: int, marker: int) -> None:
     """Blocks."""
     name = segment_name(generation, start)
-    _write_blank(disk, name, size, marker, True)
+    _write_blank(disk, name, size, marker, partial(reserve_file.write, disk, 0))
     disk.sync_names()
 
 
@@ -98,11 +101,17 @@ def cut_log(disk: Disk, last: Segment, end: int, later: list[str]) -> None:
 
 
 class Preallocator:
-    """Prepares the next segment in the background."""
+    """Prepares the next segment in the background, on a full disk from the reserve."""
 
     def __init__(
-        self, disk: Disk, worker: Worker, random: Random, changed: Callable[[], None]
+        self,
+        disk: Disk,
+        worker: Worker,
+        random: Random,
+        reserve: Reserve,
+        changed: Callable[[], None],
     ) -> None:
+        self.reserve = reserve
         # Why there is no room for more writes, until a segment has been prepared.
         self.error: OSError | None = None
         self.is_preparing = False
@@ -122,9 +131,13 @@ class Preallocator:
         self.is_preparing = True
         self._least = least
         self._marker = marker = new_marker(self._random)
+        is_drawn = self.reserve.shortage is not None
+        write: _Write | None = _write if self.writes_zeros else None
+        if is_drawn:
+            size, write = self.reserve.unit, self.reserve.write_zeros
         self._worker.run(
-            partial(_write_blank, self._disk, SPARE, size, marker, self.writes_zeros),
-            lambda error: self._prepared(size, error),
+            partial(_write_blank, self._disk, SPARE, size, marker, write),
+            lambda error: self._prepared(size, is_drawn, error),
         )
 
     def replace(self, size: int) -> None:
@@ -157,13 +170,15 @@ class Preallocator:
             raise
         return segment
 
-    def _prepared(self, size: int, error: OSError | None) -> None:
+    def _prepared(self, size: int, was_drawn: bool, error: OSError | None) -> None:
         self.is_preparing = False
         if error is not None and size > self._least:
             self.prepare(max(size // 4, self._least), self._least)
-            return
-        self._is_ready = error is None
-        self.error = error
+        elif error is not None and not was_drawn and self.reserve.begin_shortage(error):
+            self.prepare(size, size)
+        else:
+            self._is_ready = error is None
+            self.error = error
         self._changed()
 
 
@@ -172,17 +187,23 @@ def _header(version: int, marker: int) -> bytes:
     return fields + crc32(fields).to_bytes(4, "little")
 
 
-def _write_blank(disk: Disk, name: str, size: int, marker: int, writes_zeros: bool) -> None:
+def _write(file: File, position: int, data: bytes) -> None:
+    file.write(position, data)
+
+
+def _write_blank(disk: Disk, name: str, size: int, marker: int, write: _Write | None) -> None:
+    """Without `write`, its space is only allocated."""
     zeros = bytes(min(size, _FILL_SIZE))
     try:
         with contextlib.closing(disk.create(name)) as file:
-            if not writes_zeros:
+            if write is None:
                 file.allocate(size)
-            for position in range(file.size(), size, _FILL_SIZE):
-                file.write(position, zeros[: size - position])
-                # One large sync would hold up the log's small ones.
-                if position and position % _FILL_SYNC_SIZE == 0:
-                    file.sync()
+            else:
+                for position in range(0, size, _FILL_SIZE):
+                    write(file, position, zeros[: size - position])
+                    # One large sync would hold up the log's small ones.
+                    if position and position % _FILL_SYNC_SIZE == 0:
+                        file.sync()
             file.write(0, _header(VERSION, marker))
             file.sync()
     except OSError:

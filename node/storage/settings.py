@@ -30,6 +30,12 @@ REWRITE_PERCENTAGE = Setting(
 REWRITE_MIN_SIZE = Setting(
     "auto-aof-rewrite-min-size", Memory(), "64mb", "A smaller snapshot and log are not compacted."
 )
+RESERVE_PERCENTAGE = Setting(
+    "disk-reserve-percentage",
+    Integer(0, 100),
+    "100",
+    "How much of the next snapshot's room is set aside on disk, so that deleting keys can free it.",
+)
 
 
 def let_durability_set_fsync(config: Config) -> None:

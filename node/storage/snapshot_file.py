@@ -1,11 +1,13 @@
 """Writes a snapshot to a file in the background."""
 
 import contextlib
+import sys
 import threading
 from functools import partial
 
 from slotwise.node.engine.engine import Engine
 from slotwise.node.rdb.writer import Snapshot
+from slotwise.node.system import reserve_file
 from slotwise.node.system.disk import Disk, Done, File, Worker, publish
 from slotwise.node.system.scheduler import Steps, Until
 
@@ -58,7 +60,10 @@ class SnapshotFile:
         worker: Worker,
         name: str,
         done: Done,
+        floor: int = sys.maxsize,
     ) -> None:
+        """On a full disk it draws on the reserve, down to `floor`."""
+        self._floor = floor
         self.snapshot = snapshot
         self.size = 0
         self._disk = disk
@@ -126,7 +131,7 @@ class SnapshotFile:
             return
         if self._file is None:
             self._file = self._disk.create(self._temporary)
-        self._file.write(position, data)
+        reserve_file.write(self._disk, self._floor, self._file, position, data)
         if position - self._synced >= _SYNC_EVERY:
             self._synced = position
             self._file.sync()

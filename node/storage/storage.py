@@ -144,6 +144,7 @@ class Storage(Service):
     def tick(self) -> None:
         self._recovery.tick()
         self.writer.tick()
+        self._compactor.tick()
         self._tasks.wake()
         self._start_due_task()
 
@@ -151,7 +152,7 @@ class Storage(Service):
         writer, manifest = self.writer, self.directory.manifest
         fields = self._recovery.report() | self._compactor.report()
         fields["aof_enabled"] = int(self.engine.config[APPENDONLY])
-        fields["aof_last_write_status"] = "ok" if writer.error is None else "err"
+        fields["aof_last_write_status"] = "ok" if writer.takes_all_writes else "err"
         if self.is_recoverable:
             fields["aof_current_size"] = manifest.snapshot_size + writer.end - manifest.offset
             fields["aof_base_size"] = manifest.snapshot_size
@@ -258,6 +259,7 @@ class Storage(Service):
         while log.is_syncing:
             yield Until.WOKEN
         self.writer.attach(log)
+        self._compactor.loaded(log)
 
     def _end_load(self) -> None:
         self._recovery.end()
@@ -307,7 +309,8 @@ class Storage(Service):
         disk, manifest, end = self.directory.disk, self.directory.manifest, self.writer.end
         if start < end:
             name = salvage.next_name(disk, manifest, start)
-            yield partial(salvage.save, disk, manifest, start, end, name)
+            floor = self.directory.reserve.snapshot_floor()
+            yield partial(salvage.save, disk, manifest, start, end, name, floor)
             logger.warning(
                 "Giving up the log from offset %d to %d, which the primary may never have had; "
                 "it is saved as %s",
@@ -364,6 +367,7 @@ class Storage(Service):
             self._compactor.ended(error)
             return
         self.writer.attach(log)
+        self._compactor.loaded(log)
         yield from self._compactor.compact(log)
 
     def _stop_logging(self) -> Steps[None]:

@@ -9,7 +9,8 @@ While it has a log:
     event                      result                                         until
     a sync fails               writes are refused; so are reads, if replies   a retry succeeds
                                were waiting for that sync
-    no room for a segment      writes are refused                             a retry succeeds
+    the disk is full           writes are refused, but those in `reserve`     it has room again
+    a segment cannot be made   writes are refused                             a retry succeeds
     an append fails            the same, and memory is rebuilt from the log   a retry succeeds
     too much is unsynced       writes wait                                    a sync catches up
 
@@ -26,7 +27,15 @@ from collections.abc import Callable
 from typing import Final
 
 from slotwise.node.engine.engine import Engine
-from slotwise.node.storage.barrier import LOADING, Barrier, may_write, needs_log, uses_data
+from slotwise.node.storage.barrier import (
+    LOADING,
+    Barrier,
+    may_write,
+    needs_log,
+    outgrows_reserve,
+    outgrows_spent_reserve,
+    uses_data,
+)
 from slotwise.node.storage.directory import Directory
 from slotwise.node.storage.frames import Frame, crc32, encode_effects
 from slotwise.node.storage.gate import LogGate
@@ -64,8 +73,11 @@ class Writer:
         self._directory = directory
         self._sizes = directory.sizes
         self._reload = reload
+        self.reserve = directory.reserve
+        self.reserve.changed = self._review
+        self._has_shortage = False
         self.preallocator = Preallocator(
-            directory.disk, directory.io_worker, directory.random, self._review
+            directory.disk, directory.io_worker, directory.random, self.reserve, self._review
         )
         self._term = 0
         self._is_following = False
@@ -74,6 +86,8 @@ class Writer:
         self._synced_at = self._retried_at = 0.0
         self._writes = Barrier(engine, needs_log)
         self._reads = Barrier(engine, uses_data)
+        self._short = Barrier(engine, outgrows_reserve)
+        self._nearly_spent = Barrier(engine, outgrows_spent_reserve)
         self._backlog = Barrier(engine, may_write)
         # While writes are refused, the node's own effects, such as expiry, wait here. No reply
         # depends on them. The turn in which a refusal begins may still hold clients' writes.
@@ -94,6 +108,15 @@ class Writer:
     @property
     def last_term(self) -> int:
         return 0 if self.log is None else self.log.term
+
+    @property
+    def takes_all_writes(self) -> bool:
+        return self.error is None and not self.is_short
+
+    @property
+    def is_short(self) -> bool:
+        """See `reserve`."""
+        return self._has_shortage
 
     def use_gate(self, gate: LogGate) -> None:
         self.gate = self.engine.outbox.gate = gate
@@ -198,14 +221,16 @@ class Writer:
         """No log will follow the one that was detached."""
         self.durable = self.end
         self.preallocator.error = None
+        self.reserve.release()
         self._review()
 
     def tick(self) -> None:
         log, now = self.log, self.engine.clock.steady()
         if log is None:
             return
-        if self.error is not None and now - self._retried_at >= _RETRY_SECONDS:
+        if not self.takes_all_writes and now - self._retried_at >= _RETRY_SECONDS:
             self._retried_at = now
+            self._review()
             self.preallocator.retry()
             log.sync()
         if self._policy == "everysec" and now - self._synced_at >= _EVERYSEC_SECONDS:
@@ -270,9 +295,24 @@ class Writer:
             self._refuse(error, sync_error is not None and self.settled < self.end)
         elif self.error is not None or self._deferred:
             self._accept()
+        shortage = self.reserve.shortage
+        if shortage is not None or self._has_shortage:
+            self._ration(shortage)
         if self._backlog.is_closed and (error or self.end - self.durable <= self._sizes.backlog):
             self._backlog.lift()
         self.notify()
+
+    def _ration(self, shortage: OSError | None) -> None:
+        self._has_shortage = shortage is not None
+        if shortage is None:
+            self._short.lift()
+            self._nearly_spent.lift()
+        elif self.reserve.is_nearly_spent():
+            self._short.lift()
+            self._nearly_spent.refuse(CommandError(f"{_refusal(shortage)}. FLUSHALL still works."))
+        else:
+            self._nearly_spent.lift()
+            self._short.refuse(CommandError(f"{_refusal(shortage)}. DEL and FLUSHALL still work."))
 
     def _refuse(self, error: OSError, is_stuck: bool) -> None:
         """`is_stuck` means that memory holds unsynced writes, so reads cannot be answered

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
+from slotwise.node.system import reserve_file
 from slotwise.node.system.real_file import RealFile
 
 Done = Callable[[OSError | None], None]
@@ -134,10 +135,11 @@ def publish(disk: Disk, file: File, draft: str, name: str) -> None:
 
 
 def replace_file(disk: Disk, name: str, content: bytes) -> None:
-    """Write a small file so that a crash leaves its old content or the new. Blocks."""
+    """Write a small file so that a crash leaves its old content or the new, also on a full disk.
+    Blocks."""
     draft = f"{name}.tmp"
     with contextlib.closing(disk.create(draft)) as file:
-        file.write(0, content)
+        reserve_file.write(disk, 0, file, 0, content)
         publish(disk, file, draft, name)
 
 

@@ -38,9 +38,30 @@ class _Content:
         self.start, self.end = min(self.start, start), max(self.end, end)
 
 
+class _Space:
+    """On a full disk a file can grow only by what a truncation has freed, which is how a node draws
+    on its reserve. Whatever filled the disk takes the space of deleted files."""
+
+    def __init__(self, faults: MachineFaults) -> None:
+        self._faults = faults
+        self._free = 0
+
+    def give(self, size: int) -> None:
+        self._free = self._free + size if self._faults.is_disk_full else 0
+
+    def take(self, size: int) -> None:
+        if not self._faults.is_disk_full:
+            self._free = 0
+        elif size > self._free:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        elif size > 0:
+            self._free -= size
+
+
 class FaultyFile:
-    def __init__(self, file: File, content: _Content, faults: MachineFaults) -> None:
+    def __init__(self, file: File, content: _Content, faults: MachineFaults, space: _Space) -> None:
         self._file = file
+        self._space = space
         self._content = content
         self._faults = faults
         self.size, self.read = file.size, file.read
@@ -48,7 +69,7 @@ class FaultyFile:
 
     def write(self, position: int, *parts: bytes) -> None:
         end = position + sum(map(len, parts))
-        self._check_room(end)
+        self._space.take(end - self.size())
         with self._content.changing:
             self._content.mark(position, end)
             self._file.write(position, *parts)
@@ -57,10 +78,11 @@ class FaultyFile:
         with self._content.changing:
             if size < self.size():
                 self._content.mark(size, self.size())
+                self._space.give(self.size() - size)
             self._file.truncate(size)
 
     def allocate(self, size: int) -> None:
-        self._check_room(size)
+        self._space.take(size - self.size())
         self._file.allocate(size)
 
     def sync(self) -> None:
@@ -88,15 +110,12 @@ class FaultyFile:
                 copy.write(position, data)
             copy.truncate(size)
 
-    def _check_room(self, size: int) -> None:
-        if self._faults.is_disk_full and size > self.size():
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
 
 class FaultyDisk(RealDisk):
     def __init__(self, folder: Path, path: Path) -> None:
         super().__init__(path)
         self._faults = MachineFaults(folder)
+        self._space = _Space(self._faults)
         self._synced = synced = SyncedCopy(folder)
         self._files = {name: _Content(synced.contents / id) for name, id in synced.names().items()}
         self._changing = Lock()
@@ -105,13 +124,13 @@ class FaultyDisk(RealDisk):
     def open(self, name: str) -> File:
         with self._changing:
             content = self._content_of(name)
-            return FaultyFile(super().open(name), content, self._faults)
+            return FaultyFile(super().open(name), content, self._faults, self._space)
 
     def create(self, name: str) -> File:
         file = super().create(name)
         with self._changing:
             content = self._files[name] = _Content(self._synced.contents / new_id())
-        return FaultyFile(file, content, self._faults)
+        return FaultyFile(file, content, self._faults, self._space)
 
     def rename(self, old: str, new: str) -> None:
         with self._changing:

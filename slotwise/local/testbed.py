@@ -201,7 +201,7 @@ class Testbed(ABC):
         self.fault_log.begin("slow disk", nodes, f"{seconds:g} s for each sync")
 
     def fill_disk(self, *nodes: Process) -> None:
-        """None of their files can grow, until `repair`."""
+        """They have no disk space but their reserve, until `repair`."""
         for machine in self._machines(nodes, has_disk=True):
             machine.faults.is_disk_full = True
         self.fault_log.begin("full disk", nodes)

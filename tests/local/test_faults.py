@@ -65,6 +65,7 @@ def test_the_faults_of_a_disk_and_a_clock():
         with pytest.raises(ResponseError, match="No space left"):
             for _ in range(1000):
                 client.set("large", bytes(100_000))
+        assert client.delete("large") == 1 and client.flushall()
         cluster.undo_faults()
         assert all(fault.end for fault in cluster.fault_log.faults)
         wait_until(lambda: client.info("persistence")["aof_last_write_status"] == "ok")

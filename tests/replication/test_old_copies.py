@@ -147,7 +147,7 @@ def test_only_the_newest_cuts_are_kept():
     disk, manifest = node.storage.directory.disk, node.storage.directory.manifest
     for _ in range(18):
         name = salvage.next_name(disk, manifest, 0)
-        salvage.save(disk, manifest, 0, node.storage.writer.end, name)
+        salvage.save(disk, manifest, 0, node.storage.writer.end, name, 0)
     kept = {name for name in disk.names() if name.startswith("cut")}
     assert kept == {f"cut-{number}.aof" for number in range(3, 19)}
 

@@ -259,7 +259,8 @@ def test_the_directory_shrinks_with_its_data():
     node = start(files_of(200))
     node("DEL list"), node("BGREWRITEAOF")
     node.wait(1 / 8)
-    assert sum(map(len, node.disk.contents().values())) < 3000
+    files = node.disk.contents()
+    assert len(files.pop("reserve.tmp")) < 20_000 and sum(map(len, files.values())) < 3000
 
 
 def test_a_compaction_that_fails_harms_nothing():
