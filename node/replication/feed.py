@@ -32,6 +32,8 @@ class Feed:
         self.lease_until = -inf
         # The log must be kept from here on, for the replica to resume.
         self.needed = 0
+        # Where the primary's log ended when it last resumed.
+        self.end_at_resume = 0
         # Beats since it last answered without falling behind.
         self.silence = 0
         self.link: PeerLink[Message] | None = None
@@ -82,6 +84,7 @@ class Feed:
         self.logged, self.durable = min(self.logged, offset), min(self.durable, offset)
         self._sent = self._taken = self.needed = offset
         self._wanted = self._announced_commit = 0
+        self.end_at_resume = self._writer.end
         self._context.engine.dispatcher.stats.resumes += 1
         self.link.send(Resume(offset))
         self.probe()

@@ -260,7 +260,8 @@ class Primary(Role):
     def _find_joiner(self) -> Feed | None:
         near = max(self._term_start, self._writer.end - self._context.pace.window)
         for feed in self.feeds.values() if self.is_leading else ():
-            if self._may_join(feed) and feed.settled >= near:
+            # Whatever `durability` is, a power cut must not take what it has caught up on.
+            if self._may_join(feed) and feed.settled >= near and feed.durable >= feed.end_at_resume:
                 return feed
         return None
 

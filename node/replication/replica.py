@@ -235,7 +235,7 @@ class Replica(Role):
         self._stamp, self.primary_commit = entries.stamp, entries.committed
         self._received += len(entries.data)
         parser.feed(entries.data)
-        self._is_urgent = entries.is_urgent
+        self._is_urgent = entries.is_urgent or not self.is_in_sync
         if not self._has_new_entries:
             # After the other messages that have arrived, so that one sync covers them all.
             self._has_new_entries = True
