@@ -30,6 +30,8 @@ class Dispatcher:
         self.slow_seconds = _NEVER
         self.slow_observer = Observer()
         self.supervisor = Supervisor()
+        # Whether a key may have many members to expire. See `member_expiry`.
+        self.expects_backlog = False
         # What TIME adds to `Keyspace.now`. It too stands still during a request.
         self.microseconds = 0
         self._engine = engine
@@ -118,7 +120,7 @@ class Dispatcher:
             own = int(self._clock_read_at * 1e6) % 1000
             self.microseconds = client.microseconds if client.now else own
         added = self._space.effect_buffer.added
-        if client.reach or self._space.has_locks:
+        if client.reach or self._space.has_locks or self.expects_backlog:
             self.supervisor.run(client, command, args)
         else:
             self.call(client, command, args)
@@ -134,7 +136,7 @@ class Dispatcher:
         or error goes to `client.reply`."""
         if not self.admit_nested(client, command, args):
             return False
-        if client.reach or self._space.has_locks:
+        if client.reach or self._space.has_locks or self.expects_backlog:
             self.supervisor.run_nested(client, command, args)
         else:
             self.call(client, command, args)

@@ -22,6 +22,7 @@ from slotwise.node.engine.client import WHOLE, Client
 from slotwise.node.engine.engine import Engine
 from slotwise.node.engine.eviction import used_memory
 from slotwise.node.engine.interfaces import Postpone, Supervisor
+from slotwise.node.engine.member_expiry import has_backlog
 from slotwise.node.engine.memory_limit import MAXMEMORY
 from slotwise.node.proxied.client import PREFETCHED, ProxiedClient
 from slotwise.node.proxied.messages import Granted, Part, Refused, Slice, Vote
@@ -135,6 +136,7 @@ class Slices(Supervisor):
         # A message would wait for the outcome, and later ones would overtake it.
         fits = not (footprint.is_shard_wide or is_publication(command))
         fits = fits and not self._overtakes_a_waiter(client, command, args)
+        fits = fits and not self._meets_backlog(client, footprint.keys, client.db.space.now)
         if fits and self._lock_more(footprint.keys):
             self._engine.dispatcher.call(client, command, args)
         else:
@@ -146,13 +148,13 @@ class Slices(Supervisor):
         for part in item.parts:
             client = stream.clients.get(part.client)
             admitted = None if client is None else _AdmittedPart(client, part)
-            if admitted is not None and self._may_run(admitted, part.is_split):
+            if admitted is not None and self._may_run(admitted, part.is_split, item.now):
                 parts.append(admitted)
             else:
                 refused.append(part.client)
         return parts
 
-    def _may_run(self, part: _AdmittedPart, is_split: bool) -> bool:
+    def _may_run(self, part: _AdmittedPart, is_split: bool, now: i64) -> bool:
         client, dispatcher = part.client, self._engine.dispatcher
         if len(client.refusal) > 0 or (is_split and not client.stream_of.may_split(client)):
             return False
@@ -171,7 +173,12 @@ class Slices(Supervisor):
         except Postpone:
             self._engine.unpark(client)
             return False
-        return self._router.first_foreign(part.keys) == NO_SLOT
+        is_here = self._router.first_foreign(part.keys) == NO_SLOT
+        return is_here and not self._meets_backlog(client, part.keys, now)
+
+    def _meets_backlog(self, client: Client, keys: list[bytes], now: i64) -> bool:
+        is_possible = self._engine.dispatcher.expects_backlog
+        return is_possible and any(has_backlog(client.db, key, now) for key in keys)
 
     def _prepare(
         self, stream: ProxyStream, item: Slice, parts: list[_AdmittedPart], branch: Branch

@@ -75,6 +75,7 @@ from slotwise.node.storage.storage import Files, Storage
 from slotwise.node.storage.waits import SyncWaits
 from slotwise.node.txn.records import TxnRecords
 from slotwise.node.txn.service import TransactionHooks, Transactions
+from slotwise.node.txn.trials import TrialSupervisor
 from slotwise.node.txn.wakeups import WakeupSender
 
 
@@ -127,6 +128,7 @@ def build_node(
     sync_waits = SyncWaits(engine, storage)
     changes = ChangeFeed(engine, storage, topology, round_log, access)
 
+    engine.dispatcher.supervisor = TrialSupervisor(engine, scripting, broker)
     cluster: ClusterServices | None = None
     if membership is not None and storage is not None:
         network, random = membership.open_network(keyring), membership.random

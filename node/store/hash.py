@@ -12,7 +12,7 @@ from slotwise.node.config.settings import Config, Setting
 from slotwise.node.store import events, packing
 from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.collection import ORDERED_LIMIT, Collection
-from slotwise.node.store.dicts import DICT_ENTRY, free_entries, reordered, shrunk_if_sparse
+from slotwise.node.store.dicts import DICT_ENTRY, Dict, free_entries, reordered, resized
 from slotwise.node.store.field_names import FieldNames, names_for
 
 COMPACT_ENTRIES: Final = Setting(
@@ -47,7 +47,7 @@ class Hash(Collection):
         """Takes `fields` over."""
         super().__init__(_OVERHEAD)
         self._names = _NO_NAMES
-        self._content: dict[bytes, bytes] | bytes = b""
+        self._content: Dict[bytes, bytes] | bytes = b""
         self.fill(fields)
 
     def fill(self, fields: dict[bytes, bytes]) -> None:
@@ -166,7 +166,7 @@ class Hash(Collection):
             if self.recording() and len(content) <= ORDERED_LIMIT:
                 self.on_undo(self._reorder, self.names())
             del content[name]
-            self._content = shrunk_if_sparse(content)
+            self._content = resized(content)
             self.grow(-_entry_size(name, value))
         if self.recording():
             self.on_undo(self.put, name, value)
@@ -197,10 +197,11 @@ class Hash(Collection):
         self._set_content(names.replaced(index, field) if is_new else names, values)
         return is_new
 
-    def _put_in_dict(self, fields: dict[bytes, bytes], field: bytes, value: bytes) -> bool:
+    def _put_in_dict(self, fields: Dict[bytes, bytes], field: bytes, value: bytes) -> bool:
         old = fields.get(field)
         fields[field] = value
         if old is None:
+            self._content = resized(fields)
             self.grow(_entry_size(field, value))
             return True
         self.grow(bytes_size(value) - bytes_size(old))
@@ -208,7 +209,7 @@ class Hash(Collection):
             self.on_undo(self.put, field, old)
         return False
 
-    def _set_content(self, names: FieldNames, content: dict[bytes, bytes] | bytes) -> None:
+    def _set_content(self, names: FieldNames, content: Dict[bytes, bytes] | bytes) -> None:
         if self.recording():
             self.on_undo(self._set_content, self._names, self._content)
         self.grow(_footprint(names, content) - _footprint(self._names, self._content))
@@ -229,7 +230,7 @@ def _entry_size(field: bytes, value: bytes) -> i64:
     return DICT_ENTRY + bytes_size(field) + bytes_size(value)
 
 
-def _footprint(names: FieldNames, content: dict[bytes, bytes] | bytes) -> i64:
+def _footprint(names: FieldNames, content: Dict[bytes, bytes] | bytes) -> i64:
     if isinstance(content, bytes):
         return names.size() + bytes_size(content)
     size = names.size() + _DICT_OVERHEAD

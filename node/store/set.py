@@ -12,7 +12,7 @@ from slotwise.node.config.settings import Config, Setting
 from slotwise.node.store import events
 from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.collection import ORDERED_LIMIT, Collection
-from slotwise.node.store.dicts import DICT_ENTRY, free_entries, reordered, shrunk_if_sparse
+from slotwise.node.store.dicts import DICT_ENTRY, Dict, free_entries, reordered, resized
 from slotwise.node.wire.numbers import parse_int
 
 INTEGER_ENTRIES: Final = Setting(
@@ -42,7 +42,7 @@ class Set(Collection):
     def __init__(self, members: Iterable[bytes]) -> None:
         super().__init__(_OVERHEAD)
         # Read it freely, in no particular order; change it only through the methods below.
-        self.members: dict[bytes, None] = dict.fromkeys(members)
+        self.members: Dict[bytes, None] = dict.fromkeys(members)
         # Whether it has only ever held integers and, once it has not, how many it held at most.
         self._integers = True
         self._integer_peak: i64 = 0
@@ -102,6 +102,7 @@ class Set(Collection):
             self._set_integers(False, self.peak())
             self.set_peaks(len(self.members), self.widest())
         self.members[name] = None
+        self.members = resized(self.members)
         self._is_sorted = False
         self.grow(DICT_ENTRY + bytes_size(name))
         self.member_added(name)
@@ -118,7 +119,7 @@ class Set(Collection):
                 self.on_undo(self._reorder, self.names())
             self.on_undo(self.add, name)
         del self.members[name]
-        self.members = shrunk_if_sparse(self.members)
+        self.members = resized(self.members)
         self.grow(-DICT_ENTRY - bytes_size(name))
         return True
 

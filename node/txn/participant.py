@@ -27,6 +27,7 @@ from functools import partial
 from typing import Final
 
 from slotwise.node.clustering.router import NO_SLOT
+from slotwise.node.engine.member_expiry import has_backlog
 from slotwise.node.txn.branch import Branch
 from slotwise.node.txn.commit_acks import CommitAcks
 from slotwise.node.txn.context import TxnContext
@@ -177,6 +178,8 @@ class Participant:
             self.locks.hold(branch.held, KeySet(wanted.keys - unavailable))
             for step in work.steps:
                 step.args = [key for key in step.args if key not in unavailable]
+        if self._engine.dispatcher.expects_backlog and self._meets_backlog(work):
+            raise AttemptFailed(AttemptStatus.UNAVAILABLE)
         results = self._run(branch, peer, work) if work.steps else []
         result = WorkResult(work.id, AttemptStatus.DONE, results, branch.has_written, b"", refused)
         result.has_waited = branch.has_waited
@@ -203,6 +206,12 @@ class Participant:
         else:
             self.abort(branch.id)
         self._vote(peer, result)
+
+    def _meets_backlog(self, work: Work) -> bool:
+        """Its removal needs the key unlocked."""
+        databases = self._engine.space.databases
+        used = {step.db for step in work.steps if step.db < len(databases)}
+        return any(has_backlog(databases[db], key, work.now) for db in used for key in work.keys)
 
     def _wait(self, branch: Branch, peer: PrimaryLink, work: Work) -> None:
         branch.has_waited = True

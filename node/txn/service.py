@@ -23,7 +23,6 @@ from slotwise.node.txn.one_shots import OneShots
 from slotwise.node.txn.participant import Participant
 from slotwise.node.txn.peers import PrimaryLink, PrimaryLinks
 from slotwise.node.txn.records import TxnRecords
-from slotwise.node.txn.scripts import announce_publication
 from slotwise.node.txn.supervisor import TxnSupervisor
 from slotwise.node.txn.wakeups import WakeupSender
 from slotwise.node.wire.errors import Code, Refusal
@@ -69,7 +68,9 @@ class Transactions(RoleListener):
         self._primaries: set[tuple[str, int]] = set()
         self._layout: object = None
         self._ticks = 0
-        engine.dispatcher.supervisor = TxnSupervisor(engine, topology.router, self, scripting)
+        engine.dispatcher.supervisor = TxnSupervisor(
+            engine, topology.router, self, scripting, broker
+        )
         topology.listeners.append(self._follow)
 
     @property
@@ -122,11 +123,6 @@ class Transactions(RoleListener):
 
     def run_for_script(self, client: Client, command: Command, args: list[bytes]) -> None:
         self.coordinator.scripts.call(client, command, args)
-
-    def defer_publication(self, client: Client, command: Command, args: list[bytes]) -> None:
-        self._engine.space.undo.on_commit(
-            announce_publication(self._context.broker, client, command, args)
-        )
 
     def tick(self) -> None:
         if self._context.led is None:

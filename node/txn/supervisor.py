@@ -9,20 +9,15 @@ from slotwise.node.clustering.router import NO_SLOT, Router
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import LOCAL, WHOLE, Client
 from slotwise.node.engine.engine import Engine
-from slotwise.node.engine.interfaces import Supervisor
+from slotwise.node.pubsub.broker import Broker
 from slotwise.node.scripting.scripting import Scripting
-from slotwise.node.txn.footprint import Footprint, is_keyless, is_publication
-from slotwise.node.txn.uncommitted import UncommittedChanges
+from slotwise.node.txn.footprint import Footprint, is_keyless
+from slotwise.node.txn.trials import BACKLOG, ELSEWHERE, LOCK, NOTHING, TrialSupervisor
 from slotwise.node.wire.errors import Code, Refusal
 
 _SPANS: Final = Refusal(
     Code.SPANS, "The request reaches beyond this shard, and has changed nothing"
 )
-
-# What stands in a request's way.
-_NOTHING: Final = 0
-_LOCK: Final = 1
-_ELSEWHERE: Final = 2
 
 
 class SlowPaths(Protocol):
@@ -40,25 +35,22 @@ class SlowPaths(Protocol):
     def run_for_script(self, client: Client, command: Command, args: list[bytes]) -> None:
         """For a command of a script that is being coordinated."""
 
-    def defer_publication(self, client: Client, command: Command, args: list[bytes]) -> None: ...
 
-
-class TxnSupervisor(Supervisor):
+class TxnSupervisor(TrialSupervisor):
     def __init__(
-        self, engine: Engine, router: Router, slow_paths: SlowPaths, scripting: Scripting
+        self,
+        engine: Engine,
+        router: Router,
+        slow_paths: SlowPaths,
+        scripting: Scripting,
+        broker: Broker,
     ) -> None:
-        self._engine = engine
-        self._space = engine.space
-        self._dispatcher = engine.dispatcher
+        super().__init__(engine, scripting, broker)
         self._router = router
         self._slow_paths = slow_paths
         self._watches = engine.watches
-        self._scripting = scripting
         self._states_by_caller = self._scripting.by_caller
-        # Set while a script runs that will be undone if it meets an obstacle.
-        self._is_trying = False
-        self._obstacle: i64 = _NOTHING
-        # What that script has touched so far.
+        # What the script on trial has touched so far.
         self._touched = Footprint()
 
     def run(self, client: Client, command: Command, args: list[bytes]) -> None:
@@ -72,28 +64,29 @@ class TxnSupervisor(Supervisor):
         footprint = self._footprint(client, command, args)
         obstacle = self._obstacle_to(client, footprint)
         if command.name == "exec" and self._watches_elsewhere(client):
-            obstacle = _ELSEWHERE
-        if obstacle == _NOTHING and command.is_script() and self._may_meet_obstacle(client):
-            obstacle = self._try_script(client, command, args)
-            if obstacle == _NOTHING:
+            obstacle = ELSEWHERE
+        if obstacle == NOTHING and command.is_script() and self._may_meet_obstacle(client):
+            self._touched = Footprint()
+            self._touched.is_shard_wide = is_locked = self._space.all_locked
+            obstacle = i64(LOCK) if is_locked else self._try_script(client, command, args)
+            if obstacle in (NOTHING, BACKLOG):
+                self._touched.keys.clear()
                 return
             footprint.keys += self._touched.keys
             footprint.is_shard_wide = self._touched.is_shard_wide
             if client.reach == WHOLE:
-                obstacle = _ELSEWHERE
-        if obstacle == _NOTHING:
+                obstacle = ELSEWHERE
+        if obstacle == NOTHING:
             self._dispatcher.call(client, command, args)
         else:
             self._divert(client, command, args, footprint, obstacle)
 
     def run_nested(self, client: Client, command: Command, args: list[bytes]) -> None:
         caller = client.caller
-        if caller is not None and self._is_trying:
-            self._try_nested(client, command, args)
-        elif caller is not None and caller in self._states_by_caller:
+        if caller is not None and not self._is_trying and caller in self._states_by_caller:
             self._slow_paths.run_for_script(client, command, args)
         else:
-            self._dispatcher.call(client, command, args)
+            super().run_nested(client, command, args)
 
     def _footprint(self, client: Client, command: Command, args: list[bytes]) -> Footprint:
         footprint = Footprint()
@@ -119,22 +112,23 @@ class TxnSupervisor(Supervisor):
         if self._may_leave(client) and (
             footprint.is_cluster_wide or self._router.first_foreign(footprint.keys) != NO_SLOT
         ):
-            return _ELSEWHERE
+            return ELSEWHERE
         space = self._space
         if space.has_locks and (footprint.is_shard_wide or space.any_locked(footprint.keys)):
-            return _LOCK
-        return _NOTHING
+            return LOCK
+        return NOTHING
 
     def _may_leave(self, client: Client) -> bool:
         return client.reach != 0 and not self._router.owns_every_slot
 
     def _may_meet_obstacle(self, client: Client) -> bool:
-        return self._space.has_locks or self._may_leave(client)
+        may_wait = self._dispatcher.expects_backlog and client.may_block
+        return self._space.has_locks or may_wait or self._may_leave(client)
 
     def _divert(
         self, client: Client, command: Command, args: list[bytes], found: Footprint, obstacle: i64
     ) -> None:
-        if obstacle == _LOCK:
+        if obstacle == LOCK:
             keys = None if found.is_shard_wide else found.keys
             self._slow_paths.wait_for_locks(client, command, args, keys)
         elif client.reach == WHOLE:
@@ -142,44 +136,18 @@ class TxnSupervisor(Supervisor):
         else:
             self._dispatcher.reject(client, command, _SPANS)
 
-    def _try_script(self, client: Client, command: Command, args: list[bytes]) -> i64:
-        """Run a script locally. If it meets an obstacle, roll it back and return the obstacle."""
-        self._touched = Footprint()
-        if self._space.all_locked:
-            self._touched.is_shard_wide = True
-            return _LOCK
-        changes, size = UncommittedChanges(self._engine, []), client.reply.size()
-        self._is_trying, self._obstacle = True, _NOTHING
-        changes.open(len(self._space.registered_listeners) > 0)
-        self._dispatcher.call(client, command, args)
-        changes.close()
-        self._is_trying = False
-        if self._obstacle == _NOTHING:
-            changes.commit()
-            self._touched.keys.clear()
-        else:
-            changes.roll_back()
-            client.reply.truncate(size)
-        return self._obstacle
-
-    def _try_nested(self, client: Client, command: Command, args: list[bytes]) -> None:
+    def _obstacle_to_nested(self, client: Client, command: Command, args: list[bytes]) -> i64:
         position = command.sole_key
-        if is_publication(command):
-            self._slow_paths.defer_publication(client, command, args)
-            return
         if 0 < position < len(args):
             key = args[position]
             self._touched.keys.append(key)
             if self._router.owns(key) and not self._space.is_locked(key):
-                self._dispatcher.call(client, command, args)
-                return
+                return super()._obstacle_to_nested(client, command, args)
         footprint = Footprint()
         footprint.add(command, args, True)
         self._touched.keys += footprint.keys
         self._touched.is_shard_wide = footprint.is_shard_wide
         obstacle = self._obstacle_to(client, footprint)
-        if obstacle == _NOTHING:
-            self._dispatcher.call(client, command, args)
-        else:
-            self._obstacle = obstacle
-            self._scripting.runner.interrupt()
+        if obstacle != NOTHING:
+            return obstacle
+        return super()._obstacle_to_nested(client, command, args)

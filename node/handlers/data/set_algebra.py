@@ -44,8 +44,11 @@ def _union(sets: list[Set]) -> list[bytes]:
 def _difference(sets: list[Set]) -> list[bytes]:
     kept = dict.fromkeys(sets[0].names())
     for other in sets[1:]:
-        # The intersection of two key views walks the shorter one.
-        for name in kept.keys() & other.members.keys():
+        if other.length() < len(kept):
+            common = [name for name in other.members if name in kept]
+        else:
+            common = [name for name in kept if other.has(name)]
+        for name in common:
             del kept[name]
             kept = shrunk_if_sparse(kept)
     return _as_if_added(list(kept))
