@@ -28,6 +28,7 @@ from slotwise.node.wire.listener import Listener
 from slotwise.node.wire.reactor import Reactor
 from slotwise.proxy import health, settings
 from slotwise.proxy.build import build_proxy, welcome
+from slotwise.proxy.trimming import trim_regularly
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ class Proxy:
         host = ReactorHost(self._reactor, tasks.cancel_scope.cancel)
         self._proxy = proxy = build_proxy(config, clock, host, self._connect, SystemRandom())
         MemoryBudget(proxy.engine, PROXY_SHARES)
+        trim_regularly(proxy.engine.scheduler)
         self._reactor.before_sleep += [proxy.engine.finish_turn, proxy.pool.finish_turn]
 
     async def run(self) -> None:
