@@ -83,6 +83,11 @@ def _replacing(file: Path) -> Iterator[Callable[[bytes], object]]:
         draft.replace(file)
 
 
+def how_to_go_on(flush: bool) -> str:
+    """For a follower that has stopped. `--flush` would start over."""
+    return f"Run it again{' without --flush' * flush} to go on"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

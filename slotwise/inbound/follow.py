@@ -27,7 +27,7 @@ from slotwise.inbound.target import Checkpoint, Target
 from slotwise.node.config.general import HOLD_EXPIRY
 from slotwise.node.rdb.format import RdbError
 from slotwise.primaries import Primaries, TransferError, Unavailable
-from slotwise.transfer import counted
+from slotwise.transfer import counted, how_to_go_on
 
 _BATCH_BYTES = 128 * 1024
 _IDLE_SECONDS = 0.1
@@ -81,19 +81,19 @@ class Follower:
             target.take_over()
             self._run_to_end(flush)
         except _Stopped:
-            raise TransferError(f"stopped before the end{self._what_is_left()}") from None
+            raise TransferError(f"stopped before the end{self._what_is_left(flush)}") from None
         except PsyncRefused as error:
             raise TransferError(
-                f"{error}. Without --follow it is copied by SCAN{self._what_is_left()}"
+                f"{error}. Without --follow it is copied by SCAN{self._what_is_left(flush)}"
             ) from None
         except (TransferError, RdbError, OSError) as error:
-            raise TransferError(f"{error}{self._what_is_left()}") from None
+            raise TransferError(f"{error}{self._what_is_left(flush)}") from None
 
-    def _what_is_left(self) -> str:
+    def _what_is_left(self, flush: bool) -> str:
         if self._target.checkpoint() is None:
             return ""
         return (
-            ". Run it again to go on. Until it finishes no key expires in the target, "
+            f". {how_to_go_on(flush)}. Until it finishes no key expires in the target, "
             f"unless you set {HOLD_EXPIRY.name} to no"
         )
 

@@ -50,6 +50,7 @@ class Copy(Sink):
     def load(self) -> None:
         parser, size = Parser(self), self._file.tell()
         self._file.seek(0)
+        self._target.require_none_evicted()
         with progress_bar() as progress:
             task = progress.add_task("Loading", total=size)
             read_rdb(self._file, parser, partial(progress.advance, task))
@@ -102,6 +103,7 @@ class Copy(Sink):
         batch, self._batch, self._size, self._database = self._batch, [], 0, -1
         if batch:
             self._target.ask(*batch)
+        self._target.require_none_evicted()
         self._between_batches()
         if self._deadlines is not None:
             self._deadlines.begin_batch()

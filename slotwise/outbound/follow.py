@@ -3,7 +3,7 @@
 | State | The target has | Next |
 |---|---|---|
 | copying | a checkpoint without a position | following, once the snapshot is loaded |
-| following | a checkpoint with a position | copying, after a gap; finishing, on SIGINT |
+| following | a checkpoint with a position | copying, after a gap or a loss; finishing, on SIGINT |
 | finishing | the same | releasing, once all that was answered before the signal is applied |
 | releasing | a final checkpoint, and perhaps writes of its own | done, once no deadline is held |
 | done | no checkpoint, and its true deadlines | |
@@ -21,9 +21,9 @@ from slotwise.outbound.copying import Copy
 from slotwise.outbound.deadlines import NEVER, Deadlines
 from slotwise.outbound.in_slots import in_slots
 from slotwise.outbound.reader import ChangeReader, microseconds
-from slotwise.outbound.target import CHECKPOINT_KEY, FLUSH, Checkpoint, Target
+from slotwise.outbound.target import CHECKPOINT_KEY, FLUSH, Checkpoint, Spoiled, Target
 from slotwise.primaries import TransferError, Unavailable
-from slotwise.transfer import counted
+from slotwise.transfer import counted, how_to_go_on
 
 _SECOND: Final = 1_000_000
 _RETRY_SECONDS: Final = 0.5
@@ -54,7 +54,7 @@ class RedisFollower:
         self._position: Position | None = None
         self._deadlines = Deadlines(target.now, target.ask, target.census)
         self._saved: object = None
-        self._has_checkpoint = self._may_flush = self._is_final = False
+        self._has_checkpoint = self._may_flush = self._is_final = self._is_spoiled = False
         self._interrupted_at = 0
         self._said = ""
 
@@ -76,12 +76,12 @@ class RedisFollower:
         try:
             self._run_to_end(found)
         except _Stopped:
-            raise TransferError(f"stopped before the end{self._what_is_left()}") from None
+            raise TransferError(f"stopped before the end{self._what_is_left(flush)}") from None
         except (TransferError, OSError) as error:
-            raise TransferError(f"{error}{self._what_is_left()}") from None
+            raise TransferError(f"{error}{self._what_is_left(flush)}") from None
 
-    def _what_is_left(self) -> str:
-        left = ". Run it again to go on. Until it finishes, some keys in the target do not expire"
+    def _what_is_left(self, flush: bool) -> str:
+        left = f". {how_to_go_on(flush)}. Until it finishes, some keys in the target do not expire"
         return left * self._has_checkpoint
 
     def _on_signal(self, number: int, _: object) -> None:
@@ -94,15 +94,24 @@ class RedisFollower:
         while True:
             try:
                 found = found if is_connected else self._target.connect()
-                self._start_from(found)
-                if not self._is_final:
-                    self._copy_and_follow()
-                self._finish()
+                self._run_from(found)
                 return
             except Unavailable as error:
                 is_connected = False
                 self._say(f"Waiting: {error}")
                 time.sleep(_RETRY_SECONDS)
+
+    def _run_from(self, found: Checkpoint | None) -> None:
+        try:
+            self._start_from(found)
+            if not self._is_final:
+                self._copy_and_follow()
+        except Spoiled:
+            if self._position is not None:
+                self._is_spoiled = True
+                self._commit([])
+            raise
+        self._finish()
 
     def _start_from(self, found: Checkpoint | None) -> None:
         self._has_checkpoint, self._position = found is not None, None
@@ -112,11 +121,15 @@ class RedisFollower:
         if self._may_flush or self._is_final:
             return
         if found is None:
+            # The checkpoint itself may have been evicted.
+            self._target.require_none_evicted()
             self._target.require_no_keys()
         elif found.is_final:
             self._is_final = True
         elif found.position is not None:
             self._position = found.position
+            self._is_spoiled |= found.is_spoiled
+            self._target.require_none_evicted()
             self._deadlines.reset(found.earliest)
             # This also stops any earlier export, whose last batch may still be on its way.
             self._commit([])
@@ -169,12 +182,14 @@ class RedisFollower:
             raise TransferError(
                 "the source has no keys any more, so the target keeps its own; --flush deletes them"
             )
-        self._position = None
+        self._position, self._is_spoiled = None, False
         self._deadlines.reset(NEVER)
         self._commit(FLUSH * (self._may_flush or self._has_checkpoint))
         self._may_flush = False
 
     def _follow(self) -> None:
+        if self._is_spoiled:
+            raise _CopyAgain("the target has refused a change or evicted keys")
         began_at = reported_at = readable_at = microseconds()
         is_in_sync = False
         while True:
@@ -210,6 +225,7 @@ class RedisFollower:
             self._commit(commands)
         else:
             self._target.verify()
+        self._target.require_none_evicted()
         self._require_none_expired()
 
     def _commands_of(self, batch: Batch) -> Commands:
@@ -251,7 +267,8 @@ class RedisFollower:
 
     def _commit(self, commands: Commands) -> None:
         position, earliest = self._position, self._deadlines.earliest
-        self._target.commit(commands, Checkpoint(self._run, self._source, position, earliest))
+        saved = Checkpoint(self._run, self._source, position, earliest, is_spoiled=self._is_spoiled)
+        self._target.commit(commands, saved)
         self._has_checkpoint, self._saved = True, position and (position.shards, earliest)
 
     def _say(self, line: str) -> None:

@@ -38,6 +38,8 @@ if deadline and deadline > 0 then
 end
 """
 _PASSING: Final = (b"-NOREPLICAS", b"-MASTERDOWN", *PASSING_ERRORS)
+# Unlike a lack of memory or of permissions, this is no better at the next try.
+_UNKNOWN_COMMAND: Final = b"-ERR unknown command"
 
 
 class Checkpoint(msgspec.Struct):
@@ -51,6 +53,12 @@ class Checkpoint(msgspec.Struct):
     earliest: int
     # The target may have writes of its own by now. Only the held deadlines are left to restore.
     is_final: bool = False
+    # The data lacks something. It needs a new copy, but is better than none if the source is gone.
+    is_spoiled: bool = False
+
+
+class Spoiled(TransferError):
+    """The target cannot catch up by changes alone."""
 
 
 class Target:
@@ -64,6 +72,7 @@ class Target:
         self._stored: bytes | None = None
         self._clock_offset = 0.0
         self._lacking: set[bytes] = set()
+        self._evictions: int | None = None
 
     def connect(self) -> Checkpoint | None:
         server = self._server
@@ -121,6 +130,13 @@ class Target:
         if count := self.key_count():
             raise TransferError(f"{self.name} has {counted(count, 'key')}; --flush deletes them")
 
+    def require_none_evicted(self) -> None:
+        """Since the last call. Redis evicts without an error, even a key that it has just taken."""
+        found = re.search(rb"(?m)^evicted_keys:(\d+)", self.ask([b"INFO", b"stats"]))
+        before, self._evictions = self._evictions, int(found[1]) if found else 0
+        if before is not None and self._evictions > before:
+            raise Spoiled(f"{self.name} has evicted keys; raise its maxmemory")
+
     def empty(self) -> None:
         self.ask(*FLUSH[: 2 if self.knows(b"FUNCTION") else 1])
 
@@ -135,7 +151,8 @@ class Target:
         replies = self._server.pipeline(list(requests))
         for args, reply in zip(requests, replies, strict=True):
             if reply[:1] == b"-":
-                kind = Unavailable if reply.startswith(_PASSING) else TransferError
+                lasting = Spoiled if reply.startswith(_UNKNOWN_COMMAND) else TransferError
+                kind = Unavailable if reply.startswith(_PASSING) else lasting
                 raise kind(self._refusal(args, reply[1:-2].decode(errors="replace")))
         return decode(replies[-1])
 
@@ -157,8 +174,7 @@ class Target:
         self._stored = stored
         for args, result in zip(body, results, strict=True):
             if isinstance(result, CommandError) and not isinstance(args, MayFail):
-                self.commit([], checkpoint and msgspec.structs.replace(checkpoint, position=None))
-                raise TransferError(self._refusal(args, result.message))
+                raise Spoiled(self._refusal(args, result.message))
         self._read_clock()
 
     def _read_clock(self) -> None:

@@ -18,6 +18,7 @@ from tests.inbound.support import (
     ask,
     assert_same,
     await_changes,
+    field,
     fill,
     load_on,
     start_source,
@@ -25,7 +26,7 @@ from tests.inbound.support import (
 )
 from tests.outbound.support import Exporting
 from tests.rdb.samples import contents, loaded
-from tests.support.processes import SLOTWISE, Connection, program, wait_until
+from tests.support.processes import SLOTWISE, Connection, ServerProcess, program, wait_until
 
 ROUNDS = int(os.environ.get("EXPORT_ROUNDS", "0"))
 ACCOUNTS = [f"account{number}" for number in range(20)]
@@ -131,6 +132,32 @@ def test_a_target_with_keys_is_refused_unless_flushed(node, redis, capsys):
     assert sorted(ask(redis, "KEYS *")) == [b"brief", b"online"]
     assert ask(redis, "PEXPIRETIME brief") == ask(node, "PEXPIRETIME brief")
     assert "1 member will stay" in capsys.readouterr().out
+
+
+def test_a_target_that_evicts_keys_is_an_error(node, redis):
+    for number in range(8):
+        ask(node, "SET", f"large{number}", os.urandom(500_000))
+    limit = int(field(redis, "used_memory")) + 2_500_000
+    ask(redis, f"CONFIG SET maxmemory {limit} maxmemory-policy allkeys-random")
+    try:
+        with pytest.raises(SystemExit, match="has evicted keys"):
+            export(url(redis), address=url(node))
+    finally:
+        ask(redis, "CONFIG SET maxmemory 0 maxmemory-policy noeviction")
+
+
+def test_the_run_after_an_unknown_command_copies_again(node, tmp_path):
+    older = [program("redis-server"), "--save", "", "--rename-command", "delex", ""]
+    ask(node, "MSET kept 1 gone 1")
+    with ServerProcess(older, tmp_path) as target:
+        with Exporting(tmp_path, url(node), url(target), "--flush") as first:
+            first.wait_for("in sync")
+            ask(node, "DELEX gone")
+            first.wait_for("Run it again without --flush")
+        with Exporting(tmp_path, url(node), url(target)) as second:
+            second.wait_for("Exported 1 key")
+            second.finish()
+        assert ask(target, "KEYS *") == [b"kept"]
 
 
 def test_nothing_expires_in_the_target_before_the_source_says_so(node, redis, tmp_path):
