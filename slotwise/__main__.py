@@ -34,6 +34,8 @@ def main() -> None:
     else:
         if _MOVING_DATA.intersection(arguments[:1]):
             gc.set_threshold(_YOUNG_OBJECTS)
+            # Unwinding removes their temporary files, which are as large as the data.
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         # Imported here, as servers must not load the command-line libraries.
         from slotwise.cli import app
 

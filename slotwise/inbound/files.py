@@ -1,5 +1,6 @@
 """Checks RDB files, and then loads them into the target."""
 
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from slotwise.transfer import counted, progress_bar
 
 CHUNK_SIZE = 256 * 1024
 _MOST_REMEMBERED = 100_000
+# `redis-cli --rdb -` cannot cut the mark that ends a transfer off its output.
+_END_MARK = re.compile(rb"[0-9a-f]{40}")
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,9 @@ def _parse(path: Path, sink: Sink, advance: Callable[[int], None]) -> Parser:
         with path.open("rb") as file:
             read_rdb(file, parser, advance)
             parser.feed(file.read(1))
-        parser.finish()
+            file.seek(parser.offset)
+            if not (parser.done and _END_MARK.fullmatch(file.read(CHUNK_SIZE))):
+                parser.finish()
     except RdbError as error:
         raise TransferError(f"{path}: {error}") from None
     return parser

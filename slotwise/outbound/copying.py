@@ -45,6 +45,8 @@ class Copy(Sink):
         self._file.close()
 
     def fetch(self) -> Start:
+        # This may outlast the `timeout` after which the target drops an idle connection.
+        self._target.disconnect()
         return read_snapshot(self._reader, self._file.write, self._follows)
 
     def load(self) -> None:

@@ -92,6 +92,10 @@ class Target:
         except msgspec.DecodeError:
             raise TransferError(f"the key {quoted(CHECKPOINT_KEY)} is no checkpoint") from None
 
+    def disconnect(self) -> None:
+        """Until the next request."""
+        self._server.close()
+
     def knows(self, command: bytes) -> bool:
         """For those that `connect` asks about."""
         return command not in self._lacking

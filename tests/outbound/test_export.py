@@ -11,8 +11,10 @@ from types import SimpleNamespace
 import pytest
 
 from slotwise import LocalCluster
+from slotwise.inbound.command import import_data
 from slotwise.outbound.command import export
 from slotwise.resize import move_slots
+from slotwise.transfer import read_snapshot
 from tests.backup.test_cluster import LIBRARY, resize
 from tests.inbound.support import (
     ask,
@@ -87,6 +89,35 @@ def test_every_way_to_a_file_gives_the_same(cluster, proxy, tmp_path):
     parts = [lasting(cli_rdb(each, tmp_path / f"{each.port}.rdb")) for each in shards]
     assert sorted(place for part in parts for place in part) == sorted(expected)
     ask(proxy, "DEL large0 large1 large2 large3")
+
+
+def test_what_redis_cli_pipes_can_be_imported(proxy, node, tmp_path):
+    piped = subprocess.check_output([program("redis-cli"), "-p", str(proxy.port), "--rdb", "-"])
+    (tmp_path / "piped").write_bytes(piped)
+    import_data([tmp_path / "piped"], address=url(node))
+    assert ask(node, "MGET", *ACCOUNTS) == ask(proxy, "MGET", *ACCOUNTS)
+
+
+def test_sigterm_leaves_no_draft(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        command = [*SLOTWISE, "export", tmp_path / "out.rdb", "--address", address]
+        silent.settimeout(60)
+        with subprocess.Popen(command) as process, silent.accept()[0]:
+            assert list(tmp_path.iterdir())
+            process.terminate()
+            wait_until(lambda: not list(tmp_path.iterdir()))
+
+
+def test_the_target_may_drop_idle_clients_during_the_snapshot(node, redis, monkeypatch):
+    def dropping(*args):
+        ask(redis, "CLIENT KILL TYPE normal")
+        return read_snapshot(*args)
+
+    monkeypatch.setattr("slotwise.outbound.copying.read_snapshot", dropping)
+    ask(node, "SET k v")
+    export(url(redis), address=url(node))
+    assert ask(redis, "GET k") == b"v"
 
 
 def test_a_standalone_node_sends_its_changes_after_sync(node):
