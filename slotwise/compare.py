@@ -177,7 +177,10 @@ def _difference(first: Dump, second: Dump) -> str:
         if one is None or other is None:
             return "" if one is other else f"is only in {'B' if one is None else 'A'}"
         if one != other:
-            return "has different values"
+            is_timing = _untimed(one) == _untimed(other)
+            return (
+                "has members with different expiry times" if is_timing else "has different values"
+            )
     if abs(first.deadline - second.deadline) > first.uncertainty + second.uncertainty:
         return "has different expiry times"
     return ""
@@ -212,6 +215,12 @@ def _live_content(dump: Dump) -> object:
         }
         return entries, value.last_id, groups
     return value.type_name(), dump_value(value, False)
+
+
+def _untimed(content: object) -> object:
+    if isinstance(content, tuple) and isinstance(members := content[1], dict):
+        return content[0], {name: payload for name, (payload, _) in members.items()}
+    return content
 
 
 def _registers(sketch: bytes) -> bytes:

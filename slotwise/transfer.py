@@ -83,6 +83,15 @@ def _replacing(file: Path) -> Iterator[Callable[[bytes], object]]:
         draft.replace(file)
 
 
+def say(line: str) -> None:
+    """Ctrl-C also ends a reader such as `tee`, and a follower must finish all the same."""
+    try:
+        print(f"{line.removesuffix('.')}.", flush=True)
+    except BrokenPipeError:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+
+
 def how_to_go_on(flush: bool) -> str:
     """For a follower that has stopped. `--flush` would start over."""
     return f"Run it again{' without --flush' * flush} to go on"

@@ -10,7 +10,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from slotwise.backup.chains import find_chains
-from slotwise.backup.follow import Follower, repair, say
+from slotwise.backup.follow import Follower, repair
 from slotwise.backup.listing import list_backup
 from slotwise.backup.recorder import write_snapshot
 from slotwise.backup.times import now, parse_duration, show
@@ -19,7 +19,7 @@ from slotwise.node.storage.layout import Damage
 from slotwise.node.system.disk import Disk, RealDisk, make_directory
 from slotwise.outbound.reader import ChangeReader
 from slotwise.primaries import DEFAULT_ADDRESS, Primaries, TransferError, Unavailable
-from slotwise.transfer import Flag, counted, progress_bar, reported
+from slotwise.transfer import Flag, counted, progress_bar, reported, say
 
 _PATIENCE_SECONDS = 30
 _RETRY_SECONDS = 1

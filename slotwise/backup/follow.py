@@ -21,7 +21,7 @@ from slotwise.node.changes.types import Gap, Position
 from slotwise.node.storage.layout import Damage
 from slotwise.node.system.disk import Disk
 from slotwise.primaries import TransferError
-from slotwise.transfer import counted
+from slotwise.transfer import counted, say
 
 _POLL_SECONDS = 0.05
 _IN_SYNC = SECOND
@@ -31,10 +31,6 @@ _REPORT_EVERY = 5 * SECOND
 _PRUNE_EVERY = 60 * SECOND
 # A new snapshot pays once the changes are larger than the old one, and than this.
 _LEAST_CHANGES_BYTES = 64 * 2**20
-
-
-def say(line: str) -> None:
-    print(f"{line.removesuffix('.')}.", flush=True)
 
 
 def repair(disk: Disk) -> None:

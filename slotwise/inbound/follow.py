@@ -27,7 +27,7 @@ from slotwise.inbound.target import Checkpoint, Target
 from slotwise.node.config.general import HOLD_EXPIRY
 from slotwise.node.rdb.format import RdbError
 from slotwise.primaries import Primaries, TransferError, Unavailable
-from slotwise.transfer import counted, how_to_go_on
+from slotwise.transfer import counted, how_to_go_on, say
 
 _BATCH_BYTES = 128 * 1024
 _IDLE_SECONDS = 0.1
@@ -228,4 +228,4 @@ class Follower:
     def _say(self, line: str) -> None:
         if line != self._said:
             self._said = line
-            print(f"{line}.", flush=True)
+            say(line)

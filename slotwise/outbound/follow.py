@@ -23,7 +23,7 @@ from slotwise.outbound.in_slots import in_slots
 from slotwise.outbound.reader import ChangeReader, microseconds
 from slotwise.outbound.target import CHECKPOINT_KEY, FLUSH, Checkpoint, Spoiled, Target
 from slotwise.primaries import TransferError, Unavailable
-from slotwise.transfer import counted, how_to_go_on
+from slotwise.transfer import counted, how_to_go_on, say
 
 _SECOND: Final = 1_000_000
 _RETRY_SECONDS: Final = 0.5
@@ -274,4 +274,4 @@ class RedisFollower:
     def _say(self, line: str) -> None:
         if line != self._said:
             self._said = line
-            print(f"{line}.", flush=True)
+            say(line)

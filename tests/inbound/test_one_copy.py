@@ -108,7 +108,7 @@ def test_compare_names_each_difference(source, target, capsys):
         "SET brief a EX 900": ("EXPIRE brief 800", "has different expiry times"),
         "RPUSH list a b": ("LMOVE list list LEFT RIGHT", "has different values"),
         "ZADD zset 1 a": ("ZADD zset 2 a", "has different values"),
-        "HSET hash f v": ("HEXPIRE hash 900 FIELDS 1 f", "has different values"),
+        "HSET hash f v": ("HEXPIRE hash 900 FIELDS 1 f", "has members with different expiry times"),
         "PFADD sketch a": ("PFADD sketch b", "has different values"),
         "XADD log 1 f v": ("XGROUP CREATE log g 0", "has different values"),
         "SET first a": ("DEL first", "is only in A"),

@@ -191,6 +191,17 @@ def test_the_run_after_an_unknown_command_copies_again(node, tmp_path):
         assert ask(target, "KEYS *") == [b"kept"]
 
 
+def test_it_finishes_though_ctrl_c_has_ended_the_reader_of_its_output(node, redis):
+    ask(node, "SET k v")
+    command = [*SLOTWISE, "export", url(redis), "--follow", "--address", url(node)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        process.send_signal(signal.SIGINT)
+    assert (process.returncode, field(redis, "db0")[:6]) == (0, "keys=1")
+    assert b"db15" not in ask(redis, "INFO keyspace")
+
+
 def test_nothing_expires_in_the_target_before_the_source_says_so(node, redis, tmp_path):
     with Exporting(tmp_path, url(node), url(redis)) as exporting:
         exporting.wait_for("in sync")
