@@ -7,7 +7,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +17,7 @@ from rich.progress import Progress
 
 from slotwise.node.changes.types import Start
 from slotwise.outbound.reader import ChangeReader
-from slotwise.primaries import DEFAULT_ADDRESS, Primaries, TransferError
+from slotwise.primaries import DEFAULT_ADDRESS, Place, Primaries, TransferError
 
 Flag = Annotated[bool, Parameter(negative=())]
 
@@ -81,6 +81,24 @@ def _replacing(file: Path) -> Iterator[Callable[[bytes], object]]:
             plain.flush()
             os.fsync(plain.fileno())
         draft.replace(file)
+
+
+@contextmanager
+def noting_evictions(primaries: Primaries) -> Iterator[None]:
+    """A target that evicts takes every key without an error."""
+    before = _evictions(primaries)
+    yield
+    after = _evictions(primaries)
+    if count := sum(max(0, after[place] - before[place]) for place in after if place in before):
+        say(f"The target has evicted {counted(count, 'key')} meanwhile, to stay under maxmemory")
+
+
+def _evictions(primaries: Primaries) -> dict[Place, int]:
+    found = {}
+    for place in primaries.layout:
+        with suppress(TransferError):
+            found[place] = int(primaries.server(place).info(b"stats").get("evicted_keys", 0))
+    return found
 
 
 def say(line: str) -> None:

@@ -14,7 +14,7 @@ from slotwise.inbound.files import Load, Options, Unsupported
 from slotwise.inbound.users import set_users
 from slotwise.node.config.general import HOLD_EXPIRY
 from slotwise.primaries import DEFAULT_ADDRESS, Primaries, TransferError
-from slotwise.transfer import Flag, counted, reported
+from slotwise.transfer import Flag, counted, noting_evictions, reported
 
 
 def restore(
@@ -92,7 +92,8 @@ def _into_cluster(
             for server in map(primaries.server, primaries.layout if flush else []):
                 server.checked(server.ask(b"FLUSHALL"))
                 server.checked(server.ask(b"FUNCTION", b"FLUSH"))
-            load.run(verb="Restored")
+            with noting_evictions(primaries):
+                load.run(verb="Restored")
         except TransferError as error:
             raise TransferError(f"{error}. Run it again with --flush") from None
     if not data_only:

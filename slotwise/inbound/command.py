@@ -17,7 +17,7 @@ from slotwise.inbound.snapshots import fetch
 from slotwise.inbound.source import Source
 from slotwise.inbound.users import copy_users
 from slotwise.primaries import DEFAULT_ADDRESS, Primaries, TransferError
-from slotwise.transfer import Flag, counted, reported, url_hint
+from slotwise.transfer import Flag, counted, noting_evictions, reported, url_hint
 
 _GZIP = b"\x1f\x8b"
 
@@ -76,6 +76,8 @@ def import_data(
         source = Source(names[0]) if is_live else None
         if source is not None:
             source.require_other_than(primaries.server(primaries.entry))
+        if not dry_run:
+            stack.enter_context(noting_evictions(primaries))
 
         def prepare() -> None:
             if source is not None and users:

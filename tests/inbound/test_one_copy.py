@@ -57,6 +57,17 @@ def test_module_keys_are_refused_listed_or_skipped(source, target, capsys):
     assert "'vectors'" in capsys.readouterr().out and ask(target, "KEYS *") == [b"k"]
 
 
+def test_it_says_that_the_target_has_evicted_keys(source, target, capsys):
+    for number in range(20):
+        ask(source, "SET", f"large{number}", bytes(200_000))
+    ask(target, "CONFIG SET maxmemory 2mb maxmemory-policy allkeys-random")
+    try:
+        import_data([url(source)], address=url(target))
+    finally:
+        ask(target, "CONFIG SET maxmemory 0 maxmemory-policy noeviction")
+    assert "The target has evicted" in capsys.readouterr().out
+
+
 def test_a_gzipped_file_on_standard_input(source, target, monkeypatch):
     ask(source, "SET k v")
     ask(source, "SAVE")
