@@ -24,14 +24,17 @@ _SLOWEST_SWEEP_MS: Final = 600_000
 _CENSUS_MS: Final = 1000
 
 # Adds `shift` to the deadlines from `low` to `high`, in a page of a scan or in the given keys.
-# Returns the next cursor and the earliest deadline above `high`.
+# Returns the next cursor, the earliest deadline above `high`, and how many it has moved.
 _SWEEP: Final = b"""
 local db, cursor, has_fields = ARGV[1], ARGV[2], ARGV[3] == '1'
 local low, high, shift, earliest = tonumber(ARGV[4]), tonumber(ARGV[5]), tonumber(ARGV[6]), 2^53
+local count = 0
 redis.call('select', db)
 local function moved(deadline)
   if deadline > high then earliest = math.min(earliest, deadline) end
-  return deadline >= low and deadline <= high and string.format('%.0f', deadline + shift)
+  if deadline < low or deadline > high then return false end
+  count = count + 1
+  return string.format('%.0f', deadline + shift)
 end
 local function sweep_fields(key)
   local at = '0'
@@ -51,7 +54,7 @@ for _, key in ipairs(keys) do
   local to = moved(redis.call('pexpiretime', key))
   if to then redis.call('pexpireat', key, to) end
 end
-return {cursor, earliest}
+return {cursor, earliest, count}
 """
 _KEYS_AT_ONCE: Final = 1000
 
@@ -137,10 +140,14 @@ class Deadlines:
             self.earliest, self._last_sweep_ms = self._found, self._now() - self._began_at
 
     def release(self) -> None:
-        self._begin()
-        while self.is_sweeping:
-            middle = self._now() + _SHIFT
-            self._step(middle - _YEAR, middle + _YEAR, -_SHIFT)
+        """Until a sweep finds nothing, as the target's own writers may rename a key past one."""
+        count = 1
+        while count:
+            self._begin()
+            count = 0
+            while self.is_sweeping:
+                middle = self._now() + _SHIFT
+                count += self._step(middle - _YEAR, middle + _YEAR, -_SHIFT)
 
     def _held(self, deadline: int) -> int:
         if deadline <= self._near:
@@ -175,7 +182,8 @@ class Deadlines:
         self._has_fields = any(has_fields for _, _, has_fields in census.values())
         self._moved, self._found, self._began_at = {}, NEVER, self._now()
 
-    def _step(self, low: int, high: int, shift: int) -> None:
+    def _step(self, low: int, high: int, shift: int) -> int:
+        """Returns how many deadlines it has moved."""
         database, keys = next(iter(self._moved or self._cursors)), []
         if self._moved:
             keys, rest = (
@@ -187,9 +195,10 @@ class Deadlines:
                 del self._moved[database]
         values = [b"%d" % database, self._cursors.get(database, b"0")]
         values += [b"%d" % number for number in (self._has_fields, low, high, shift)]
-        cursor, earliest = self._ask([b"EVAL", _SWEEP, b"%d" % len(keys), *keys, *values])
+        cursor, earliest, count = self._ask([b"EVAL", _SWEEP, b"%d" % len(keys), *keys, *values])
         self._found = min(self._found, earliest)
         if not keys:
             self._cursors[database] = cursor
             if cursor == b"0":
                 del self._cursors[database]
+        return int(count)

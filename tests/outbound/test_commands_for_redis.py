@@ -172,3 +172,22 @@ def test_a_sweep_holds_what_has_come_near_even_if_it_moves_meanwhile(target):
     assert int(deadline) * 10 < deadlines.earliest <= min(NEVER, *stored())
     deadlines.release()
     assert stored() == {int(deadline)}
+
+
+def test_keys_that_are_renamed_while_it_finishes_expire_too(target):
+    keys, deadline = [b"k%d" % n for n in range(3000)], target.now() + 100_000
+    renames = [[b"RENAME", key, key + b"x"] for key in keys]
+
+    def meanwhile(args):
+        reply = target.ask(args)
+        target.ask([b"SELECT", b"0"], *renames)
+        renames.clear()
+        return reply
+
+    deadlines = Deadlines(lambda: deadline, meanwhile, target.census)
+    deadlines.begin_batch()
+    writes = [[b"SET", key, b"v", b"PXAT", b"%d" % deadline] for key in keys]
+    target.commit([deadlines.adjusted(0, args) for args in writes], None)
+    deadlines.release()
+    reads = [[b"PEXPIRETIME", key + b"x"] for key in keys]
+    assert set(target.ask([b"SELECT", b"0"], [b"MULTI"], *reads, [b"EXEC"])) == {deadline}
