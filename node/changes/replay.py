@@ -44,7 +44,7 @@ def _apply_in_slots(engine: Engine, database: int, slots: set[int], args: list[b
 
 def _take_keys(db: Database, slots: set[int]) -> list[tuple[bytes, Stored, int]]:
     taken = []
-    for key in [key for slot in db.table.occupied for key in slot.keys if key_slot(key) in slots]:
+    for key in [key for key in db.table.all_keys() if key_slot(key) in slots]:
         deadline = db.deadline(key)
         if (value := db.take(key)) is not None:
             taken.append((key, value, deadline))

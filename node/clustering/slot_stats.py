@@ -56,7 +56,7 @@ class SlotStats(Service):
         """For each metric, what gives a slot's figure. `census` is needed for memory."""
         tables = [db.table.slots for db in self.engine.space.databases if db.table.count]
         readers: dict[str, Callable[[int], int]] = {
-            "key-count": lambda at: sum([len(slot.keys) for each in tables if (slot := each[at])])
+            "key-count": lambda at: sum([slot.count for each in tables if (slot := each[at])])
         }
         if census is not None:
             readers["memory-bytes"] = lambda at: census.slot_memory.get(at, 0)

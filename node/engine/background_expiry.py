@@ -1,4 +1,4 @@
-"""Active expiry and lazy freeing, run in small steps between requests."""
+"""Active expiry, lazy freeing and packing, run in small steps between requests."""
 
 from mypy_extensions import i64
 
@@ -28,7 +28,7 @@ class BackgroundExpiry:
         space = self._space
         if len(self._cycles) == 0 and space.active_expire and self._may_remove():
             self._cycles = [ExpireCycle(db) for db in space.databases if ExpireCycle.is_needed(db)]
-        if len(self._cycles) > 0 or space.lazy_free.pending() > 0:
+        if len(self._cycles) > 0 or space.lazy_free.pending() > 0 or space.packer.is_due(space.now):
             self._task.wake()
 
     def _run(self) -> Steps[None]:
@@ -38,6 +38,7 @@ class BackgroundExpiry:
             if len(self._cycles) > 0:
                 self._step()
             has_more = self._space.lazy_free.step() or len(self._cycles) > 0
+            has_more = self._space.packer.step(self._space.now) or has_more
             yield Until.NEXT_TURN if has_more else Until.WOKEN
 
     def _step(self) -> None:

@@ -70,7 +70,7 @@ class _Sampler:
             self._picks_left -= _MISS_COST
 
     def _weight(self, slot: Slot) -> i64:
-        return slot.expiring if self.volatile else len(slot.keys)
+        return slot.expiring if self.volatile else slot.count
 
     def _weigh(self) -> None:
         self._databases, self._numbers, self._bounds = [], [], []
@@ -88,11 +88,11 @@ class _Sampler:
     def _position_in(self, slot: Slot) -> i64:
         position: i64 = 0
         for _ in range(_RANDOM_TRIES):
-            position = self._space.random.randrange(len(slot.keys))
+            position = self._space.random.randrange(slot.count)
             if not self.volatile or slot.deadline(position):
                 return position
         while not slot.deadline(position):
-            position = position + 1 if position + 1 < len(slot.keys) else 0
+            position = position + 1 if position + 1 < slot.count else 0
         return position
 
 
@@ -101,7 +101,7 @@ class _ChangeStamper(KeyListener):
 
     def before_change(self, db: Database, key: bytes) -> None:
         # Changes to a stream's groups are not announced by `key_changed`.
-        if isinstance(db.table.peek(key), Stream):
+        if isinstance(db.table.held(key), Stream):
             self.key_changed(db, key)
 
     def key_changed(self, db: Database, key: bytes) -> None:
@@ -109,7 +109,7 @@ class _ChangeStamper(KeyListener):
         if slot is not None:
             position = slot.find(key)
             if position >= 0:
-                slot.stamps[position] = db.space.usage.first(db.space.now)
+                slot.set_stamp(position, db.space.usage.first(db.space.now))
 
 
 class Evictor:
@@ -139,6 +139,7 @@ class Evictor:
 
     def set_limit(self, limit: int) -> None:
         self.limit = limit
+        self._space.packer.set_memory_limit(limit)
         self._level = used_memory(self._space)
 
     def make_room(self) -> bool:
@@ -159,7 +160,16 @@ class Evictor:
         if used > self.limit and self._can_evict():
             self._task.wake()
             return True
-        return used <= self.limit
+        return used <= self.limit or self._pack_to_fit()
+
+    def _pack_to_fit(self) -> bool:
+        """Reads unpack collections, and that must not get a write refused."""
+        while True:
+            before = self._level
+            self._space.packer.pack_early(self._space.now)
+            self._level = used_memory(self._space)
+            if self._level <= self.limit or self._level >= before:
+                return self._level <= self.limit
 
     def _run(self) -> Steps[None]:
         while True:
@@ -190,7 +200,7 @@ class Evictor:
             staleness = self._staleness(other, sampler.position)
             if staleness > best:
                 best, db, slot, position = staleness, sampler.db, other, sampler.position
-        if self._space.is_pinned(slot.keys[position]):
+        if self._space.is_pinned(slot.key(position)):
             return False
         self.evicted += 1
         db.remove_and_log(slot, position, events.EVICTED, b"evicted")
@@ -201,8 +211,8 @@ class Evictor:
         if self._order == "ttl":
             return -slot.deadline(position)
         if space.usage.by_frequency:
-            return -space.usage.frequency(slot.stamps[position], space.now)
-        return space.usage.idle_ms(slot.stamps[position], space.now)
+            return -space.usage.frequency(slot.stamp(position), space.now)
+        return space.usage.idle_ms(slot.stamp(position), space.now)
 
 
 class MemoryGuard(Guard):

@@ -42,7 +42,7 @@ def wait_for_expiry(client: Client, db: Database, key: bytes) -> None:
 def _has_many_due(db: Database, key: bytes, now: i64) -> bool:
     if not 0 < db.table.member_deadlines.get(key) <= now:
         return False
-    value = db.table.peek(key)
+    value = db.table.held(key)
     if not isinstance(value, Collection) or value.length() <= _MEMBERS_PER_STEP:
         return False
     deadlines = value.deadlines
@@ -61,7 +61,7 @@ class _Removal(Wait):
 def _remove_backlog(client: Client, db: Database, key: bytes) -> Steps[None]:
     space = db.space
     while has_backlog(db, key, space.now) and not space.is_locked(key):
-        value = db.table.peek(key)
+        value = db.table.held(key)
         assert isinstance(value, Collection)
         db.expire_members(key, value, _MEMBERS_PER_STEP)
         yield Until.NEXT_TURN
@@ -105,5 +105,5 @@ def _expects_backlog(db: Database, soon: i64) -> bool:
 
 
 def _is_large(db: Database, key: bytes) -> bool:
-    value = db.table.peek(key)
+    value = db.table.held(key)
     return isinstance(value, Collection) and value.length() > _MEMBERS_PER_STEP

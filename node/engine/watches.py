@@ -35,7 +35,7 @@ class _Index(KeyListener):
             return
         # A transaction tells of its changes at its end, when the key may be absent again.
         for watch in self.watches[db_key]:
-            if db_key in watch.expired and db.table.peek(key) is None:
+            if db_key in watch.expired and not db.table.has(key):
                 watch.expired.remove(db_key)
             else:
                 watch.broken = True
@@ -43,7 +43,7 @@ class _Index(KeyListener):
     def table_replaced(self, db: Database, old: KeyTable) -> None:
         for db_key, watches in self.watches.items():
             if db_key[0] == db.index:
-                exists = db.table.peek(db_key[1]) is not None
+                exists = db.table.has(db_key[1])
                 for watch in watches:
                     watch.broken = watch.broken or exists or watch.existed[db_key]
                     watch.expired.discard(db_key)
@@ -62,7 +62,7 @@ class Watches(Service):
         db_key = (int(client.db.index), key)
         if db_key not in watch.existed:
             watch.existed[db_key] = client.db.contains(key)
-            if not watch.existed[db_key] and client.db.table.peek(key) is not None:
+            if not watch.existed[db_key] and client.db.table.has(key):
                 watch.expired.add(db_key)
             self._index.watches.setdefault(db_key, set()).add(watch)
             self.engine.space.listen(self._index)

@@ -58,7 +58,7 @@ def first_slots(space: Keyspace, slots: SlotRanges, budget: int) -> SlotRanges:
     for number in each_slot(slots):
         for table in tables:
             if (slot := table.slots[number]) is not None:
-                size += len(slot.keys) * int(table.account.used // table.count)
+                size += slot.count * int(table.account.used // table.count)
         if count and size > budget:
             break
         count += 1

@@ -105,5 +105,5 @@ class Tail:
         position = -1 if slot is None else slot.find(key)
         if slot is None or position < 0:
             return [b"DEL", key]
-        payload = dump_value(slot.values[position], False)
+        payload = dump_value(slot.value(position), False)
         return [b"RESTORE", key, b"%d" % slot.deadline(position), payload, b"ABSTTL", b"REPLACE"]

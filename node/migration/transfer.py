@@ -30,4 +30,4 @@ def adopt_slots(db: Database, staged: Database, numbers: set[int]) -> None:
 def _keys_in(db: Database, numbers: set[int]) -> list[bytes]:
     """A cluster node's log may be read outside a cluster, where slots share their tables."""
     shared = (db.table.slots[each] for each in {number % db.table.width for number in numbers})
-    return [key for slot in shared if slot for key in slot.keys if key_slot(key) in numbers]
+    return [key for slot in shared if slot for key in slot.all_keys() if key_slot(key) in numbers]

@@ -33,6 +33,8 @@ class KeyspaceSink(Sink):
         if slot is not None and slot.find(key) >= 0:
             raise RdbError(f"key {quoted(key)} occurs twice")
         db.table.add(number, key, value, space.usage.first(space.now), deadline)
+        if not isinstance(value, bytes):
+            space.packer.note_new(database, key, space.now)
 
 
 class Loader(Parser):

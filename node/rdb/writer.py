@@ -152,6 +152,6 @@ def _version(space: Keyspace) -> int:
         return format.NEWEST_VERSION
     for db in space.databases:
         for count, key in enumerate(db.table.member_deadlines.times):
-            if count == _ALARMS_CHECKED or isinstance(db.table.peek(key), Hash):
+            if count == _ALARMS_CHECKED or isinstance(db.table.held(key), Hash):
                 return format.FIELD_EXPIRY_VERSION
     return format.STREAM_VERSION

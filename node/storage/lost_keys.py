@@ -93,7 +93,7 @@ class LostKeys:
             (db.index, key)
             for db in databases
             for slot in db.table.occupied
-            for key in slot.keys
+            for key in slot.all_keys()
             if self._is_lost(db, key)
         ]
         for index, key in lost:

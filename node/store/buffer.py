@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Final
 
+from librt.strings import BytesWriter
 from mypy_extensions import i64, mypyc_attr
 
 from slotwise.node.store import events
@@ -39,6 +40,10 @@ class Buffer(Value):
 
     def copy(self) -> Buffer:
         return Buffer(self.content)
+
+    def pack_into(self, out: BytesWriter) -> bool:
+        out.write(self.content)
+        return True
 
     def read(self, start: int, stop: int) -> bytes:
         return bytes(self.content[start:stop])

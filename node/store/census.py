@@ -8,10 +8,8 @@ from typing import Final
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.keyspace import Keyspace
 from slotwise.node.store.slot import Slot
-from slotwise.node.store.table import KEY_OVERHEAD
 
 _BINS: Final = 65
 # Reaching a slot takes about as long as counting this many keys.
@@ -53,7 +51,7 @@ class Census:
                 continue
             if budget <= 0:
                 return False
-            stop: i64 = len(slot.values)
+            stop: i64 = slot.count
             if self._remaining > 0 and slot.number == self._number:
                 stop = min(stop, self._remaining)
             start = max(i64(0), stop - budget)
@@ -70,13 +68,11 @@ class Census:
         strings = by_type[b"string"]
         total: i64 = 0
         for position in range(start, stop):
-            value = slot.values[position]
-            memory = KEY_OVERHEAD + bytes_size(slot.keys[position])
+            value = slot.value(position)
+            memory = slot.memory(position)
             if isinstance(value, bytes):
-                memory += bytes_size(value)
                 strings.lengths[_bin_of(len(value))] += 1
             else:
-                memory += value.size
                 sizes = by_type.get(value.type_name())
                 if sizes is None:
                     sizes = by_type[value.type_name()] = Sizes()
@@ -84,7 +80,7 @@ class Census:
                 sizes.memory[_bin_of(memory)] += 1
             if memory > self._least_large:
                 kind = b"string" if isinstance(value, bytes) else value.type_name()
-                self._note_large(memory, slot.keys[position], kind)
+                self._note_large(memory, slot.key(position), kind)
             total += memory
         self.slot_memory[slot.number] = self.slot_memory.get(slot.number, 0) + total
 

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
 from librt.random import Random
-from mypy_extensions import i32, i64, mypyc_attr
+from librt.strings import BytesWriter, read_u16_le, write_u16_le
+from mypy_extensions import i32, i64, mypyc_attr, u8, u16
 
 from slotwise.node.store.deadlines import Deadlines
+from slotwise.node.store.packing import MOST_IN_RECORD
 from slotwise.node.store.scan_index import ScanIndex
 from slotwise.node.store.value import Value
 
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
 
 # Up to this length, members keep Redis's order even where that takes a pass over them all.
 ORDERED_LIMIT: Final = 1024
+# What `Collection.pack_into` writes: the length in one byte, and each peak in two.
+PACKED_HEADER: Final = 5
+_HIGHEST_PACKED_PEAK: Final = 0xFFFF
 # Up to this length, listing every member is quick enough to do without a scan index.
 _FEW: Final = 32
 _HIGHEST_PEAK: Final = 2**31 - 1
@@ -155,6 +160,20 @@ class Collection(Value):
         if self.deadlines is not None:
             clone.deadlines = self.deadlines.copy()
             clone.grow(_DEADLINES_OVERHEAD + _DEADLINE_ENTRY * len(self.deadlines.times))
+
+    def pack_into(self, out: BytesWriter) -> bool:
+        """A subclass writes its members once this says True."""
+        if self.deadlines is not None or self._scan_index is not None:
+            return False
+        if self.length() > MOST_IN_RECORD or max(self.peak(), self.widest()) > _HIGHEST_PACKED_PEAK:
+            return False
+        out.append(u8(self.length()))
+        write_u16_le(out, u16(self.peak()))
+        write_u16_le(out, u16(self.widest()))
+        return True
+
+    def unpack_peaks(self, data: bytes, start: i64) -> None:
+        self.set_peaks(i64(read_u16_le(data, start + 1)), i64(read_u16_le(data, start + 3)))
 
     def free_some(self, count: i64) -> bool:
         """A subclass frees its members once this says True."""

@@ -8,10 +8,12 @@ from mypy_extensions import i32, i64
 
 from slotwise.node.store import events
 from slotwise.node.store.buffer import Buffer
+from slotwise.node.store.records import PACKED, STRING
 from slotwise.node.store.slot import NEVER, Slot
 from slotwise.node.store.table import KeyTable
 from slotwise.node.store.value import Stored, Value
 from slotwise.node.wire.errors import CommandError
+from slotwise.node.wire.reply import Reply
 
 if TYPE_CHECKING:
     from slotwise.node.store.keyspace import Keyspace
@@ -49,19 +51,30 @@ class Database:
 
     def get(self, key: bytes) -> Stored | None:
         """Look a key up, and update its LRU or LFU stamp."""
-        space = self.space
-        slot = self._locate_counted(key)
-        if slot is None:
-            return None
-        position = self._position
-        if space.touching:
-            slot.stamps[position] = space.usage.touched(slot.stamps[position], space.now)
-        return slot.values[position]
+        slot = self._locate_used(key)
+        return None if slot is None else self._value(slot, key)
 
     def inspect(self, key: bytes) -> Stored | None:
-        """Look a key up without making it recently used, as TYPE and TTL do."""
+        """Look a key up without making it recently used, as TYPE does."""
         slot = self._locate_counted(key)
-        return None if slot is None else slot.values[self._position]
+        return None if slot is None else self._value(slot, key)
+
+    def exists(self, key: bytes) -> bool:
+        """`inspect` for a caller that does not need the value."""
+        return self._locate_counted(key) is not None
+
+    def reply_with_string(self, key: bytes, reply: Reply) -> bool:
+        """Look a key up as `get` does, and answer with its string or a null. For a value of
+        another type, this answers nothing and says False."""
+        slot = self._locate_used(key)
+        if slot is None:
+            reply.null()
+        elif not slot.reply_with(self._position, reply):
+            value = self._value(slot, key)
+            if not isinstance(value, (bytes, Buffer)):
+                return False
+            reply.bulk(value if isinstance(value, bytes) else bytes(value.content))
+        return True
 
     def contains(self, key: bytes) -> bool:
         """Unlike `get`, this counts no hit or miss and does not touch the key."""
@@ -95,47 +108,36 @@ class Database:
         self.put(key, buffer, KEEP_DEADLINE)
         return buffer
 
-    def put(self, key: bytes, value: Stored, deadline: i64 = 0) -> Stored | None:
-        """Store `value`, which no other key holds, and return what it replaces."""
-        space = self.space
-        table = self.table
-        slot = self._locate(key)
-        if slot is None:
-            stamp = space.usage.first(space.now)
-            table.add(self.slot_number(key), key, value, stamp, max(deadline, 0))
-            self.notify(key, events.NEW, b"new")
-            return None
-        position = self._position
-        old = slot.values[position]
-        space.lazy_free.discard(old)
-        table.replace(slot, position, value)
-        if not space.usage.by_frequency:
-            slot.stamps[position] = space.usage.first(space.now)
-        if deadline > 0 or (deadline == 0 and slot.expiring > 0):
-            table.set_deadline(slot, position, deadline)
-        return old
+    def put(self, key: bytes, value: Stored, deadline: i64 = 0) -> None:
+        """Store `value`, which no other key holds."""
+        self._put(self._locate(key), key, value, deadline)
 
     def overwrite(self, key: bytes, value: Stored, deadline: i64 = 0) -> None:
         """`put` for a value that does not derive from the old one, as in SET."""
-        old = self.put(key, value, deadline)
-        if len(self.space.listeners) > 0:
-            self.notify_overwritten(key, old, value)
+        slot = self._locate(key)
+        old: Stored | None = None
+        if slot is not None and len(self.space.listeners) > 0:
+            # Only its type matters.
+            old = b"" if slot.form(self._position) == STRING else slot.value(self._position)
+        self._put(slot, key, value, deadline)
+        self.notify_overwritten(key, old, value)
 
     def take(self, key: bytes) -> Stored | None:
         """Remove a key and hand over its value."""
         slot = self._locate(key)
         if slot is None:
             return None
-        value = slot.values[self._position]
+        value = slot.value(self._position)
         self.table.remove(slot, self._position)
         return value
 
     def delete(self, key: bytes) -> bool:
         """Remove a key, and announce that as `del`."""
-        value = self.take(key)
-        if value is None:
+        slot = self._locate(key)
+        if slot is None:
             return False
-        self.space.lazy_free.discard(value)
+        self.space.lazy_free.discard(slot.held(self._position))
+        self.table.remove(slot, self._position)
         self.changed(key, events.GENERIC, b"del")
         return True
 
@@ -157,14 +159,19 @@ class Database:
         if slot is not None:
             self.table.set_deadline(slot, self._position, deadline)
 
+    def memory(self, key: bytes) -> i64:
+        """What the key and its value count for, or 0."""
+        slot = self._locate(key)
+        return i64(0) if slot is None else slot.memory(self._position)
+
     def stamp(self, key: bytes) -> i32:
         slot = self._locate(key)
-        return i32(0) if slot is None else slot.stamps[self._position]
+        return i32(0) if slot is None else slot.stamp(self._position)
 
     def set_stamp(self, key: bytes, stamp: i32) -> None:
         slot = self._locate(key)
         if slot is not None:
-            slot.stamps[self._position] = stamp
+            slot.set_stamp(self._position, stamp)
 
     def changed(self, key: bytes, event_class: i64, event: bytes) -> None:
         """Have the command logged, and tell watchers, blocked clients and subscribers."""
@@ -207,9 +214,9 @@ class Database:
 
     def remove_and_log(self, slot: Slot, position: i64, event_class: i64, event: bytes) -> None:
         """Remove an expired or evicted key, and log a DEL for it."""
-        key = slot.keys[position]
+        key = slot.key(position)
         self._before_change(key)
-        self.space.lazy_free.discard(slot.values[position])
+        self.space.lazy_free.discard(slot.held(position))
         self.table.remove(slot, position)
         self.space.effect_buffer.add(self.index, [b"DEL", key])
         self._notify_changed(key, event_class, event)
@@ -228,6 +235,33 @@ class Database:
         self.edited(key, value, event, members)
         self.space.changes = changes
 
+    def _put(self, slot: Slot | None, key: bytes, value: Stored, deadline: i64) -> None:
+        """`slot` is what `_locate` has just given."""
+        space = self.space
+        table = self.table
+        if slot is None:
+            stamp = space.usage.first(space.now)
+            table.add(self.slot_number(key), key, value, stamp, max(deadline, 0))
+            self.notify(key, events.NEW, b"new")
+        else:
+            position = self._position
+            space.lazy_free.discard(slot.held(position))
+            table.replace(slot, position, value)
+            if not space.usage.by_frequency:
+                slot.set_stamp(position, space.usage.first(space.now))
+            if deadline > 0 or (deadline == 0 and slot.expiring > 0):
+                table.set_deadline(slot, position, deadline)
+        if not isinstance(value, bytes):
+            space.packer.note_new(self.index, key, space.now)
+
+    def _value(self, slot: Slot, key: bytes) -> Stored:
+        """Of the key that `_locate` has just found, in the form that commands can change."""
+        if slot.form(self._position) != PACKED:
+            return slot.value(self._position)
+        value = self.table.unpack(slot, self._position)
+        self.space.packer.note_unpacked(self.index, key, value.size, self.space.now)
+        return value
+
     def _after_edit(self, key: bytes, value: Value) -> None:
         if not value.should_delete_key():
             self.table.set_member_deadline(key, value.next_member_expiry())
@@ -245,6 +279,14 @@ class Database:
     def _before_change(self, key: bytes) -> None:
         for listener in self.space.listeners:
             listener.before_change(self, key)
+
+    def _locate_used(self, key: bytes) -> Slot | None:
+        space = self.space
+        slot = self._locate_counted(key)
+        if slot is not None and space.touching:
+            position = self._position
+            slot.set_stamp(position, space.usage.touched(slot.stamp(position), space.now))
+        return slot
 
     def _locate_counted(self, key: bytes) -> Slot | None:
         space = self.space
@@ -279,10 +321,10 @@ class Database:
 
     def _members_expire(self, slot: Slot, position: i64) -> bool:
         space = self.space
-        value = slot.values[position]
-        if isinstance(value, bytes) or not space.expires() or not space.removes_expired:
+        value = slot.held(position)
+        if value is None or not space.expires() or not space.removes_expired:
             return False
-        if not 0 < value.next_member_expiry() <= space.now or space.is_locked(slot.keys[position]):
+        if not 0 < value.next_member_expiry() <= space.now or space.is_locked(slot.key(position)):
             return False
-        self.expire_members(slot.keys[position], value, NEVER)
+        self.expire_members(slot.key(position), value, NEVER)
         return True

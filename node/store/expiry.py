@@ -7,7 +7,6 @@ from mypy_extensions import i64
 from slotwise.node.store.database import Database
 from slotwise.node.store.slot import NEVER, Slot
 from slotwise.node.store.table import KeyTable
-from slotwise.node.store.value import Value
 
 # A step's budget, in units of one deadline looked at: about a millisecond.
 _STEP_BUDGET: Final = 400_000
@@ -54,7 +53,7 @@ class ExpireCycle:
             slot = table.occupied[self._rank]
             self._budget -= _SLOT_COST
             if slot.earliest < self._db.space.now:
-                self._slot, self._position = slot, len(slot.keys)
+                self._slot, self._position = slot, slot.count
                 slot.earliest = NEVER
             else:
                 table.earliest = min(table.earliest, slot.earliest)
@@ -68,12 +67,12 @@ class ExpireCycle:
 
     def _expire_keys(self, slot: Slot) -> None:
         now = self._db.space.now
-        position = min(self._position, len(slot.keys))
+        position = min(self._position, slot.count)
         while position > 0 and self._budget > 0:
             position -= 1
             self._budget -= 1
             deadline = slot.deadline(position)
-            if 0 < deadline < now and not self._db.space.is_pinned(slot.keys[position]):
+            if 0 < deadline < now and not self._db.space.is_pinned(slot.key(position)):
                 self._db.expire(slot, position)
                 self._budget -= _REMOVAL_COST
             elif 0 < deadline < slot.earliest:
@@ -89,8 +88,8 @@ class ExpireCycle:
             key = deadlines.first()
             if self._db.space.is_pinned(key):
                 return
-            value = self._table.peek(key)
-            assert isinstance(value, Value)
+            value = self._table.held(key)
+            assert value is not None
             before = value.length()
             self._db.expire_members(key, value, self._budget // _REMOVAL_COST + 1)
             self._budget -= _REMOVAL_COST * (1 + before - value.length())

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Final
 
+from librt.strings import BytesWriter
 from mypy_extensions import i64, mypyc_attr
 
 from slotwise.node.config.kinds import Integer, Memory
 from slotwise.node.config.settings import Config, Setting
 from slotwise.node.store import events, packing
 from slotwise.node.store.accounting import bytes_size
-from slotwise.node.store.collection import ORDERED_LIMIT, Collection
+from slotwise.node.store.collection import ORDERED_LIMIT, PACKED_HEADER, Collection
 from slotwise.node.store.dicts import DICT_ENTRY, Dict, free_entries, reordered, resized
 from slotwise.node.store.field_names import FieldNames, names_for
 
@@ -45,10 +46,11 @@ class Hash(Collection):
 
     def __init__(self, fields: dict[bytes, bytes]) -> None:
         """Takes `fields` over."""
-        super().__init__(_OVERHEAD)
+        super().__init__(_OVERHEAD + _NO_NAMES.size())
         self._names = _NO_NAMES
         self._content: Dict[bytes, bytes] | bytes = b""
-        self.fill(fields)
+        if len(fields) > 0:
+            self.fill(fields)
 
     def fill(self, fields: dict[bytes, bytes]) -> None:
         """Give an empty hash that no key holds its fields, which costs less than a `put` each."""
@@ -131,6 +133,14 @@ class Hash(Collection):
         clone._set_content(self._names, content if isinstance(content, bytes) else content.copy())
         self.copy_metadata_to(clone)
         return clone
+
+    def pack_into(self, out: BytesWriter) -> bool:
+        content = self._content
+        if not isinstance(content, bytes) or self._names.had_deadline or not super().pack_into(out):
+            return False
+        out.write(self._names.packed)
+        out.write(content)
+        return True
 
     def free_some(self, count: i64) -> bool:
         content = self._content
@@ -224,6 +234,16 @@ class Hash(Collection):
     def _reorder(self, names: list[bytes]) -> None:
         assert not isinstance(self._content, bytes)
         self._content = reordered(self._content, names)
+
+
+def unpack_hash(data: bytes, start: i64) -> Hash:
+    count: i64 = data[start]
+    first = start + PACKED_HEADER
+    middle = packing.skip(data, first, count)
+    hash_ = Hash({})
+    hash_._set_content(names_for(data[first:middle], count), data[middle:])
+    hash_.unpack_peaks(data, start)
+    return hash_
 
 
 def _entry_size(field: bytes, value: bytes) -> i64:

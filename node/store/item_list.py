@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Final
 
-from mypy_extensions import i64, mypyc_attr
+from librt.strings import BytesWriter
+from mypy_extensions import i64, mypyc_attr, u8
 
 from slotwise.node.config.kinds import Integer
 from slotwise.node.config.settings import Config, Setting
-from slotwise.node.store import events
+from slotwise.node.store import events, packing
 from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.list_blocks import BLOCK_ITEMS, PER_ITEM, Blocks, block_of, size_unpacked
 from slotwise.node.store.value import Value
@@ -69,6 +70,13 @@ class ItemList(Value):
         if self._middle is not None:
             clone._head, clone._middle = self._head.copy(), self._middle.copy()
         return clone
+
+    def pack_into(self, out: BytesWriter) -> bool:
+        if self.length() > packing.MOST_IN_RECORD:
+            return False
+        out.append(u8(self.length()))
+        packing.pack_into(out, self.items())
+        return True
 
     def free_some(self, count: i64) -> bool:
         middle = self._middle
@@ -204,6 +212,10 @@ class ItemList(Value):
             sealed += BLOCK_ITEMS
         self.grow(self._middle.size - before)
         self._edit_end(left, 0, sealed, [])
+
+
+def unpack_list(data: bytes, start: i64) -> ItemList:
+    return ItemList(packing.unpack(data, start + 1, data[start], []))
 
 
 def _packed_size(item: bytes) -> int:

@@ -11,6 +11,7 @@ from slotwise.node.store.database import Database
 from slotwise.node.store.effects import EffectBuffer
 from slotwise.node.store.events import KeyListener
 from slotwise.node.store.lazy_free import LazyFree
+from slotwise.node.store.packer import Packer
 from slotwise.node.store.prefetch import Prefetcher
 from slotwise.node.store.table import KeyTable
 from slotwise.node.store.usage import KeyUsage
@@ -65,6 +66,7 @@ class Keyspace:
         self.expired_keys: i64 = 0
         self.expired_members: i64 = 0
         self.databases: list[Database] = []
+        self.packer = Packer(self.databases)
         width = SLOT_COUNT if is_sharded else _STANDALONE_WIDTH
         for index in range(databases):
             self.databases.append(Database(self, index, KeyTable(self.undo, width)))

@@ -25,7 +25,7 @@ class LazyFree:
     def pending(self) -> i64:
         return len(self._values) + len(self._slots)
 
-    def discard(self, value: Stored) -> None:
+    def discard(self, value: Stored | None) -> None:
         if isinstance(value, Value) and value.length() > _LARGE:
             if self._undo.recording:
                 self._undo.on_commit(self.discard, value)
@@ -56,13 +56,12 @@ class LazyFree:
         budget: i64 = _ITEMS_PER_STEP
         while budget > 0 and len(self._slots) > 0:
             slot = self._slots[-1]
-            if len(slot.keys) == 0:
+            if slot.count == 0:
                 self._slots.pop()
                 continue
-            value = slot.values[-1]
-            budget -= 4 if isinstance(value, bytes) else 4 + min(value.length(), _LARGE)
+            value = slot.free_last()
+            budget -= 4 if value is None else 4 + min(value.length(), _LARGE)
             self.discard(value)
-            slot.remove(len(slot.keys) - 1)
             self.freed += 1
         return True
 

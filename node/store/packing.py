@@ -8,15 +8,25 @@ from typing import Final
 from librt.strings import BytesWriter, read_u16_le, write_u16_le
 from mypy_extensions import i64, u8, u16
 
+# The longest value in a key's record. Longer ones come from the C allocator, which merges what is
+# freed. Python's own keeps a page of objects of one size for as long as any is alive.
+LONGEST_IN_RECORD: Final = 511
+# The most items of a collection in a record.
+MOST_IN_RECORD: Final = 128
+
 _LONG: Final = 0xFF
 
 
 def pack(items: list[bytes]) -> bytes:
     """Each is shorter than 64 kB."""
     out = BytesWriter()
+    pack_into(out, items)
+    return out.getvalue()
+
+
+def pack_into(out: BytesWriter, items: list[bytes]) -> None:
     for item in items:
         _write(out, item)
-    return out.getvalue()
 
 
 def unpack(data: bytes, offset: i64, count: i64, into: list[bytes]) -> list[bytes]:
@@ -28,10 +38,13 @@ def unpack(data: bytes, offset: i64, count: i64, into: list[bytes]) -> list[byte
 
 
 def offset_of(data: bytes, index: i64) -> i64:
-    offset: i64 = 0
-    while index > 0:
+    return skip(data, 0, index)
+
+
+def skip(data: bytes, offset: i64, count: i64) -> i64:
+    while count > 0:
         offset = _after(data, offset)
-        index -= 1
+        count -= 1
     return offset
 
 

@@ -63,22 +63,17 @@ class Prefetcher:
         total: i64 = 0
         for index in range(count):
             if (slot := slots[numbers[index]]) is not None:
-                total ^= slot.expiring ^ slot.rank
+                total ^= slot.count ^ slot.expiring ^ slot.rank
         for index in range(count):
             if (slot := slots[numbers[index]]) is not None:
                 total ^= slot.prefetch_index(codes[index])
         for index in range(count):
             if (slot := slots[numbers[index]]) is not None:
                 codes[index] = slot.guess(codes[index])
+                total ^= slot.prefetch_entry(codes[index])
         for index in range(count):
             if (slot := slots[numbers[index]]) is not None:
-                position = codes[index]
-                total ^= len(slot.keys[position]) ^ i64(slot.stamps[position])
-                value = slot.values[position]
-                if not isinstance(value, bytes):
-                    total ^= value.prefetch()
-                elif len(value) > 0:
-                    total ^= value[-1]
+                total ^= slot.prefetch_record(codes[index])
                 if slot.expiring:
-                    total ^= slot.deadline(position)
+                    total ^= slot.deadline(codes[index])
         self._sum = total

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Final
 
-from mypy_extensions import i64, mypyc_attr
+from librt.strings import BytesWriter, read_i32_le, write_i32_le
+from mypy_extensions import i32, i64, mypyc_attr
 
 from slotwise.node.config.kinds import Integer
 from slotwise.node.config.settings import Config, Setting
-from slotwise.node.store import events
+from slotwise.node.store import events, packing
 from slotwise.node.store.accounting import bytes_size
-from slotwise.node.store.collection import ORDERED_LIMIT, Collection
+from slotwise.node.store.collection import ORDERED_LIMIT, PACKED_HEADER, Collection
 from slotwise.node.store.dicts import DICT_ENTRY, Dict, free_entries, reordered, resized
 from slotwise.node.wire.numbers import parse_int
 
@@ -90,6 +91,13 @@ class Set(Collection):
         self.copy_metadata_to(clone)
         return clone
 
+    def pack_into(self, out: BytesWriter) -> bool:
+        if not super().pack_into(out):
+            return False
+        write_i32_le(out, i32(-1) if self._integers else i32(self._integer_peak))
+        packing.pack_into(out, list(self.members))
+        return True
+
     def free_some(self, count: i64) -> bool:
         return super().free_some(count) and free_entries(self.members, count)
 
@@ -136,3 +144,11 @@ class Set(Collection):
 
     def _reorder(self, names: list[bytes]) -> None:
         self.members = reordered(self.members, names)
+
+
+def unpack_set(data: bytes, start: i64) -> Set:
+    integer_peak = i64(read_i32_le(data, start + PACKED_HEADER))
+    members = Set(packing.unpack(data, start + PACKED_HEADER + 4, data[start], []))
+    members._set_integers(integer_peak < 0, max(integer_peak, i64(0)))
+    members.unpack_peaks(data, start)
+    return members

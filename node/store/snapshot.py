@@ -27,7 +27,7 @@ class _Unvisited:
         """Made before the slot first changes, and from then on kept in step by the slot."""
         marks = self.marks.get(slot.number)
         if marks is None:
-            marks = self.marks[slot.number] = bytearray(b"\x01" * len(slot.keys))
+            marks = self.marks[slot.number] = bytearray(b"\x01" * int(slot.count))
             slot.unsaved = [marks] if slot.unsaved is None else slot.unsaved + [marks]
         return marks
 
@@ -82,7 +82,7 @@ class SnapshotScan(KeyListener):
         position = slot.find(key)
         if 0 <= position < len(marks) and marks[position]:
             marks[position] = 0
-            self.save(unvisited.database, key, slot.values[position], slot.deadline(position))
+            self.save(unvisited.database, key, slot.value(position), slot.deadline(position))
 
     def close(self) -> None:
         if not self._is_open:
@@ -106,7 +106,7 @@ class SnapshotScan(KeyListener):
             position -= 1
             budget -= 1
             if marks[position] and not self.save(
-                database, slot.keys[position], slot.values[position], slot.deadline(position)
+                database, slot.key(position), slot.value(position), slot.deadline(position)
             ):
                 budget = 0
         del marks[position:]

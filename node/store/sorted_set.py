@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from typing import Final
 
-from librt.vecs import append, pop, vec
+from librt.strings import BytesWriter, read_f64_le, write_f64_le
+from librt.vecs import append, extend, pop, vec
 from mypy_extensions import i64, mypyc_attr
 
 from slotwise.node.config.kinds import Integer, Memory
 from slotwise.node.config.settings import Config, Setting
-from slotwise.node.store import events
+from slotwise.node.store import events, packing
 from slotwise.node.store.accounting import bytes_size
-from slotwise.node.store.collection import Collection
+from slotwise.node.store.collection import PACKED_HEADER, Collection
 from slotwise.node.store.key_index import KeyIndex
 from slotwise.node.store.ranking import ScoredEntries, adjusted_root, empty_entries
 
@@ -44,18 +45,28 @@ class _Scores(KeyIndex):
 
     def __init__(self) -> None:
         super().__init__()
+        self.keys: list[bytes] = []
         self.scores = vec[float]()
 
     def add(self, member: bytes, score: float) -> None:
         self._add_key(member)
+        self.keys.append(member)
         self.scores = append(self.scores, score)
 
     def remove(self, member: bytes) -> None:
         position = self.find(member)
         self.scores[position] = self.scores[-1]
         self.scores = pop(self.scores)[0]
-        if self._remove_key(position):
-            self.scores = self.scores[:]
+        self.keys[position] = self.keys[-1]
+        self.keys.pop()
+        self._remove_key(position)
+
+    def _holds(self, position: i64, key: bytes) -> bool:
+        return self.keys[position] == key
+
+    def _set_room(self, room: i64) -> None:
+        super()._set_room(room)
+        self.scores = extend(vec[float](capacity=room), self.scores)
 
 
 @mypyc_attr(acyclic=True)
@@ -89,6 +100,15 @@ class SortedSet(Collection):
         clone = sorted_set_of(self.between(0, self._length))
         self.copy_metadata_to(clone)
         return clone
+
+    def pack_into(self, out: BytesWriter) -> bool:
+        if not super().pack_into(out):
+            return False
+        entries = self.between(0, self._length)
+        for score in entries.scores:
+            write_f64_le(out, score)
+        packing.pack_into(out, entries.members)
+        return True
 
     def free_some(self, count: i64) -> bool:
         if not super().free_some(count):
@@ -201,4 +221,14 @@ def sorted_set_of(entries: ScoredEntries) -> SortedSet:
     result = SortedSet()
     for position in range(len(entries.members)):
         result.add(entries.members[position], entries.scores[position])
+    return result
+
+
+def unpack_sorted_set(data: bytes, start: i64) -> SortedSet:
+    count: i64 = data[start]
+    first = start + PACKED_HEADER
+    result = SortedSet()
+    for member in packing.unpack(data, first + 8 * count, count, []):
+        result.add(member, read_f64_le(data, first + 8 * result.length()))
+    result.unpack_peaks(data, start)
     return result

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
+from librt.strings import BytesWriter
 from mypy_extensions import i64, mypyc_attr
 
 from slotwise.node.store.accounting import MemoryAccount, UndoLog, bytes_size
@@ -55,6 +56,10 @@ class Value:
     def copy(self) -> Value:
         """An unattached value that shares nothing mutable with this one."""
         raise NotImplementedError
+
+    def pack_into(self, out: BytesWriter) -> bool:
+        """Write the form for a record, or say that there is none. See `packed_values.py`."""
+        return False
 
     def free_some(self, count: i64) -> bool:
         """Free about `count` items of a value that is no longer used. True when none is left."""

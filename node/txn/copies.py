@@ -136,9 +136,9 @@ class Copies(KeyListener):
             if copy.is_changed:
                 copy.returned.append(KeyCopy(index, key, None, 0, tuple(copy.events)))
             return
-        stamp = slot.stamps[position]
+        stamp = slot.stamp(position)
         if copy.is_changed:
-            payload, deadline = dump_value(slot.values[position], False), slot.deadline(position)
+            payload, deadline = dump_value(slot.value(position), False), slot.deadline(position)
             copy.returned.append(KeyCopy(index, key, payload, deadline, tuple(copy.events), stamp))
         elif stamp != copy.stamp:
             copy.returned.append(KeyCopy(index, key, stamp=stamp, is_only_read=True))

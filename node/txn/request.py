@@ -113,7 +113,7 @@ class SpanningRequest(Wait):
     def wants_copies(self) -> bool:
         command = self.command
         if plans.stops_at_first_key(command):
-            return self.client.db.table.peek(self.keys[0]) is None
+            return not self.client.db.table.has(self.keys[0])
         return not (self._is_simple or command.span is Span.READ_STREAMS or command.name == "watch")
 
     def has_ended(self) -> bool:

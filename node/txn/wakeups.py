@@ -53,6 +53,6 @@ class WakeupSender(KeyListener):
         space = self._space
         changed, self._changed = self._changed, {}
         for index, key in changed:
-            may_exist = space.is_locked(key) or space.databases[index].table.peek(key) is not None
+            may_exist = space.is_locked(key) or space.databases[index].table.has(key)
             for peer in list(self._listeners.get((index, key), ())):
                 peer.send(Wake(index, key, may_exist))

@@ -3,8 +3,10 @@
 from typing import Final
 
 from librt.strings import BytesWriter, write_i16_le, write_i32_le
+from librt.vecs import vec
 from mypy_extensions import i32, i64, u8
 
+from slotwise.node.wire import words
 from slotwise.node.wire.errors import encoded
 from slotwise.node.wire.numbers import format_double, write_int
 
@@ -92,6 +94,14 @@ class Reply:
             return
         self._header(0x24, len(data))
         self._write(data)
+        write_i16_le(self._out, _LINE_END)
+
+    def bulk_from_words(self, source: vec[i64], start: i64, length: i64) -> None:
+        if self.size() > self.limit:
+            self.overflowed = True
+            return
+        self._header(0x24, length)
+        words.write_to(self._out, source, start, length)
         write_i16_le(self._out, _LINE_END)
 
     def bulk_or_null(self, data: bytes | None) -> None:

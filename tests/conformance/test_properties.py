@@ -78,7 +78,7 @@ def facts_of(db, key):
 
 
 def keys_in(db):
-    return [key for slot in db.table.occupied for key in slot.keys]
+    return db.table.all_keys()
 
 
 def picture(node, keys=()):
@@ -173,6 +173,24 @@ def test_the_memory_account_does_not_drift(group, seed):
             writer.run("DEL", key)
     assert writer.space.used_memory() == 0
     assert not any(db.table.account.newest_rdb_values for db in writer.space.databases)
+
+
+@every_seed
+@every_group
+def test_packing_between_commands_changes_nothing_that_they_see(group, seed):
+    plain, packed = Writer(group, seed), Writer(group, seed)
+    plain.prepare()
+    packed.prepare()
+    for request, _ in zip(plain.requests(100), packed.requests(100), strict=True):
+        keys = keys_of(request)
+        for db in packed.space.databases[:2]:
+            assert all(map(db.table.pack, keys))
+        assert packed.run.raw(*request) == plain.run.raw(*request), request
+        assert inner_picture(packed.node, keys)[:2] == inner_picture(plain.node, keys)[:2], request
+    for db in packed.space.databases[:2]:
+        for key in keys_in(db):
+            db.take(key)
+    assert packed.space.used_memory() == 0
 
 
 @every_seed

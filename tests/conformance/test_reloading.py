@@ -76,7 +76,7 @@ def picture(node):
         (db.index, key): (content_of(db.table.peek(key)), slot.deadline(slot.find(key)))
         for db in node.engine.space.databases
         for slot in db.table.occupied
-        for key in slot.keys
+        for key in slot.all_keys()
     }
 
 

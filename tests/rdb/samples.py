@@ -126,10 +126,10 @@ def _group(group, exact):
 
 def contents(node, exact=True):
     return {
-        (db.index, key): (content(slot.values[position], exact), slot.deadline(position))
+        (db.index, key): (content(slot.value(position), exact), slot.deadline(position))
         for db in node.engine.space.databases
         for slot in db.table.occupied
-        for position, key in enumerate(slot.keys)
+        for position, key in enumerate(slot.all_keys())
     }
 
 

@@ -145,7 +145,7 @@ def contents(group, changed):
     found = {}
     for engine in group:
         for db in engine.space.databases:
-            for key in (key for slot in db.table.occupied for key in slot.keys):
+            for key in db.table.all_keys():
                 found[db.index, key] = (db.index, key) in changed and describe(engine, db, key)
     return found
 

@@ -95,7 +95,9 @@ def flushall(client: Client, args: list[bytes]) -> None:
 )
 def keys(client: Client, args: list[bytes]) -> None:
     db = client.db
-    found = [key for slot in db.table.occupied for key in slot.keys if glob_matches(args[1], key)]
+    found: list[bytes] = []
+    for slot in db.table.occupied:
+        found += [key for key in slot.all_keys() if glob_matches(args[1], key)]
     client.reply.bulks(_live(db, found))
 
 
@@ -132,7 +134,7 @@ def randomkey(client: Client, args: list[bytes]) -> None:
     tries = 0
     while db.table.count > 0:
         slot = db.table.random_slot(random)
-        key = slot.keys[random.randrange(len(slot.keys))]
+        key = slot.key(random.randrange(slot.count))
         tries += 1
         if db.contains(key) or (tries == _RANDOM_TRIES and not db.space.removes_expired):
             client.reply.bulk(key)

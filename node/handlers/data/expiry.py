@@ -75,7 +75,7 @@ def _setter(name: str, unit_ms: int, relative: bool) -> Handler:
 def _getter(unit_ms: int, relative: bool) -> Handler:
     def ttl(client: Client, args: list[bytes]) -> None:
         db, key = client.db, args[1]
-        if db.inspect(key) is None:
+        if not db.exists(key):
             client.reply.integer(-2)
             return
         deadline = int(db.deadline(key))

@@ -53,7 +53,7 @@ def delete(client: Client, args: list[bytes]) -> None:
 def exists(client: Client, args: list[bytes]) -> None:
     found = 0
     for position in range(1, len(args)):
-        found += client.db.inspect(args[position]) is not None
+        found += client.db.exists(args[position])
     client.reply.integer(found)
 
 

@@ -19,7 +19,7 @@ from slotwise.node.handlers.data.set_options import (
 )
 from slotwise.node.store import events
 from slotwise.node.store.buffer import Buffer
-from slotwise.node.store.database import KEEP_DEADLINE, Database
+from slotwise.node.store.database import KEEP_DEADLINE, WRONG_TYPE, Database
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.numbers import format_int
 
@@ -33,7 +33,8 @@ _EVERY_SHARD: Final = "request_policy:multi_shard response_policy:all_succeeded"
 
 @family.command("get key", 2, "readonly fast", [Keys("RO access")], summary="Read a string.")
 def get(client: Client, args: list[bytes]) -> None:
-    client.reply.bulk_or_null(client.db.find_string(args[1]))
+    if not client.db.reply_with_string(args[1], client.reply):
+        raise CommandError(WRONG_TYPE)
 
 
 @family.command(
@@ -191,10 +192,8 @@ def mget(client: Client, args: list[bytes]) -> None:
     client.db.space.prefetcher.keys(client.db.table, args, 1)
     client.reply.array(len(args) - 1)
     for position in range(1, len(args)):
-        value = client.db.get(args[position])
-        if isinstance(value, Buffer):
-            value = bytes(value.content)
-        client.reply.bulk_or_null(value if isinstance(value, bytes) else None)
+        if not client.db.reply_with_string(args[position], client.reply):
+            client.reply.null()
 
 
 @family.command(

@@ -12,6 +12,7 @@ from slotwise.node.engine.client import Client
 from slotwise.node.handlers.context import node_of
 from slotwise.node.handlers.server.help import declare_help
 from slotwise.node.services.node import ClusterServices
+from slotwise.node.store.slot import Slot
 from slotwise.node.wire.errors import (
     Code,
     CommandError,
@@ -127,7 +128,8 @@ def keyslot(client: Client, args: list[bytes]) -> None:
 )
 def countkeysinslot(client: Client, args: list[bytes]) -> None:
     topology_of(client)
-    client.reply.integer(len(_keys_in_slot(client, args[2], "ERR Invalid slot")))
+    slot = _slot_named(client, args[2], "ERR Invalid slot")
+    client.reply.integer(slot.count if slot else 0)
 
 
 @family.command(
@@ -140,19 +142,18 @@ def countkeysinslot(client: Client, args: list[bytes]) -> None:
 def getkeysinslot(client: Client, args: list[bytes]) -> None:
     invalid = "ERR Invalid slot or number of keys"
     topology_of(client)
-    count, keys = as_int(args[3]), _keys_in_slot(client, args[2], invalid)
+    count, slot = as_int(args[3]), _slot_named(client, args[2], invalid)
     if count < 0:
         raise CommandError(invalid)
-    client.reply.bulks(keys[:count])
+    client.reply.bulks(slot.keys_between(0, min(count, slot.count)) if slot else [])
 
 
-def _keys_in_slot(client: Client, arg: bytes, invalid: str) -> list[bytes]:
+def _slot_named(client: Client, arg: bytes, invalid: str) -> Slot | None:
     number = as_int(arg)
     if not 0 <= number < SLOT_COUNT:
         raise CommandError(invalid)
     client.saw_data = True
-    slot = client.db.table.slots[number]
-    return slot.keys if slot else []
+    return client.db.table.slots[number]
 
 
 @family.command("asking", 1, "fast @connection", summary="Accepted; no slot is ever half moved.")

@@ -113,7 +113,7 @@ def _digest(client: Client, args: list[bytes]) -> bytes:
     """Equal for equal data, whatever order it was written in."""
     total = 0
     for db in client.engine.space.databases:
-        for key in [key for slot in db.table.occupied for key in slot.keys]:
+        for key in db.table.all_keys():
             if db.contains(key):
                 facts = (int(db.index), key, int(db.deadline(key)), _content(client, db, key))
                 total ^= int(hashlib.sha1(repr(facts).encode()).hexdigest(), 16)

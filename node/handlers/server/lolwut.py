@@ -27,7 +27,7 @@ def lolwut(client: Client, args: list[bytes]) -> None:
             as_int(size)
     cells = [0] * (_COLUMNS * _ROWS)
     for slot in client.db.table.occupied:
-        cells[slot.number * len(cells) // client.db.table.width] += len(slot.keys)
+        cells[slot.number * len(cells) // client.db.table.width] += slot.count
     fullest = max(cells) or 1
     shades = "".join(_SHADES[-(-keys * (len(_SHADES) - 1) // fullest)] for keys in cells)
     rows = "".join(f"|{shades[at : at + _COLUMNS]}|\n" for at in range(0, len(shades), _COLUMNS))

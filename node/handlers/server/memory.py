@@ -14,9 +14,6 @@ from slotwise.node.engine.memory_limit import (
 )
 from slotwise.node.handlers.context import node_of
 from slotwise.node.handlers.server.help import declare_help
-from slotwise.node.store.accounting import bytes_size
-from slotwise.node.store.table import KEY_OVERHEAD
-from slotwise.node.store.value import size_of
 from slotwise.node.system import heap
 from slotwise.node.wire.errors import encoded
 
@@ -40,11 +37,7 @@ def usage(client: Client, args: list[bytes]) -> None:
     for at in range(3, len(args), 2):
         if args[at].lower() != b"samples" or at + 1 == len(args) or as_int(args[at + 1]) < 0:
             raise syntax_error()
-    value = client.db.table.peek(args[2]) if client.db.contains(args[2]) else None
-    if value is None:
-        client.reply.null()
-    else:
-        client.reply.integer(KEY_OVERHEAD + bytes_size(args[2]) + size_of(value))
+    client.reply.value(client.db.memory(args[2]) or None)
 
 
 @family.command("memory|stats", 2, _PER_SHARD, summary="Memory use, by purpose.")

@@ -40,7 +40,7 @@ def encoding_of(value: Stored, config: Config) -> bytes:
 
 @family.command("object|refcount key", 3, _TRAITS, _KEY, summary="1, as no value is shared.")
 def refcount(client: Client, args: list[bytes]) -> None:
-    client.reply.value(None if client.db.inspect(args[2]) is None else 1)
+    client.reply.value(1 if client.db.exists(args[2]) else None)
 
 
 @family.command(
@@ -48,7 +48,7 @@ def refcount(client: Client, args: list[bytes]) -> None:
 )
 def idletime(client: Client, args: list[bytes]) -> None:
     db, space = client.db, client.db.space
-    if db.inspect(args[2]) is None:
+    if not db.exists(args[2]):
         client.reply.null()
     elif space.usage.by_frequency:
         raise CommandError(
@@ -63,7 +63,7 @@ def idletime(client: Client, args: list[bytes]) -> None:
 )
 def freq(client: Client, args: list[bytes]) -> None:
     db, space = client.db, client.db.space
-    if db.inspect(args[2]) is None:
+    if not db.exists(args[2]):
         client.reply.null()
     elif space.usage.by_frequency:
         client.reply.integer(space.usage.frequency(db.stamp(args[2]), space.now))
