@@ -95,8 +95,8 @@ def roster_size(value):
 def inner_picture(node, keys):
     """With what a replay may rightly get otherwise."""
     space = node.engine.space
-    values = {db.table.peek(key) for db in space.databases[:2] for key in keys or keys_in(db)}
-    values.discard(None)
+    found = [db.table.peek(key) for db in space.databases[:2] for key in set(keys or keys_in(db))]
+    values = [value for value in found if value is not None]
     encodings = sorted(encoding_of(value, node.engine.config) for value in values)
     return picture(node, keys), encodings, space.used_memory() - sum(map(roster_size, values))
 
@@ -176,8 +176,9 @@ def test_the_memory_account_does_not_drift(group, seed):
 
 
 @every_seed
-@every_group
+@pytest.mark.parametrize("group", [group for group in GROUPS if group != "server"])
 def test_packing_between_commands_changes_nothing_that_they_see(group, seed):
+    """But for what the server's commands say of memory."""
     plain, packed = Writer(group, seed), Writer(group, seed)
     plain.prepare()
     packed.prepare()
