@@ -59,6 +59,7 @@ def test_a_packed_hash_costs_less_than_half_of_its_fields_as_keys(node, run):
     apart = LocalNode()
     for user in range(100):
         run("HSET", f"{{u}}{user}", *PAIRS)
+        node.engine.space.databases[0].table.pack(b"{u}%d" % user)
         for field, value in zip(PAIRS[::2], PAIRS[1::2], strict=True):
             apart.connect()("SET", b"{u}%d:%b" % (user, field), value)
     assert node.engine.space.used_memory() < apart.engine.space.used_memory() / 2
