@@ -115,6 +115,8 @@ class _ChangeStamper(KeyListener):
 class Evictor:
     def __init__(self, engine: Engine) -> None:
         self.limit: i64 = 0
+        # Keys are evicted down to this, but writes are refused only above `limit`.
+        self.target: i64 = 0
         self.samples: i64 = 1
         self.evicted: i64 = 0
         # "lru", "lrm", "lfu", "ttl" or "random"; empty evicts nothing.
@@ -138,7 +140,7 @@ class Evictor:
             self._space.stop_listening(self._stamper)
 
     def set_limit(self, limit: int) -> None:
-        self.limit = limit
+        self.limit = self.target = limit
         self._space.packer.set_memory_limit(limit)
         self._level = used_memory(self._space)
 
@@ -146,18 +148,18 @@ class Evictor:
         """Before a request; False if memory is short and nothing can be evicted. It frees what
         was added since the last call and a little more, and leaves any rest to a task."""
         used = used_memory(self._space)
-        if used <= self.limit or not self._space.removes_expired:
+        if used <= self.target or not self._space.removes_expired:
             self._level = used
             return True
         spare: i64 = _SPARE_EVICTIONS
-        while used > self.limit and spare > 0 and self._can_evict():
+        while used > self.target and spare > 0 and self._can_evict():
             if used <= self._level:
                 spare -= 1
             if not self._evict_one():
                 spare -= 1
             used = used_memory(self._space)
         self._level = used
-        if used > self.limit and self._can_evict():
+        if used > self.target and self._can_evict():
             self._task.wake()
             return True
         return used <= self.limit or self._pack_to_fit()
@@ -179,7 +181,7 @@ class Evictor:
         has_evicted = False
         for _ in range(_EVICTIONS_PER_STEP):
             self._level = used_memory(self._space)
-            if not (0 < self.limit < self._level and self._can_evict()):
+            if not (0 < self.target < self._level and self._can_evict()):
                 return False
             has_evicted = self._evict_one() or has_evicted
         return has_evicted

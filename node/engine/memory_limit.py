@@ -60,8 +60,12 @@ class MemoryLimit(Service):
             self._peak, self._peak_at = used, int(self.engine.clock.wall())
         return self._peak
 
+    def evict_to(self, size: int) -> None:
+        """Until `maxmemory` next changes, evict as if it were this, which is lower."""
+        self._evictor.target = size
+
     def tick(self) -> None:
-        if self.peak() > self._evictor.limit > 0:
+        if self.peak() > self._evictor.target > 0:
             self._evictor.make_room()
         now = self.engine.clock.steady()
         passed, self._ticked_at = round((now - self._ticked_at) * 1000), now

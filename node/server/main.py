@@ -23,6 +23,7 @@ from slotwise.node.process.lifecycle import run_process, watch_signals
 from slotwise.node.process.runtime_files import runtime_files
 from slotwise.node.process.service_manager import READY, STOPPING, notify
 from slotwise.node.server.build import build_node
+from slotwise.node.server.fragmentation import FragmentationLimit
 from slotwise.node.server.membership import real_membership
 from slotwise.node.server.memory_budget import NODE_SHARES, MemoryBudget
 from slotwise.node.server.rejoining import stop_if_removed_while_down
@@ -92,6 +93,7 @@ class NodeServer:
             self.node = node = build_node(config, clock, host, files, membership)
             engine = node.engine
             budget = MemoryBudget(engine, NODE_SHARES)
+            FragmentationLimit(node.memory)
             if membership and config[REJOIN]:
                 stop_if_removed_while_down(node, membership.state)
             # Not only once it is in the map: that may wait for nodes that start after this one.

@@ -36,7 +36,7 @@ LISTPACK_VALUE: Final = Setting(
 _FEW: Final = 24
 _OVERHEAD: Final = 288
 _RANKING_ENTRY: Final = 26
-_INDEX_ENTRY: Final = 36
+_INDEX_ENTRY: Final = 32
 
 
 @mypyc_attr(acyclic=True)
