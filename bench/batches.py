@@ -29,7 +29,7 @@ class _Caller:
         self.connection.sendall(payload)
 
     def has_its_replies(self) -> bool:
-        self._replies.feed(self.connection.recv(65536))
+        self._replies.feed(self.connection.recv(2**18))
         while reply := self._replies.next():
             if reply.startswith(b"-"):
                 raise RuntimeError(reply.decode())
@@ -57,3 +57,27 @@ def drive(server: Server, batches_of: Callable[[int], list[Batch]], seconds: flo
                     selector.unregister(key.fileobj) if is_over else key.data.send()
         elapsed = time.monotonic() - started
         return Sample(done / elapsed, (server.cpu_seconds() - cpu) / done * 1e6)
+
+
+def send_once(server: Server, batches: list[Batch]) -> Sample:
+    """Each client sends a batch, and when all have their replies, the next. The rate is of batches
+    for each second of the server's CPU, as this client is slower than a server."""
+    with ExitStack() as stack:
+        callers = []
+        for client in range(CLIENTS):
+            connection = stack.enter_context(socket.create_connection((HOST, server.port)))
+            callers.append(_Caller(connection, [[[b"PING"]], *batches[client::CLIENTS]]))
+        _wave(callers)
+        cpu = server.idle_cpu_seconds()
+        for first in range(0, len(batches), CLIENTS):
+            _wave(callers[: len(batches) - first])
+        cpu = server.idle_cpu_seconds() - cpu
+    return Sample(len(batches) / cpu, cpu / len(batches) * 1e6)
+
+
+def _wave(callers: list[_Caller]) -> None:
+    for caller in callers:
+        caller.send()
+    for caller in callers:
+        while not caller.has_its_replies():
+            pass

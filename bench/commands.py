@@ -1,123 +1,124 @@
-"""Commands of every type, and large values, on one node beside Redis with its AOF on."""
+"""Every data command, small and large, on one node beside Redis with its AOF on."""
 
 import os
-import random
+import re
 import statistics
-from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
+from hashlib import sha1
+from itertools import chain
+from random import Random
 from typing import Literal
 
-from batches import Batch, drive
+from batches import Batch, send_once
+from command_cases import LARGE, SMALL, Case, Words, case_of, data_commands, filling
 from cyclopts import run
-from harness import REDIS, SLOTWISE, Comparison, Sample, Server, load, start, start_sharded
+from harness import REDIS, SLOTWISE, Comparison, Sample, Server, load, start
 
-from slotwise import LocalCluster
-
-# N becomes a random number below KEYS. Each command finds what those before it wrote.
-COMMANDS = """
-    SET s:N value:N;  GET s:N;  SET e:N value EX 900;  TTL e:N;  EXPIRE s:N 900;  EXISTS s:N
-    MSET s:N a s:N b s:N c;  MGET s:N s:N s:N s:N;  GETRANGE e:N 1 3;  SETNX s:N v;  DEL gone:N
-    INCR n:N;  INCRBYFLOAT f:N 0.25;  APPEND a:N xy;  SETBIT b:N 777 1;  BITCOUNT b:N
-    LPUSH list item:N;  RPUSH l:N item;  LRANGE list 0 19;  LINDEX list 500;  RPOPLPUSH list list
-    LLEN l:N;  RPOP list
-    HSET hash field:N value;  HGET hash field:N;  HSET h:N a 1 b 2 c 3 d 4;  HINCRBY h:N a 1
-    HMGET h:N a c;  HGETALL h:N
-    SADD set member:N;  SISMEMBER set member:N;  SRANDMEMBER set;  SADD t:N a b c;  SMEMBERS t:N
-    SINTER t:N t:N;  SREM set absent:N
-    ZADD zset N member:N;  ZINCRBY zset 0.5 member:N;  ZSCORE zset member:N;  ZRANK zset member:N
-    ZRANGE zset 0 9 WITHSCORES;  ZRANGEBYSCORE zset N +inf LIMIT 0 10;  ZCOUNT zset 100 N
-    XADD stream * sensor N;  XRANGE stream - + COUNT 10;  XLEN stream
-    PFADD hll N;  PFCOUNT hll;  GEOADD geo 13.36 38.11 place:N;  GEOPOS geo place:N
-"""
 VALUE_SIZES = {"1 KB": (1_000, 200_000), "100 KB": (100_000, 5_000), "10 MB": (10_000_000, 100)}
-KEYS = 10_000
-ACROSS_SLOTS = ("MSET", "MGET", "SINTER")
-CALL = "return redis.call(unpack(ARGV))"
+CALL = b"return redis.call(unpack(ARGV))"
+# Compaction would be charged to whichever command it met.
+NO_COMPACTION = {"auto_aof_rewrite_percentage": 0}
+READ_PASSES = 3
+WORST_SHOWN = 10
 
-Way = Literal["node", "cluster", "proxy", "multi", "lua"]
-Measures = dict[str, Callable[[Server], Sample]]
+Way = Literal["node", "multi", "lua"]
 
 
 def main(
     way: Way = "node",
     rounds: int = 1,
     pipeline: int = 16,
-    count: int = 400_000,
+    only: str = "",
     values: bool = False,
 ) -> None:
-    """Time each command.
+    """Time each command. A rate is of requests for each second of the server's CPU.
 
     Parameters
     ----------
     way
-        `cluster` puts both servers in cluster mode. `proxy` puts the proxy and three shards beside
-        the one Redis. `multi` sends each pipeline as a transaction, and `lua` each command from
-        a script.
+        `multi` sends each pipeline as a transaction, and `lua` each command from a script.
+    only
+        A regular expression for the names of the rows.
     values
-        Time SET and GET of large values, unpipelined, instead.
+        Time SET and GET of large values, unpipelined and by the clock, instead.
     """
     table = Comparison(f"{way}: --durability async against appendonly yes", rounds)
-    with ExitStack() as servers:
-        ours, peer = _start_both(servers, way)
-        for name, measure in (_large_values() if values else _rows(way, pipeline, count)).items():
-            table.add(name, ours, peer, measure)
+    with (
+        start(SLOTWISE, durability="async", **NO_COMPACTION) as ours,
+        start(REDIS, appendonly="yes", **NO_COMPACTION) as peer,
+    ):
+        if values:
+            for name, (size, count) in VALUE_SIZES.items():
+                for verb in ("SET", "GET"):
+                    measure = partial(_load_values, verb=verb, size=size, count=count)
+                    table.add(f"{verb} {name}", ours, peer, measure)
+        for case in [] if values else _cases(peer):
+            if re.search(only, case.name):
+                table.add(case.name, ours, peer, partial(_measure, case, way, pipeline))
     table.show()
     ratios = table.rate_ratios
-    worst = min(ratios, key=ratios.get)
+    worst = [f"{name} {ratios[name]:.2f}" for name in sorted(ratios, key=ratios.get)]
     mean = statistics.geometric_mean(ratios.values())
-    print(f"{len(ratios)} rows: geometric mean {mean:.2f}, worst {ratios[worst]:.2f} ({worst})")
+    print(f"{len(ratios)} rows, geometric mean {mean:.2f}. Worst:", "; ".join(worst[:WORST_SHOWN]))
 
 
-def _start_both(servers: ExitStack, way: Way) -> tuple[Server, Server]:
-    begin = start_sharded if way == "cluster" else start
-    peer = servers.enter_context(begin(REDIS, appendonly="yes"))
-    if way != "proxy":
-        return servers.enter_context(begin(SLOTWISE, durability="async")), peer
-    cluster = servers.enter_context(LocalCluster(3, 0, relays=False, durability="async"))
-    return Server(cluster.proxy.port, [process.pid for process in cluster.processes]), peer
+def _cases(peer: Server) -> list[Case]:
+    with peer.connect() as client:
+        known = set(client.command_list())
+    commands = [each for each in data_commands() if each.name.encode() in known]
+    return [case_of(command, size) for command in commands for size in (SMALL, LARGE)]
 
 
-def _rows(way: Way, pipeline: int, count: int) -> Measures:
-    lines = [line.strip() for line in COMMANDS.replace("\n", ";").split(";") if line.strip()]
-    if way == "cluster":
-        lines = [line for line in lines if not line.startswith(ACROSS_SLOTS)]
+def _measure(case: Case, way: Way, pipeline: int, server: Server) -> Sample:
+    """Each request has keys of its own, so a write finds what it is to change or remove."""
+    numbers = list(range(case.size.keys))
+    words = _fill(server, case, numbers)
+    numbers *= 1 if case.writes else READ_PASSES
+    Random(1).shuffle(numbers)
+    requests = [words.copy() for _ in numbers]
+    for request, number in zip(requests, numbers, strict=True):
+        for place in case.keys:
+            request[place] = _key(place, number)
+        if way == "lua":
+            request[:0] = [b"EVALSHA", sha1(CALL).hexdigest().encode(), b"0"]
+    batches = _in_batches(requests, pipeline)
     if way == "multi":
-        return {line: partial(_in_transactions, line=line, size=pipeline) for line in lines}
-    send = _from_script if way == "lua" else load
-    options = {"count": count, "pipeline": pipeline, "keys": KEYS}
-    return {line: partial(send, command=_randomised(line), **options) for line in lines}
+        batches = [[[b"MULTI"], *batch, [b"EXEC"]] for batch in batches]
+    try:
+        sample = send_once(server, batches)
+    except RuntimeError as error:
+        raise RuntimeError(f"{case.name}: {error}") from None
+    return Sample(sample.rate * pipeline, sample.cpu_microseconds / pipeline)
 
 
-def _from_script(server: Server, command: list[str], **options: int) -> Sample:
+def _fill(server: Server, case: Case, numbers: list[int]) -> list[bytes]:
+    """Returns the case's words."""
     with server.connect() as client:
-        return load(server, ["EVALSHA", client.script_load(CALL), "0", *command], **options)
-
-
-def _in_transactions(server: Server, line: str, size: int) -> Sample:
-    def request() -> list[bytes]:
-        words = _randomised(line)
-        return [w.replace("__rand_int__", f"{random.randrange(KEYS):012}").encode() for w in words]
-
-    def batches_of(client: int) -> list[Batch]:
-        return [[[b"MULTI"], *(request() for _ in range(size)), [b"EXEC"]] for _ in range(12)]
-
-    return drive(server, batches_of, 0.3)
-
-
-def _randomised(line: str) -> list[str]:
-    return [
-        word[:-1] + "__rand_int__" if word == "N" or word.endswith(":N") else word
-        for word in line.split()
+        client.execute_command("FLUSHALL SYNC")
+        client.script_load(CALL)
+        models = [filling(case.kind, case.size, f"model:{shift}", shift) for shift in (0, 2)]
+        send_once(server, [[_encoded(words) for words in chain(*models)]])
+        payload = client.dump("model:0") if "payload" in case.words else b""
+    copies = [
+        [b"COPY", b"model:%d" % (index % 2 * 2), _key(place, number)]
+        for index, place in enumerate(case.existing)
+        for number in numbers
     ]
+    if copies:
+        send_once(server, _in_batches(copies, 200))
+    return [payload if word == b"payload" else word for word in _encoded(case.words)]
 
 
-def _large_values() -> Measures:
-    return {
-        f"{verb} {name}": partial(_load_values, verb=verb, size=size, count=count)
-        for name, (size, count) in VALUE_SIZES.items()
-        for verb in ("SET", "GET")
-    }
+def _key(place: int, number: int) -> bytes:
+    return b"key:%d:%08d" % (place, number)
+
+
+def _encoded(words: Words) -> list[bytes]:
+    return [str(word).encode() for word in words]
+
+
+def _in_batches(requests: Batch, size: int) -> list[Batch]:
+    return [requests[first : first + size] for first in range(0, len(requests), size)]
 
 
 def _load_values(server: Server, verb: str, size: int, count: int) -> Sample:

@@ -41,6 +41,14 @@ class Server:
         threads = [path for pid in pids for path in Path(f"/proc/{pid}/task").iterdir()]
         return sum(int((path / "schedstat").read_text().split()[0]) for path in threads) / 1e9
 
+    def idle_cpu_seconds(self) -> float:
+        """The same, once it has finished what earlier requests left it to do."""
+        before, now = -1.0, self.cpu_seconds()
+        while now - before > 0.0002:
+            time.sleep(0.004)
+            before, now = now, self.cpu_seconds()
+        return now
+
     def resident_bytes(self) -> int:
         lines = [Path(f"/proc/{pid}/smaps_rollup").read_text() for pid in self.pids]
         return sum(int(text.split("Pss:")[1].split()[0]) for text in lines) * 1024
