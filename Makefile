@@ -54,7 +54,7 @@ lint: $(VENV)/dev.extra
 	$(BIN)/lint-imports
 
 bench: install
-	$(BIN)/python bench/get_set.py $(ARGS)
+	$(BIN)/python bench/all.py $(ARGS)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info

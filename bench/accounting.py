@@ -1,17 +1,11 @@
-"""How `used_memory` compares with the real growth of the process, for each shape of data.
+"""How `used_memory` compares with the real growth of the process, for each shape of data."""
 
-python bench/accounting.py [--items 300000] [shape ...]
-"""
-
-import argparse
 import random
 import sys
 from collections.abc import Callable
 
-from harness import SLOTWISE, start
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from cyclopts import run
+from harness import SLOTWISE, Table, start
 
 TOLERANCE = 0.25
 BATCH = 500
@@ -62,22 +56,19 @@ def measure(request: Callable[[int], Request], items: int) -> tuple[int, int]:
         return client.info("memory")["used_memory"] - counted, server.resident_bytes() - resident
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--items", type=int, default=300_000)
-    parser.add_argument("shapes", nargs="*", help="only shapes whose names start with these")
-    options = parser.parse_args()
-    table = Table("shape", "counted B/item", "real B/item", "ratio", box=box.MARKDOWN)
+def main(items: int = 300_000, only: str = "") -> None:
+    """--only takes the rows whose names contain it."""
+    table = Table("shape", "counted B/item", "real B/item", "ratio")
     ratios = []
     for name, request in shapes().items():
-        if name.startswith(tuple(options.shapes) or ""):
-            counted, real = measure(request, options.items)
+        if only in name:
+            counted, real = measure(request, items)
             ratios.append(counted / real)
-            per_item = (f"{size / options.items:.0f}" for size in (counted, real))
+            per_item = (f"{size / items:.0f}" for size in (counted, real))
             table.add_row(name, *per_item, f"{ratios[-1]:.2f}")
-    Console(width=120).print(table)
+    table.show()
     sys.exit(any(abs(ratio - 1) > TOLERANCE for ratio in ratios))
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

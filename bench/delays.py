@@ -5,10 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from cyclopts import run
-from harness import HOST, REDIS, SLOTWISE, Server, start
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from harness import HOST, REDIS, SLOTWISE, Server, Table, start
 
 BATCH = 100
 VALUE = b"v" * 64
@@ -66,10 +63,10 @@ def main(keys: int = 5_000_000, expiring: int = 1_000_000) -> None:
         ours = measure(server, keys, expiring)
     with start(REDIS, appendonly="yes") as server:
         theirs = measure(server, keys, expiring)
-    table = Table("longest wait while", "ms", "Redis ms", box=box.MARKDOWN)
+    table = Table("longest wait while", "ms", "Redis ms")
     for name, wait in ours.items():
         table.add_row(name, f"{wait * 1000:.1f}", f"{theirs[name] * 1000:.1f}")
-    Console().print(table)
+    table.show()
 
 
 if __name__ == "__main__":

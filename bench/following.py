@@ -1,7 +1,5 @@
 """What `backup --follow` and `export --follow` cost a cluster, and how long a restore takes.
 
-python bench/following.py [WRITES]
-
 Both commands, and the Redis that is fed, share the cluster's cores here. So the cluster's CPU per
 write shows their cost where they run on another machine.
 """
@@ -9,23 +7,22 @@ write shows their cost where they run on another machine.
 import signal
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import HOST, REDIS, SLOTWISE, Sample, Server, load, start
+from cyclopts import run
+from harness import HOST, PROGRAM, REDIS, Sample, Server, load, start
 
 from slotwise import LocalCluster
 
 ROUNDS = 5
-COMMAND = SLOTWISE[:-1]
 
 
 def while_following(words: list[str], write: Callable[[], Sample]) -> tuple[Sample, float, float]:
     """Also the command's CPU seconds, and how long it takes from the last write to its exit."""
-    with subprocess.Popen([*COMMAND, *words, "--follow"], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen([*PROGRAM, *words, "--follow"], stdout=subprocess.PIPE) as process:
         try:
             assert process.stdout is not None
             next(line for line in process.stdout if b"in sync" in line)
@@ -39,7 +36,7 @@ def while_following(words: list[str], write: Callable[[], Sample]) -> tuple[Samp
     return sample, own, time.monotonic() - ended
 
 
-def main(writes: int) -> None:
+def main(writes: int = 500_000) -> None:
     results: dict[str, list[tuple[float, ...]]] = {"backup": [], "export": []}
     with (
         LocalCluster(3, 1, relays=False) as cluster,
@@ -62,7 +59,7 @@ def main(writes: int) -> None:
             for name, (sample, own, stopping) in ("backup", backup), ("export", export):
                 shares = sample.rate / alone.rate, sample.cpu_microseconds / alone.cpu_microseconds
                 results[name].append((*shares, own / writes * 1e6, stopping))
-        began, restore = time.monotonic(), [*COMMAND, "restore", directory, "--flush", *address]
+        began, restore = time.monotonic(), [*PROGRAM, "restore", directory, "--flush", *address]
         subprocess.run(restore, check=True, stdout=subprocess.DEVNULL)
         restoring = time.monotonic() - began
     print(f"Alone: {alone.rate:,.0f} writes a second, at {alone.cpu_microseconds:.1f} µs of CPU")
@@ -76,4 +73,4 @@ def main(writes: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 500_000)
+    run(main)

@@ -15,14 +15,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import redis
+import rich.table
 from rich import box
 from rich.console import Console
-from rich.table import Table
 
 from slotwise.local.ports import claim_free_ports
 
 HOST = "127.0.0.1"
-SLOTWISE = [sys.executable, "-P", "-m", "slotwise", "node"]
+PROGRAM = [sys.executable, "-P", "-m", "slotwise"]
+SLOTWISE = [*PROGRAM, "node"]
 REDIS = ["redis-server", "--save", ""]
 
 
@@ -121,15 +122,26 @@ def load(
     return Sample(rate, (server.cpu_seconds() - before) / count * 1e6)
 
 
+class Table(rich.table.Table):
+    """A name for each row, and then its figures."""
+
+    def __init__(self, *columns: str, title: str | None = None) -> None:
+        super().__init__(columns[0], title=title, box=box.MARKDOWN)
+        for column in columns[1:]:
+            self.add_column(column, justify="right")
+
+    def show(self) -> None:
+        Console(width=120).print(self)
+
+
 class Comparison:
     """A table of Slotwise beside a peer. Both ratios are better when higher."""
 
     def __init__(self, title: str, rounds: int) -> None:
         self.rate_ratios: dict[str, float] = {}
         self._rounds = rounds
-        self._table = Table(title=title, box=box.MARKDOWN)
-        for column in ("", "k/s", "peer k/s", "ratio", "CPU µs", "peer CPU µs", "CPU ratio"):
-            self._table.add_column(column, justify="right" if column else "left")
+        columns = "", "k/s", "peer k/s", "ratio", "CPU µs", "peer CPU µs", "CPU ratio"
+        self._table = Table(*columns, title=title)
 
     def add(self, name: str, ours: Server, peer: Server, run: Callable[[Server], Sample]) -> None:
         """Alternate between the two. A ratio is the median of the rounds' ratios, so that a
@@ -149,7 +161,7 @@ class Comparison:
         )
 
     def show(self) -> None:
-        Console(width=120).print(self._table)
+        self._table.show()
 
 
 def _median(samples: Sequence[Sample]) -> Sample:

@@ -1,12 +1,9 @@
 """Thirty equally hot hash tags start on one of three shards: how evenly and how soon they spread.
 
-    python bench/hot_spots.py [--auto] [--hot-key] [--keys 30000] [--rest 30]
-
 Clients increment the tags' counters through the proxy, and check every reply. The other keys are
 cold. Without --auto, `slotwise cluster rebalance --by load` does the work.
 """
 
-import argparse
 import itertools
 import subprocess
 import sys
@@ -15,6 +12,8 @@ import time
 from collections import Counter
 
 import redis
+from cyclopts import run
+from harness import PROGRAM
 
 from slotwise.cluster.map import ClusterMap
 from slotwise.cluster.slots import SLOT_COUNT, key_slot
@@ -67,27 +66,23 @@ def tags_by_shard(cluster: ClusterMap, tags: list[bytes]) -> list[int]:
     return [owners.count(index) for index in range(len(cluster.shards))]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--auto", action="store_true", help="use auto-balance")
-    parser.add_argument("--hot-key", action="store_true", help="one key has most of the load")
-    parser.add_argument("--keys", type=int, default=30_000, help="cold keys of 100 bytes")
-    parser.add_argument("--rest", type=float, default=30, help="seconds to watch auto-balance rest")
-    options = parser.parse_args()
+def main(auto: bool = False, hot_key: bool = False, cold: int = 30_000, rest: float = 30) -> None:
+    """--auto uses auto-balance, and watches it for --rest seconds more. With --hot-key, one key has
+    most of the load. --cold is the number of other keys."""
     tags = hot_tags()
     with LocalCluster(3, 1, relays=False) as cluster, cluster.connect(cluster.proxy) as client:
-        for first in range(0, options.keys, 1000):
+        for first in range(0, cold, 1000):
             client.mset({f"cold:{number}": bytes(100) for number in range(first, first + 1000)})
         crowd = []
         for number in range(CLIENTS):
             keys = [b"{%b}:%d" % (tag, number) for tag in tags]
-            keys += [b"{%b}:star" % tags[0]] * (200 if options.hot_key and not number else 0)
+            keys += [b"{%b}:star" % tags[0]] * (200 if hot_key and not number else 0)
             crowd.append(Counting(cluster.connect(cluster.proxy), keys))
             crowd[-1].start()
         address = f"{cluster.host}:{cluster.proxy.port}"
-        rebalance = [sys.executable, "-P", "-m", "slotwise", "cluster", "rebalance", "--by", "load"]
+        rebalance = [*PROGRAM, "cluster", "rebalance", "--by", "load"]
         start, began = map_of(cluster), time.monotonic()
-        if options.auto:
+        if auto:
             client.config_set("auto-balance", "load")
             while time.monotonic() - began < SECONDS:
                 if (now := map_of(cluster)).revision > start.revision and not now.moves:
@@ -96,8 +91,8 @@ def main() -> None:
         else:
             subprocess.run([*rebalance, "--address", address], check=True)
         seconds, spread = time.monotonic() - began, map_of(cluster)
-        if options.auto:
-            time.sleep(options.rest)
+        if auto:
+            time.sleep(rest)
         else:
             subprocess.run([*rebalance, "--address", address], check=True)
         end, lasted = map_of(cluster), time.monotonic() - began
@@ -117,9 +112,9 @@ def main() -> None:
     print(f"Commands a second: {sum(each.answered for each in crowd) / lasted:,.0f}")
     print(f"Longest pipeline: {max(each.longest for each in crowd) * 1000:.0f} ms")
     print(f"Errors and wrong replies: {len(errors)} {errors[:3] or ''}")
-    is_even = options.hot_key or max(counts) <= MOST_ON_A_SHARD
+    is_even = hot_key or max(counts) <= MOST_ON_A_SHARD
     sys.exit(bool(errors) or seconds > SECONDS or not is_even)
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

@@ -1,17 +1,14 @@
-"""How long `slotwise import` takes to copy a running Redis, beside a Redis replica's full sync.
-
-python bench/importing.py [KEYS]
-"""
+"""How long `slotwise import` takes to copy a running Redis, beside a Redis replica's full sync."""
 
 import resource
 import statistics
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
 
-from harness import HOST, REDIS, SLOTWISE, Server, start
+from cyclopts import run
+from harness import HOST, PROGRAM, REDIS, SLOTWISE, Server, start
 
 from slotwise import LocalCluster
 
@@ -46,14 +43,14 @@ def run_import(source: Server, target: Server) -> tuple[float, float]:
 
     addresses = [f"redis://{HOST}:{source.port}", "--address", f"{HOST}:{target.port}"]
     began, before = time.monotonic(), cpu_seconds()
-    subprocess.run([*SLOTWISE[:-1], "import", *addresses], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([*PROGRAM, "import", *addresses], check=True, stdout=subprocess.DEVNULL)
     result = time.monotonic() - began, cpu_seconds() - before
     with source.connect() as theirs, target.connect() as ours:
         assert ours.dbsize() == theirs.dbsize()
     return result
 
 
-def main(keys: int) -> None:
+def main(keys: int = 1_000_000) -> None:
     targets: dict[str, Callable[[Server], tuple[float, float]]] = {
         "a Redis replica": into_replica,
         "one node": into_node,
@@ -63,7 +60,7 @@ def main(keys: int) -> None:
     with start(REDIS, enable_debug_command="yes", repl_diskless_sync_delay=0) as source:
         with source.connect() as client:
             client.execute_command("DEBUG POPULATE", keys)
-        rounds = [[run(source) for run in targets.values()] for _ in range(ROUNDS)]
+        rounds = [[copy(source) for copy in targets.values()] for _ in range(ROUNDS)]
     for number, name in enumerate(targets):
         seconds, cpu = map(statistics.median, zip(*(each[number] for each in rounds), strict=True))
         ratio = statistics.median(each[number][0] / each[0][0] for each in rounds)
@@ -71,4 +68,4 @@ def main(keys: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000)
+    run(main)

@@ -18,10 +18,7 @@ from pathlib import Path
 import rq
 from celery import Celery
 from cyclopts import run
-from harness import HOST, Server, durable_redis
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from harness import HOST, Server, Table, durable_redis
 
 from slotwise import LocalCluster
 
@@ -133,7 +130,7 @@ def main(
     """Redis has appendfsync always and a replica. CPU figures are those of all processes."""
     title = f"Three shards, --replicas {replicas} --durability {durability}, against one Redis"
     columns = "", "jobs/s", "Redis jobs/s", "ratio", "CPU ms", "Redis CPU ms"
-    table = Table(*columns, title=title, box=box.MARKDOWN)
+    table = Table(*columns, title=title)
     with (
         LocalCluster(3, replicas, relays=False, durability=durability) as cluster,
         durable_redis() as peer,
@@ -148,7 +145,7 @@ def main(
             rate, cpu, peer_rate, peer_cpu = map(statistics.median, zip(*samples, strict=True))
             fractions = (f"{figure:.2f}" for figure in (rate / peer_rate, cpu, peer_cpu))
             table.add_row(name, f"{rate:.0f}", f"{peer_rate:.0f}", *fractions)
-    Console(width=120).print(table)
+    table.show()
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """How the cost of a command grows with its database or collection.
 
-Run `python -m bench.members [SIZE ...]`. The engine runs in this process, without sockets. Each
-figure is CPU time per command, and includes any one-off work that the first call does.
+The engine runs in this process, without sockets. Each figure is CPU time per command, and includes
+any one-off work that the first call does.
 """
 
 import gc
-import sys
 import time
+
+from cyclopts import run
+from harness import Table
 
 from slotwise.node.commands.table import lookup
 from slotwise.node.config.settings import Config
@@ -52,6 +54,12 @@ COMMANDS = [
     "ZINTERCARD 2 zset zset LIMIT 5",
     "ZINCRBY zset 7777 m{n}",
     "ZPOPMIN zset",
+    "XRANGE stream {n} + COUNT 10",
+    "XREADGROUP GROUP group consumer COUNT 1 STREAMS stream >",
+    "XPENDING stream group {n} + 10",
+    "XCLAIM stream group other 0 {n}",
+    "XACK stream group {n}",
+    "XADD stream * sensor {n}",
 ]
 
 
@@ -69,12 +77,14 @@ def filled_engine(size: int) -> Engine:
     for number, name in enumerate(names):
         zset.add(name, float(number * 7919 % size))
     db.put(b"zset", zset)
+    microseconds_per_call(engine, "XADD stream {n}-* sensor {n}", size)
+    microseconds_per_call(engine, "XGROUP CREATE stream group 0", 1)
     return engine
 
 
-def microseconds_per_call(engine: Engine, template: str) -> float:
+def microseconds_per_call(engine: Engine, template: str, calls: int = CALLS) -> float:
     client = engine.internal_client()
-    requests = [template.format(n=number).encode().split() for number in range(CALLS)]
+    requests = [template.format(n=number).encode().split() for number in range(calls)]
     command = lookup(requests[0])
     started = time.process_time()
     for args in requests:
@@ -82,19 +92,19 @@ def microseconds_per_call(engine: Engine, template: str) -> float:
     elapsed = time.process_time() - started
     assert b"\r\n-" not in b"\r\n" + client.reply.take(), f"{template} failed"
     engine.space.effect_buffer.take()
-    return elapsed / CALLS * 1e6
+    return elapsed / calls * 1e6
 
 
-def main(sizes: list[int]) -> None:
+def main(sizes: tuple[int, ...] = (100_000, 1_000_000)) -> None:
     # A node never runs a full pass of the collector either.
     gc.disable()
     engines = [filled_engine(size) for size in sizes]
-    print(f"{'microseconds at':42}" + "".join(f"{size:>12,}" for size in sizes) + "   growth")
+    table = Table("microseconds at", *(f"{size:,}" for size in sizes), "growth")
     for template in COMMANDS:
         costs = [microseconds_per_call(engine, template) for engine in engines]
-        cells = "".join(f"{cost:12.2f}" for cost in costs)
-        print(f"{template:42}{cells}{costs[-1] / costs[0]:8.1f}x")
+        table.add_row(template, *(f"{cost:.2f}" for cost in costs), f"{costs[-1] / costs[0]:.1f}x")
+    table.show()
 
 
 if __name__ == "__main__":
-    main([int(size) for size in sys.argv[1:]] or [100_000, 1_000_000])
+    run(main)

@@ -4,10 +4,7 @@ import subprocess
 from collections.abc import Callable
 
 from cyclopts import run
-from harness import HOST, REDIS, SLOTWISE, start, start_sharded
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from harness import HOST, REDIS, SLOTWISE, Table, start, start_sharded
 
 
 def _hash(n: int) -> str:
@@ -46,7 +43,7 @@ SHAPES: dict[str, Callable[[int], str]] = {
 def main(items: int = 1_000_000, sharded: bool = False, only: str = "") -> None:
     """With --sharded both run in cluster mode. --only takes the rows whose names contain it."""
     columns = ("growth MB", "Redis", "ratio", "whole process MB", "Redis", "ratio", "counted MB")
-    table = Table("", *columns, box=box.MARKDOWN)
+    table = Table("", *columns)
     for name, request in SHAPES.items():
         if only in name:
             requests = "".join(f"{request(number)}\r\n" for number in range(items)).encode()
@@ -54,7 +51,7 @@ def main(items: int = 1_000_000, sharded: bool = False, only: str = "") -> None:
             their_growth, their_whole, _ = _measure(REDIS, sharded, requests)
             cells = *_compared(growth, their_growth), *_compared(whole, their_whole)
             table.add_row(name, *cells, f"{counted / 1e6:.0f}")
-    Console(width=120).print(table)
+    table.show()
 
 
 def _compared(ours: int, theirs: int) -> tuple[str, str, str]:

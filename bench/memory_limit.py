@@ -18,7 +18,7 @@ from pathlib import Path
 
 import redis
 from cyclopts import run
-from harness import HOST, SLOTWISE
+from harness import HOST, PROGRAM, SLOTWISE
 
 from slotwise.local.ports import claim_free_ports
 from slotwise.node.wire.reply import encode_request
@@ -148,7 +148,7 @@ def main(megabytes: int = 200) -> None:
             start([*SLOTWISE, "--cluster-enabled", "yes", "--dir", str(root / str(port))], port)
             for port in range(first, first + _NODES)
         ]
-        proxy = start([*SLOTWISE[:-1], "proxy"], first + _NODES)
+        proxy = start([*PROGRAM, "proxy"], first + _NODES)
         print(f"Peak resident MB of the largest node and the proxy, of {megabytes} each, after:")
         for step in steps(nodes, proxy, root):
             largest = max(node.peak_megabytes() for node in nodes)

@@ -9,10 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from cyclopts import run
-from harness import REDIS, SLOTWISE, Comparison, Server, load, start
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from harness import REDIS, SLOTWISE, Comparison, Server, Table, load, start
 from snapshot import SHAPES, fill, save_under_load
 
 SET = ["SET", "key:__rand_int__", "v" * 64]
@@ -100,13 +97,12 @@ def main(keys: int = 1_000_000, rounds: int = 7, count: int = 50_000) -> None:
     """With --rounds 0, durable SET is left out."""
     if rounds:
         compare_durable_set(rounds, count)
-    table = Table(title=f"{keys:,} keys", box=box.MARKDOWN)
-    starts = ("start from log s", "start from snapshot s")
-    for column in ("", *starts, "compaction: longest wait ms", "memory added (without children)"):
-        table.add_column(column, justify="right" if column else "left")
+    starts = "start from log s", "start from snapshot s"
+    compaction = "compaction: longest wait ms", "memory added (without children)"
+    table = Table("", *starts, *compaction, title=f"{keys:,} keys")
     table.add_row("Slotwise", *measure_files(SLOTWISE, keys))
     table.add_row("Redis", *measure_files(REDIS, keys))
-    Console(width=120).print(table)
+    table.show()
 
 
 if __name__ == "__main__":

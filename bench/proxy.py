@@ -10,7 +10,7 @@ from pathlib import Path
 
 import redis
 from cyclopts import run
-from harness import HOST, SLOTWISE, Comparison, Sample, Server, durable_redis, load, start
+from harness import HOST, PROGRAM, Comparison, Sample, Server, durable_redis, load, start
 from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
@@ -110,7 +110,7 @@ def second_proxy(cluster: LocalCluster) -> Iterator[Server]:
     port, claim = claim_free_ports(HOST, 2)
     seeds = ",".join(f"{HOST}:{node.port}" for node in cluster.nodes)
     settings = {"port": port, "seeds": seeds, "cluster_secret_file": cluster.layout.secret_file}
-    with claim, start([*SLOTWISE[:-1], "proxy"], **settings) as server:
+    with claim, start([*PROGRAM, "proxy"], **settings) as server:
         yield server
 
 

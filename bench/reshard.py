@@ -1,16 +1,12 @@
 """Three shards become four while clients read and write: how long it takes, and what they see.
 
-    python bench/reshard.py [--keys 1000000] [--replicas 1] [--valkey path/to/valkey-server]
-
 Redis is resharded by `redis-cli --cluster rebalance`, and Valkey by CLUSTER MIGRATESLOTS. Both keep
 an AOF that is synced every second. The new nodes have joined before the clock starts.
 """
 
-import argparse
 import random
 import shutil
 import subprocess
-import sys
 import threading
 import time
 from collections import defaultdict
@@ -20,10 +16,8 @@ from functools import cache
 from typing import Any
 
 import redis
-from harness import HOST, REDIS, SLOTWISE, start
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from cyclopts import run
+from harness import HOST, PROGRAM, REDIS, SLOTWISE, Table, start
 
 from slotwise.cluster.slots import SLOT_COUNT, key_slot
 
@@ -147,7 +141,7 @@ class Client(threading.Thread):
 
 
 def by_slotwise(shards: Shards) -> None:
-    command = [sys.executable, "-P", "-m", "slotwise", "cluster", "rebalance", "--address"]
+    command = [*PROGRAM, "cluster", "rebalance", "--address"]
     subprocess.run([*command, f"{HOST}:{shards[0][0]}"], check=True, stdout=subprocess.DEVNULL)
 
 
@@ -195,26 +189,19 @@ def measure(
     return [seconds, sizes[-1], len(waits), errors, waits[len(waits) * 999 // 1000], waits[-1]]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--keys", type=int, default=1_000_000)
-    parser.add_argument("--replicas", type=int, default=1)
-    parser.add_argument("--valkey", default=shutil.which("valkey-server"))
-    options = parser.parse_args()
+def main(keys: int = 1_000_000, replicas: int = 1) -> None:
+    """Valkey takes part if its server is on PATH."""
     contenders = {"Slotwise": (SLOTWISE, by_slotwise), "Redis": (REDIS, by_redis_cli)}
-    if options.valkey:
-        contenders["Valkey"] = [options.valkey, *REDIS[1:]], by_migrateslots
-    results = {
-        name: measure(*contender, options.keys, options.replicas)
-        for name, contender in contenders.items()
-    }
+    if valkey := shutil.which("valkey-server"):
+        contenders["Valkey"] = [valkey, *REDIS[1:]], by_migrateslots
+    results = {name: measure(*contender, keys, replicas) for name, contender in contenders.items()}
     columns = "seconds", "keys moved", "requests", "errors", "p99.9 ms", "longest ms", "time ratio"
-    table = Table("", *columns, title="From three shards to four", box=box.MARKDOWN)
+    table = Table("", *columns, title="From three shards to four")
     for name, figures in results.items():
         figures = [*figures, figures[0] / results["Slotwise"][0]]
         table.add_row(name, *(f"{round(figure, 2):,}" for figure in figures))
-    Console(width=120).print(table)
+    table.show()
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

@@ -6,10 +6,7 @@ from collections.abc import Iterator
 
 import redis
 from cyclopts import run
-from harness import Server, load
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from harness import Server, Table, load
 
 from slotwise import LocalCluster
 from slotwise.local.process import Process
@@ -35,10 +32,10 @@ def main(shards: tuple[int, ...] = (3, 10, 30), requests: int = 50_000, kills: i
             rows.update(failovers(cluster, kills))
         columns.append(rows)
     title = f"Default settings; 50 clients at pipeline {PIPELINE}"
-    table = Table("", *(f"{each} shards" for each in shards), title=title, box=box.MARKDOWN)
+    table = Table("", *(f"{each} shards" for each in shards), title=title)
     for row in columns[0]:
         table.add_row(row, *(f"{column[row]:.2f}" for column in columns))
-    Console(width=120).print(table)
+    table.show()
 
 
 def idle_shares(cluster: LocalCluster) -> list[float]:

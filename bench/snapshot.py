@@ -6,10 +6,7 @@ import threading
 import time
 
 from cyclopts import run
-from harness import HOST, REDIS, SLOTWISE, Server, load, start
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from harness import HOST, REDIS, SLOTWISE, Server, Table, load, start
 
 VALUE = "v" * 16
 _FILL_BATCH = 250_000
@@ -68,9 +65,8 @@ def start_seconds(program: list[str], directory: str) -> float:
 
 
 def main(keys: int = 1_000_000) -> None:
-    table = Table(title=f"{keys:,} keys or members", box=box.MARKDOWN)
-    for column in ("", "longest wait ms", "memory added", "start s", "Redis start s"):
-        table.add_column(column, justify="right" if column else "left")
+    columns = "", "longest wait ms", "memory added", "start s", "Redis start s"
+    table = Table(*columns, title=f"{keys:,} keys or members")
     for name, command in SHAPES.items():
         with tempfile.TemporaryDirectory(prefix="slotwise-bench-") as directory:
             with start(SLOTWISE, directory, appendonly="no", save="") as server:
@@ -78,7 +74,7 @@ def main(keys: int = 1_000_000) -> None:
                 longest, added = save_under_load(server, command, keys)
             starts = [f"{start_seconds(program, directory):.2f}" for program in (SLOTWISE, REDIS)]
         table.add_row(name, f"{longest * 1000:.1f}", f"{added:.0%}", *starts)
-    Console(width=120).print(table)
+    table.show()
 
 
 if __name__ == "__main__":

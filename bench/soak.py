@@ -14,9 +14,7 @@ from pathlib import Path
 
 import trio
 from cyclopts import run
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from harness import Table
 
 from slotwise import LocalCluster
 from slotwise.chaos.connection import ClientConnection, NoAnswer, NotSent, Request
@@ -180,7 +178,7 @@ def _resident(pid: int) -> float:
 
 def _report(cluster: LocalCluster, first_pids: list[int], megabytes: list[list[float]]) -> bool:
     columns = "process", "first", "second", "last", "growth", "verdict"
-    table = Table(*columns, title="Median resident MB in each third of the run", box=box.MARKDOWN)
+    table = Table(*columns, title="Median resident MB in each third of the run")
     verdicts = []
     for process, pid, series in zip(cluster.processes, first_pids, megabytes, strict=True):
         third = len(series) // 3
@@ -190,7 +188,7 @@ def _report(cluster: LocalCluster, first_pids: list[int], megabytes: list[list[f
         table.add_row(
             process.name, *(f"{size:.1f}" for size in sizes), f"{growth:+.1%}", verdicts[-1]
         )
-    Console(width=120).print(table)
+    table.show()
     return "grows" not in verdicts
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import redis
 from cyclopts import run
-from harness import HOST, Server
+from harness import HOST, PROGRAM, Server
 
 from slotwise import LocalCluster
 from slotwise.local.ports import claim_free_ports
@@ -69,7 +69,7 @@ def seconds_to_ready() -> float:
     with claim, tempfile.TemporaryDirectory(prefix="slotwise-bench-") as directory:
         options = ["--port", str(port), "--node-port", str(port + 2), "--dir", directory]
         started = time.monotonic()
-        command = [sys.executable, "-P", "-m", "slotwise", "up", *options]
+        command = [*PROGRAM, "up", *options]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as up:
             line = up.stdout.readline()
             elapsed = time.monotonic() - started
