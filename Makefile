@@ -37,7 +37,7 @@ test: $(VENV)/dev.extra
 # The tests, in a folder where only the installed package can be imported.
 suite: install $(VENV)/dev.extra
 	rm -rf $(VENV)/suite && mkdir $(VENV)/suite
-	cp -r tests bench docs deploy README.md pyproject.toml $(wildcard *.yml) $(VENV)/suite
+	cp -r tests bench docs deploy README.md CHANGELOG.md pyproject.toml $(wildcard *.yml) $(VENV)/suite
 
 test-compiled: suite
 	cd $(VENV)/suite && EXPECT_COMPILED=yes \

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.old_cluster import PASSWORD, TAGS, old_cluster
+from tests.support.old_cluster import PASSWORD, RELEASES, TAGS, old_cluster
 from tests.support.processes import Connection, wait_until
 
 IN_2100 = 4_102_444_800_000
@@ -20,9 +20,14 @@ EXPECTED = {
 }
 
 
+@pytest.fixture(scope="module", params=sorted(RELEASES.glob("*-cluster")), ids=lambda it: it.name)
+def folder(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with old_cluster(tmp_path_factory.mktemp("old")) as cluster:
+def cluster(tmp_path_factory, folder):
+    with old_cluster(tmp_path_factory.mktemp("old"), folder) as cluster:
         yield cluster
 
 
@@ -41,7 +46,7 @@ def test_every_shard_has_its_keys_and_functions(run, age):
         assert run("FCALL", f"{age}_answer", 1, tag) == 42
 
 
-def test_transactions_in_doubt_end_as_their_coordinators_logged(run):
+def test_transactions_in_doubt_end_as_the_logs_say(run):
     wait_until(lambda: isinstance(run("MGET {c}committed {c}aborted"), list), "the outcomes")
     assert run("MGET {b}committed {c}committed") == [b"after", b"after"]
     assert run("MGET {a}aborted {c}aborted") == [b"before", b"before"]
@@ -59,3 +64,8 @@ def test_every_process_has_the_users_that_the_shards_agreed_on(cluster):
             assert run("ACL DRYRUN app SET more:1 v") == b"OK"
             assert b"no permissions" in run("ACL DRYRUN app GET other")
             assert b"no permissions" in run("ACL DRYRUN app DEL app:1")
+
+
+def test_the_clusters_settings_are_in_force(run, folder):
+    policy = b"noeviction" if folder.name == "0.1-cluster" else b"volatile-lrm"
+    assert run("CONFIG GET maxmemory-policy")[1] == policy

@@ -32,13 +32,32 @@ EXPECTED = {
     "FCALL {}_answer 0": 42,
     "ACL DRYRUN {}_user GET k": b"OK",
 }
+SINCE_0_2 = {
+    "ARMGET {}:array 5 6 7 1000000": [b"a", b"b", None, b"far"],
+    "XLEN {}:events": 1,
+}
+
+
+def opened(folder):
+    files = {path.name: path.read_bytes() for path in folder.iterdir()}
+    return StoredNode(MemoryDisk(files)).work()
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_the_directory_opens(folder):
-    node = StoredNode(MemoryDisk({path.name: path.read_bytes() for path in folder.iterdir()}))
-    node.work()
+    node = opened(folder)
     for age in ("old", "new"):
         assert {query: node(query.format(age)) for query in EXPECTED} == EXPECTED
     node("SELECT 3")
     assert node("MGET old:elsewhere new:elsewhere") == [b"3", b"3"]
+
+
+@pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda folder: folder.name)
+def test_arrays_and_the_newer_state_of_streams_open(folder):
+    node = opened(folder)
+    for age in ("old", "new"):
+        assert {query: node(query.format(age)) for query in SINCE_0_2} == SINCE_0_2
+        ((_, consumer, _, deliveries),) = node(f"XPENDING {age}:events readers - + 10")
+        assert (consumer, deliveries) == (b"", 1)
+        info = node(f"XINFO STREAM {age}:events")
+        assert info[info.index(b"idmp-maxsize") + 1] == 7

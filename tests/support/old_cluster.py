@@ -1,6 +1,6 @@
-"""The directory that `slotwise up` of release 0.1 left when all its processes were killed.
+"""The directories that `slotwise up` of each release left when all its processes were killed.
 
-It has three shards with a replica each, and `requirepass` was PASSWORD. The logs' trailing zeros
+Each has three shards with a replica each, and `requirepass` was PASSWORD. The logs' trailing zeros
 are trimmed, and nothing else was edited.
 
 | shard | hash tag | primary | replica |
@@ -13,8 +13,12 @@ Each shard has keys of six types and a function library twice: in its snapshot u
 `{b}old:list` and `old_answer`, and in its log under `new`.
 
 Shard 2 has promised its part of two MSETs, from "before" to "after", and knows neither outcome:
-- `{b}committed` and `{c}committed`. Shard 1 has logged its decision, and answered OK.
-- `{a}aborted` and `{c}aborted`. Shard 3 has logged no decision.
+- `{b}committed` and `{c}committed`. In 0.1, shard 1 has logged its decision, and answered OK. In
+  0.2 it has logged its own part, and shard 2's replica lacks both MSETs.
+- `{a}aborted` and `{c}aborted`. Shard 3 has logged nothing of it.
+
+In 0.2 the map has the users `app` and `deleted` as below, and `maxmemory-policy volatile-lrm`.
+In 0.1 each shard has its own users:
 
 | user | passwords | rights | history |
 |---|---|---|---|
@@ -33,13 +37,14 @@ from pathlib import Path
 
 from slotwise.local.cluster import LocalCluster
 
-FOLDER = Path(__file__).parents[1] / "storage" / "releases" / "0.1-cluster"
+RELEASES = Path(__file__).parents[1] / "storage" / "releases"
+FOLDER = RELEASES / "0.1-cluster"
 PASSWORD = "fixture-password"
 TAGS = ("{b}", "{c}", "{a}")
 
 
-def old_cluster(directory, **settings):
+def old_cluster(directory, folder=FOLDER, **settings):
     """A cluster on a copy in `directory`, with fresh ports. Enter it to start it."""
-    shutil.copytree(FOLDER, directory, dirs_exist_ok=True)
+    shutil.copytree(folder, directory, dirs_exist_ok=True)
     settings = {"relays": False, "requirepass": PASSWORD, "cluster_host": "fixture"} | settings
     return LocalCluster(directory=directory, **settings)
