@@ -29,6 +29,7 @@ def main(
     rounds: int = 1,
     pipeline: int = 16,
     only: str = "",
+    idle: bool = False,
     values: bool = False,
 ) -> None:
     """Time each command. A rate is of requests for each second of the server's CPU.
@@ -39,6 +40,8 @@ def main(
         `multi` sends each pipeline as a transaction, and `lua` each command from a script.
     only
         A regular expression for the names of the rows.
+    idle
+        Do not look each key up beforehand. Slotwise must then unpack each small collection.
     values
         Time SET and GET of large values, unpipelined and by the clock, instead.
     """
@@ -54,7 +57,7 @@ def main(
                     table.add(f"{verb} {name}", ours, peer, measure)
         for case in [] if values else _cases(peer):
             if re.search(only, case.name):
-                table.add(case.name, ours, peer, partial(_measure, case, way, pipeline))
+                table.add(case.name, ours, peer, partial(_measure, case, way, pipeline, idle))
     table.show()
     ratios = table.rate_ratios
     worst = [f"{name} {ratios[name]:.2f}" for name in sorted(ratios, key=ratios.get)]
@@ -69,10 +72,13 @@ def _cases(peer: Server) -> list[Case]:
     return [case_of(command, size) for command in commands for size in (SMALL, LARGE)]
 
 
-def _measure(case: Case, way: Way, pipeline: int, server: Server) -> Sample:
+def _measure(case: Case, way: Way, pipeline: int, idle: bool, server: Server) -> Sample:
     """Each request has keys of its own, so a write finds what it is to change or remove."""
     numbers = list(range(case.size.keys))
     words = _fill(server, case, numbers)
+    lookups = [[b"TYPE", _key(place, number)] for place in case.existing for number in numbers]
+    if lookups and not idle:
+        send_once(server, _in_batches(lookups, 200))
     numbers *= 1 if case.writes else READ_PASSES
     Random(1).shuffle(numbers)
     requests = [words.copy() for _ in numbers]

@@ -64,6 +64,9 @@ def as_block_deadline(arg: bytes, now: int) -> int:
 
 
 def as_cursor(arg: bytes) -> int:
+    cursor = parse_int(arg)
+    if cursor is not None and cursor >= 0:
+        return cursor
     match = _CURSOR.fullmatch(arg)
     if match is None or int(match.group(1)) >= 2**64:
         raise CommandError("ERR invalid cursor")

@@ -116,6 +116,18 @@ class Integer(Kind[int]):
         return number
 
 
+class PowerOfTwo(Integer):
+    def __init__(self, name: str, lowest: int, highest: int) -> None:
+        super().__init__(lowest, highest)
+        self._name = name
+
+    def parse(self, text: str) -> int:
+        number = super().parse(text)
+        if number.bit_count() != 1:
+            raise ValueError(f"{self._name} must be a power of two")
+        return number
+
+
 class Memory(Integer):
     """Bytes, with an optional unit such as `100mb`."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from typing import Any, ClassVar, Generic, TypeVar
 
 from slotwise.node.config.kinds import Kind
 
@@ -62,7 +62,7 @@ class Config:
         self.read_again: Callable[[], Config] = Config
         # Warnings from reading the settings, which happens before there is a log.
         self.notes: list[str] = []
-        self._values: dict[str, object] = {}
+        self._values: dict[str, Any] = {}
         self._given: set[str] = set()
         # What the operator last asked for. Any other value was derived by the process.
         self._chosen: dict[str, object] = {}
@@ -72,9 +72,11 @@ class Config:
 
     def __getitem__(self, setting: Setting[T]) -> T:
         """Too slow for the hot path, which keeps a copy through `watch`."""
-        if setting.name not in self._values:
-            self._values[setting.name] = setting.kind.parse(setting.default)
-        return cast(T, self._values[setting.name])
+        try:
+            value: T = self._values[setting.name]
+        except KeyError:
+            value = self._values[setting.name] = setting.kind.parse(setting.default)
+        return value
 
     def __setitem__(self, setting: Setting[T], value: T) -> None:
         self._values[setting.name] = value

@@ -3,6 +3,8 @@
 # ruff: noqa: F401
 import slotwise.node.metrics.settings
 from slotwise.node.handlers.data import (
+    array_search,
+    array_totals,
     arrays,
     bitfields,
     bitmaps,
@@ -34,7 +36,9 @@ from slotwise.node.handlers.data import (
     sorted_sets,
     stream_claims,
     stream_forms,
+    stream_groups,
     stream_idle,
+    stream_info,
     stream_producers,
     stream_reads,
     stream_releases,
@@ -42,13 +46,12 @@ from slotwise.node.handlers.data import (
     streams,
     string_edits,
     strings,
+    subsequence,
     transactions,
     txn_log,
 )
 from slotwise.node.handlers.server import (
     acl,
-    array_search,
-    array_totals,
     client,
     client_list,
     cluster,
@@ -83,9 +86,6 @@ from slotwise.node.handlers.server import (
     shutdown,
     slot_stats,
     slowlog,
-    stream_groups,
-    stream_info,
     subscriptions,
-    subsequence,
     tracking,
 )

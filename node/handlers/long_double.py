@@ -6,7 +6,7 @@ import re
 from typing import Final
 
 from librt.strings import BytesWriter
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from slotwise.node.commands.arguments import NOT_A_FLOAT
 from slotwise.node.wire.errors import CommandError
@@ -14,6 +14,7 @@ from slotwise.node.wire.numbers import plain_decimal, write_int
 
 _TEXT_LIMIT: Final = 5 * 1024
 _SIGNIFICAND_BITS: Final = 64
+_NEEDS_NO_ROUNDING: Final = 1 << 61
 _TOP_EXPONENT: Final = 16384
 _SMALLEST_UNIT: Final = -16445
 _DECIMAL_UNITS: Final = 100_000_000_000_000_000
@@ -28,6 +29,7 @@ _INFINITY: Final = re.compile(rb"(?i)[+-]?inf(?:inity)?")
 _GROUP_DIGITS: Final = 4000
 
 
+@mypyc_attr(acyclic=True)
 class LongDouble:
     """`significand` times two to the `exponent`, or else the infinity of that sign."""
 
@@ -46,6 +48,8 @@ class LongDouble:
         exponent = min(self.exponent, other.exponent)
         exact = self.significand << (self.exponent - exponent)
         exact += other.significand << (other.exponent - exponent)
+        if -_NEEDS_NO_ROUNDING < exact < _NEEDS_NO_ROUNDING:
+            return LongDouble(exact, exponent)
         total = _nearest(abs(exact), 1, exponent)
         return total.negated() if exact < 0 else total
 

@@ -215,6 +215,8 @@ def _read_hash(source: Input, kind: int, fields: Hash) -> Reading:
             items.append(source.string())
         _fill(fields, items, 2)
         return
+    if count > PACKED_FIELDS:
+        fields.turn_into_dict()
     for _ in range(count):
         while not source.ready(b"nss" if leads else b"ss8" if trails else b"ss"):
             yield

@@ -8,7 +8,7 @@ from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from slotwise.node.store.list_blocks import ListBlock, block_of
+from slotwise.node.store.list_blocks import BLOCK_ITEMS, ListBlock, block_of
 
 # The block, its first and last index, and its two entries in the array's lists.
 _OVERHEAD: Final = 144
@@ -49,9 +49,25 @@ class ArrayBlock:
         return self.values.collect(rank, rank + 1, [])[0]
 
     def indexes(self) -> list[int]:
+        return self.indexes_between(0, self.values.count)
+
+    def indexes_between(self, start: i64, stop: i64) -> list[int]:
+        """Those of a range of ranks."""
         if self._indexes is None:
-            return list(range(self.first, self.last + 1))
-        return self._indexes.tolist()
+            return [self.first + int(rank) for rank in range(start, stop)]
+        return self._indexes[start:stop].tolist()
+
+    def with_run(self, start: int, values: list[bytes]) -> ArrayBlock | None:
+        """With consecutive indexes set, unless it would then have a gap or be too long."""
+        if self._indexes is not None or not self.first <= start <= self.last + 1:
+            return None
+        rank = i64(start - self.first)
+        stop = rank + len(values)
+        if stop > BLOCK_ITEMS:
+            return None
+        return ArrayBlock(
+            self.first, None, self._edited(rank, min(stop, self.values.count), values)
+        )
 
     def with_value(self, rank: i64, value: bytes) -> ArrayBlock:
         return ArrayBlock(self.first, self._indexes, self._edited(rank, rank + 1, [value]))

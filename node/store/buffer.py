@@ -85,6 +85,13 @@ def text_part(value: bytes | Buffer, start: int, stop: int) -> bytes:
     return value[start:stop] if isinstance(value, bytes) else value.read(start, stop)
 
 
+def text_byte(value: bytes | Buffer, position: i64) -> i64:
+    """Zero past the end."""
+    if isinstance(value, bytes):
+        return value[position] if position < len(value) else 0
+    return value.byte(position)
+
+
 def _room(length: int) -> int:
     """A bytearray grows by an eighth more than it needs."""
     return length + length // 8

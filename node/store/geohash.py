@@ -6,12 +6,14 @@ The arithmetic rounds as Redis's does, so that scores, coordinates and distances
 import math
 from typing import Final
 
-from mypy_extensions import i64
+from librt.strings import BytesWriter
+from mypy_extensions import i64, mypyc_attr
 
 EAST_LIMIT: Final = 180.0
 NORTH_LIMIT: Final = 85.05112878
 
 _DEPTH: Final = 26
+_CELL_SHARE: Final = 1 / (1 << _DEPTH)
 _EARTH_RADIUS: Final = 6372797.560856
 _HALF_EQUATOR: Final = 20037726.37
 _RADIANS_PER_DEGREE: Final = 0.017453292519943295
@@ -20,6 +22,7 @@ _BASE32: Final = b"0123456789bcdefghjkmnpqrstuvwxyz"
 _AROUND: Final = [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)]
 
 
+@mypyc_attr(acyclic=True)
 class GeoPoint:
     def __init__(self, longitude: float, latitude: float) -> None:
         self.longitude = longitude
@@ -36,7 +39,10 @@ class GeoPoint:
     def standard_hash(self) -> bytes:
         """The public geohash, whose latitudes reach the poles. 52 bits fill only 10 letters."""
         bits = int(self.score(90.0))
-        return bytes([_BASE32[(bits >> shift) & 31] for shift in range(47, 0, -5)]) + b"0"
+        letters = BytesWriter()
+        for shift in range(47, 0, -5):
+            letters.append(_BASE32[(bits >> shift) & 31])
+        return letters.getvalue() + b"0"
 
     def metres_to(self, other: "GeoPoint") -> float:
         across = math.sin((_radians(other.longitude) - _radians(self.longitude)) / 2.0)
@@ -54,6 +60,7 @@ def point_of(score: float) -> GeoPoint:
     return GeoPoint(_middle(_squeeze(bits >> 1), EAST_LIMIT), _middle(_squeeze(bits), NORTH_LIMIT))
 
 
+@mypyc_attr(acyclic=True)
 class Area:
     """A circle or a box that reaches so many metres to each side of its centre."""
 
@@ -137,8 +144,8 @@ def _moved(cell: int, step: int, depth: int) -> int:
 
 
 def _middle(cell: i64, limit: float) -> float:
-    low = float(cell) / float(1 << _DEPTH) * (2.0 * limit) - limit
-    high = float(cell + 1) / float(1 << _DEPTH) * (2.0 * limit) - limit
+    low = float(cell) * _CELL_SHARE * (2.0 * limit) - limit
+    high = float(cell + 1) * _CELL_SHARE * (2.0 * limit) - limit
     return min((low + high) / 2.0, limit)
 
 

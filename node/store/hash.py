@@ -192,6 +192,12 @@ class Hash(Collection):
         if not names.had_deadline:
             self._set_names(FieldNames(names.packed, names.count(), True))
 
+    def turn_into_dict(self) -> dict[bytes, bytes]:
+        """For a packed one that is about to outgrow that form."""
+        fields = dict(zip(self.names(), self.values(), strict=True))
+        self._set_content(FieldNames(b"", 0, self._names.had_deadline), fields)
+        return fields
+
     def _put_packed(self, content: bytes, field: bytes, value: bytes) -> bool:
         names = self._names
         index = packing.find(names.packed, field)
@@ -200,9 +206,7 @@ class Hash(Collection):
             index = names.count()
         total = len(names.packed) + len(content) + len(field) + len(value)
         if index == PACKED_FIELDS or total > _PACKED_BYTES:
-            fields = dict(zip(self.names(), self.values(), strict=True))
-            self._set_content(FieldNames(b"", 0, names.had_deadline), fields)
-            return self._put_in_dict(fields, field, value)
+            return self._put_in_dict(self.turn_into_dict(), field, value)
         values = packing.replaced(content, index, value)
         self._set_content(names.replaced(index, field) if is_new else names, values)
         return is_new

@@ -30,6 +30,7 @@ _TOP_RANK: Final = 64 - _INDEX_BITS + 1
 _TOP_SPARSE_RANK: Final = 32
 _LONGEST_VALUE_RUN: Final = 4
 _RUNS_MERGED: Final = 5
+_BYTES: Final = [bytes([code]) for code in range(256)]
 _ALPHA: Final = 0.721347520444481703680
 _SEED: Final[u64] = 0xADC83B19
 _MULTIPLIER: Final[u64] = 0xC6A4A7935BD1E995
@@ -88,12 +89,18 @@ def raise_sparse(data: bytes, index: i64, rank: i64, limit: i64) -> bytes | None
         return None
     previous: i64 = HEADER
     position: i64 = HEADER
-    value, length, width = run_at(data, position)
-    while index >= length:
+    # Most runs have one byte. Passing those without a call takes a third of the time.
+    while True:
+        code: i64 = data[position] if position < len(data) else 0x40
+        length, width = (code & 3) + 1 if code >= 0x80 else code + 1, i64(1)
+        if code >> 6 == 1:
+            _, length, width = run_at(data, position)
+        if index < length:
+            break
         index -= length
         previous = position
         position += width
-        value, length, width = run_at(data, position)
+    value = run_at(data, position)[0]
     if value >= rank:
         return data
     pieces = _run(value, index) + _run(rank, 1) + _run(value, length - index - 1)
@@ -131,6 +138,15 @@ class Registers:
         else:
             self._merge_sparse(data)
 
+    def used(self) -> list[int]:
+        """The registers that are not zero."""
+        ranks = self.ranks.getvalue()
+        found: list[int] = []
+        for start in range(0, i64(REGISTERS), 8):
+            if read_u64_le(ranks, start) != 0:
+                found += [int(index) for index in range(start, start + 8) if ranks[index] > 0]
+        return found
+
     def packed(self, header: bytes) -> bytes:
         """The dense form, with the cached count of `header`."""
         ranks, out = self.ranks, BytesWriter()
@@ -148,9 +164,13 @@ class Registers:
     def estimate(self) -> int:
         """By Otmar Ertl, "New cardinality estimation algorithms for HyperLogLog sketches"."""
         tally = vec[i64]([0] * 64)
-        ranks = self.ranks
-        for index in range(i64(REGISTERS)):
-            tally[i64(ranks[index])] += 1
+        ranks = self.ranks.getvalue()
+        for start in range(0, i64(REGISTERS), 8):
+            if read_u64_le(ranks, start) == 0:
+                tally[0] += 8
+            else:
+                for index in range(start, start + 8):
+                    tally[i64(ranks[index])] += 1
         size = float(REGISTERS)
         weight = size * _tau((size - float(tally[_TOP_RANK])) / size)
         for rank in range(_TOP_RANK - 1, 0, -1):
@@ -203,10 +223,10 @@ def _run(value: i64, length: i64) -> bytes:
     if length == 0:
         return b""
     if value > 0:
-        return int(0x80 | (value - 1) << 2 | length - 1).to_bytes(1, "big")
+        return _BYTES[0x80 | (value - 1) << 2 | length - 1]
     if length <= 64:
-        return int(length - 1).to_bytes(1, "big")
-    return int(0x4000 | length - 1).to_bytes(2, "big")
+        return _BYTES[length - 1]
+    return _BYTES[0x40 | (length - 1) >> 8] + _BYTES[(length - 1) & 0xFF]
 
 
 def _merged_runs(data: bytes, position: i64) -> bytes:

@@ -49,18 +49,20 @@ class ListBlock:
             return block_of(content[:start] + items + content[stop:])
         if len(content) + size_unpacked(items) > _LARGEST_PACKED:
             return None
-        before, after = packing.offset_of(content, start), packing.offset_of(content, stop)
+        before = packing.offset_of(content, start)
+        after = packing.skip(content, before, stop - start)
         return _packed_block(content[:before] + packing.pack(items) + content[after:], count)
 
-    def find(self, item: bytes, first: i64) -> i64:
-        """The lowest index of `item` from `first` on, or -1."""
+    def indexes_of(self, item: bytes, start: i64, stop: i64) -> list[int]:
         content = self.content
-        if isinstance(content, bytes):
-            return packing.find(content, item, first)
-        for index in range(first, self.count):
-            if content[index] == item:
-                return index
-        return -1
+        if not isinstance(content, bytes):
+            return [int(index) for index in range(start, stop) if content[index] == item]
+        found: list[int] = []
+        index, offset = packing.find_from(content, item, start, packing.offset_of(content, start))
+        while 0 <= index < stop:
+            found.append(index)
+            index, offset = packing.find_from(content, item, index + 1, offset)
+        return found
 
 
 _NO_BLOCK: Final = ListBlock(b"", 0, 0)
@@ -123,13 +125,8 @@ class Blocks:
         while start < stop:
             block = self._block(self._number_at(start))
             base = self._start(block)
-            index = block.find(item, start - base)
-            if index >= 0 and base + index < stop:
-                # Each `find` starts with a pass over what comes before, so it finds only the first.
-                for each in block.collect(index, min(stop - base, block.count), []):
-                    if each == item:
-                        found.append(base + index)
-                    index += 1
+            for index in block.indexes_of(item, start - base, min(stop - base, block.count)):
+                found.append(int(base) + index)
             start = base + block.count
         return found
 

@@ -31,8 +31,11 @@ def pack_into(out: BytesWriter, items: list[bytes]) -> None:
 
 def unpack(data: bytes, offset: i64, count: i64, into: list[bytes]) -> list[bytes]:
     while count > 0:
-        into.append(item_at(data, offset))
-        offset = _after(data, offset)
+        start, end = offset + 1, offset + 1 + i64(data[offset])
+        if end - start == _LONG:
+            start, end = offset + 3, _after_long(data, offset)
+        into.append(data[start:end])
+        offset = end
         count -= 1
     return into
 
@@ -43,33 +46,38 @@ def offset_of(data: bytes, index: i64) -> i64:
 
 def skip(data: bytes, offset: i64, count: i64) -> i64:
     while count > 0:
-        offset = _after(data, offset)
+        length: i64 = data[offset]
+        offset = offset + 1 + length if length < _LONG else _after_long(data, offset)
         count -= 1
     return offset
 
 
 def item_at(data: bytes, offset: i64) -> bytes:
-    start = offset + _prefix_size(data[offset])
-    return data[start : _after(data, offset)]
+    return data[offset + _prefix_size(data[offset]) : skip(data, offset, 1)]
 
 
-def find(data: bytes, item: bytes, first: i64 = 0) -> i64:
-    """The lowest index of `item` from `first` on, or -1."""
+def find(data: bytes, item: bytes) -> i64:
+    """The lowest index of `item`, or -1."""
+    return find_from(data, item, 0, 0)[0]
+
+
+def find_from(data: bytes, item: bytes, index: i64, offset: i64) -> tuple[i64, i64]:
+    """`find` from an index, which is at `offset`. Also gives the offset after the item."""
     length: i64 = len(item)
     room = length + _prefix_size(length)
-    offset, index = offset_of(data, first), first
     while offset < len(data):
-        end = _after(data, offset)
+        other: i64 = data[offset]
+        end = offset + 1 + other if other < _LONG else _after_long(data, offset)
         if end - offset == room:
             # From the end, where numbered names differ.
             left = length
             while left > 0 and data[end - length + left - 1] == item[left - 1]:
                 left -= 1
             if left == 0:
-                return index
+                return index, end
         offset = end
         index += 1
-    return -1
+    return -1, offset
 
 
 def replaced(data: bytes, index: i64, item: bytes | None) -> bytes:
@@ -81,7 +89,7 @@ def replaced(data: bytes, index: i64, item: bytes | None) -> bytes:
     if item is not None:
         _write(out, item)
     if offset < len(data):
-        out.write(data[_after(data, offset) :])
+        out.write(data[skip(data, offset, 1) :])
     return out.getvalue()
 
 
@@ -89,11 +97,9 @@ def _prefix_size(length: i64) -> i64:
     return i64(1) if length < _LONG else i64(3)
 
 
-def _after(data: bytes, offset: i64) -> i64:
-    length: i64 = data[offset]
-    if length == _LONG:
-        return offset + 3 + i64(read_u16_le(data, offset + 1))
-    return offset + 1 + length
+def _after_long(data: bytes, offset: i64) -> i64:
+    """The loops above step over a short item themselves, as a call would double their time."""
+    return offset + 3 + i64(read_u16_le(data, offset + 1))
 
 
 def _write(out: BytesWriter, item: bytes) -> None:

@@ -230,6 +230,37 @@ def empty_entries() -> ScoredEntries:
     return ScoredEntries(vec[float](), [])
 
 
+def in_order(entries: ScoredEntries) -> ScoredEntries:
+    """The same object if it is in order already."""
+    scores, members = entries.scores, entries.members
+    for index in range(1, i64(len(members))):
+        low, high = scores[index - 1], scores[index]
+        if low > high or (low == high and members[index - 1] > members[index]):
+            ordered = empty_entries()
+            for score, member in sorted(zip(scores, members, strict=True)):
+                ordered.add(score, member)
+            return ordered
+    return entries
+
+
+def tree_of(entries: ScoredEntries) -> ScoredEntries:
+    """Takes over entries that are in order."""
+    if len(entries.members) <= _WIDTH:
+        return entries
+    level = [
+        ScoredEntries(entries.scores[start:stop], entries.members[start:stop])
+        for start, stop in _even_parts(len(entries.members))
+    ]
+    while len(level) > 1:
+        level = [InnerNode(level[start:stop]) for start, stop in _even_parts(len(level))]
+    return level[0]
+
+
+def _even_parts(count: int) -> list[tuple[int, int]]:
+    parts = (count + _WIDTH - 1) // _WIDTH
+    return [(part * count // parts, (part + 1) * count // parts) for part in range(parts)]
+
+
 def adjusted_root(root: ScoredEntries) -> ScoredEntries:
     """The root of a tree after an insertion or removal, which may have changed its height."""
     if len(root.members) > _WIDTH:

@@ -15,7 +15,13 @@ from slotwise.node.store import events, packing
 from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.collection import PACKED_HEADER, Collection
 from slotwise.node.store.key_index import KeyIndex
-from slotwise.node.store.ranking import ScoredEntries, adjusted_root, empty_entries
+from slotwise.node.store.ranking import (
+    ScoredEntries,
+    adjusted_root,
+    empty_entries,
+    in_order,
+    tree_of,
+)
 
 LISTPACK_ENTRIES: Final = Setting(
     "zset-max-listpack-entries",
@@ -71,11 +77,23 @@ class _Scores(KeyIndex):
 
 @mypyc_attr(acyclic=True)
 class SortedSet(Collection):
-    def __init__(self) -> None:
+    def __init__(self, entries: ScoredEntries | None = None) -> None:
+        """Takes `entries` over. Their members differ, and may come in any order."""
         super().__init__(_OVERHEAD)
-        self._length: i64 = 0
-        self._ranking = empty_entries()
+        entries = empty_entries() if entries is None else in_order(entries)
+        self._length: i64 = len(entries.members)
+        widest: i64 = 0
+        for position in range(self._length):
+            member = entries.members[position]
+            entries.scores[position] = _as_kept(entries.scores[position])
+            self.size += bytes_size(member) + _RANKING_ENTRY
+            widest = max(widest, len(member))
         self._index: _Scores | None = None
+        if self._length > _FEW:
+            self._index = _index_of(entries)
+            self.size += _INDEX_ENTRY * self._length
+        self._ranking = tree_of(entries)
+        self.set_peaks(self._length, widest)
 
     def type_name(self) -> bytes:
         return b"zset"
@@ -97,7 +115,7 @@ class SortedSet(Collection):
         return self._length
 
     def copy(self) -> SortedSet:
-        clone = sorted_set_of(self.between(0, self._length))
+        clone = SortedSet(self.between(0, self._length))
         self.copy_metadata_to(clone)
         return clone
 
@@ -162,9 +180,7 @@ class SortedSet(Collection):
         if self._index is not None:
             self._index.add(member, score)
         elif self._length > _FEW:
-            self._index = _Scores()
-            for position, name in enumerate(self._ranking.members):
-                self._index.add(name, self._ranking.scores[position])
+            self._index = _index_of(self._ranking)
         self.grow(self._cost(member))
         self.member_added(member)
         if self.recording():
@@ -202,8 +218,7 @@ class SortedSet(Collection):
 
     def _place(self, member: bytes, score: float) -> float:
         """Returns the score as it is kept."""
-        if score == 0.0:
-            score = 0.0  # Not -0.0, which would print differently.
+        score = _as_kept(score)
         self._ranking.insert(score, member)
         self._ranking = adjusted_root(self._ranking)
         return score
@@ -216,19 +231,22 @@ class SortedSet(Collection):
         return size + _INDEX_ENTRY * (self._length if self._length == _FEW + 1 else i64(1))
 
 
-def sorted_set_of(entries: ScoredEntries) -> SortedSet:
-    """The members differ, and may come in any order."""
-    result = SortedSet()
-    for position in range(len(entries.members)):
-        result.add(entries.members[position], entries.scores[position])
-    return result
-
-
 def unpack_sorted_set(data: bytes, start: i64) -> SortedSet:
     count: i64 = data[start]
     first = start + PACKED_HEADER
-    result = SortedSet()
-    for member in packing.unpack(data, first + 8 * count, count, []):
-        result.add(member, read_f64_le(data, first + 8 * result.length()))
+    scores = vec[float]([read_f64_le(data, first + 8 * index) for index in range(count)])
+    result = SortedSet(ScoredEntries(scores, packing.unpack(data, first + 8 * count, count, [])))
     result.unpack_peaks(data, start)
     return result
+
+
+def _index_of(entries: ScoredEntries) -> _Scores:
+    index = _Scores()
+    for position in range(i64(len(entries.members))):
+        index.add(entries.members[position], entries.scores[position])
+    return index
+
+
+def _as_kept(score: float) -> float:
+    """Never -0.0, which would print differently."""
+    return 0.0 if score == 0.0 else score

@@ -85,11 +85,21 @@ class SparseArray(Value):
         """The indexes and values from `start` to `end`, in that direction, a block at a time."""
         for block in self.blocks(start, end):
             low, high = block.rank(min(start, end)), block.rank(max(start, end) + 1)
-            indexes, values = block.indexes()[low:high], block.values.collect(low, high, [])
+            indexes, values = block.indexes_between(low, high), block.values.collect(low, high, [])
             if start > end:
                 indexes.reverse()
                 values.reverse()
             yield indexes, values
+
+    def values(self, start: int, end: int) -> Iterator[bytes]:
+        """`scan` without the indexes, and one at a time."""
+        for block in self.blocks(start, end):
+            low, high = block.rank(min(start, end)), block.rank(max(start, end) + 1)
+            values = block.values.collect(low, high, [])
+            if start > end:
+                values.reverse()
+            for value in values:  # noqa: UP028  `yield from` compiles to far slower code.
+                yield value
 
     def between(self, low: int, high: int) -> list[bytes | None]:
         """What each index from `low` to `high` holds."""
@@ -131,7 +141,7 @@ class SparseArray(Value):
         if len(values) < 4:
             for position in range(len(values)):
                 self.set(start + position, values[position])
-        else:
+        elif not self._set_run_in_block(start, values):
             self.remove(start, start + len(values) - 1)
             self.add(list(range(start, start + len(values))), values)
 
@@ -169,7 +179,7 @@ class SparseArray(Value):
                 continue
             if self.recording():
                 values = block.values.collect(start, stop, [])
-                self.on_undo(self.add, block.indexes()[start:stop], values)
+                self.on_undo(self.add, block.indexes_between(start, stop), values)
             if stop - start < block.values.count:
                 kept.append(block.without(start, stop))
         self._splice(first, last + 1, kept)
@@ -177,6 +187,18 @@ class SparseArray(Value):
         while number >= first:
             number -= 1
             self._merge_with_next(number)
+
+    def _set_run_in_block(self, start: int, values: list[bytes]) -> bool:
+        """If the run overwrites or extends one block that has no gaps."""
+        if len(self._blocks) == 0 or self.recording():
+            return False
+        number = self._number_of(start)
+        if number + 1 < len(self._blocks) and start + len(values) > self._firsts[number + 1]:
+            return False
+        block = self._blocks[number].with_run(start, values)
+        if block is not None:
+            self._replace(number, block)
+        return block is not None
 
     def _number_of(self, index: int) -> i64:
         """The last block that starts at or before `index`, or else the first."""

@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from slotwise.node.commands.arguments import as_int, syntax_error
 from slotwise.node.commands.keyspec import Keys
 from slotwise.node.engine.client import Client
@@ -15,6 +17,7 @@ _WIDTHS: Final = {b"get": 3, b"set": 4, b"incrby": 4, b"overflow": 2}
 _UNSIGNED: Final = 2**64 - 1
 
 
+@mypyc_attr(acyclic=True)
 class _FieldOperation:
     """One GET, SET or INCRBY."""
 

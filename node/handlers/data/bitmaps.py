@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from librt.strings import BytesWriter, read_i32_le
+from librt.strings import BytesWriter, read_i64_le, write_i64_le
 from mypy_extensions import i64
 
 from slotwise.node.commands.arguments import as_int, as_int_between, syntax_error
@@ -11,19 +11,26 @@ from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.data.string_edits import text_length
 from slotwise.node.store import events
-from slotwise.node.store.buffer import Buffer, text_part
+from slotwise.node.store.buffer import Buffer, text_byte, text_part
 from slotwise.node.wire.errors import CommandError, text
 from slotwise.node.wire.numbers import parse_int
 
 family: Final = Family("bitmap")
 
 _READ: Final = [Keys("RO access")]
-# A long string is read as integers of this many bytes, which stay in the processor's cache.
+# A long string is read in parts of this many bytes, which stay in the processor's cache.
 _CHUNK: Final = 16 * 1024
 _ZEROS: Final = bytes(_CHUNK)
 _ONES: Final = b"\xff" * _CHUNK
-_AGAINST_THE_REST: Final = [b"diff", b"diff1", b"andor"]
-_OPERATIONS: Final = [b"and", b"or", b"xor", b"not", b"one"] + _AGAINST_THE_REST
+_OPERATIONS: Final = [b"and", b"or", b"xor", b"not", b"one", b"diff", b"diff1", b"andor"]
+_AND: Final = 0
+_OR: Final = 1
+_XOR: Final = 2
+_NOT: Final = 3
+_ONE: Final = 4
+# This and those after it set the first operand against the rest.
+_DIFF: Final = 5
+_DIFF1: Final = 6
 
 
 def as_bit_offset(client: Client, arg: bytes, unit: int = 1) -> int:
@@ -59,12 +66,7 @@ def setbit(client: Client, args: list[bytes]) -> None:
 def getbit(client: Client, args: list[bytes]) -> None:
     offset = as_bit_offset(client, args[2])
     value = client.db.find_text(args[1])
-    position = offset >> 3
-    byte = 0
-    if isinstance(value, Buffer):
-        byte = value.byte(position)
-    elif value is not None and position < len(value):
-        byte = value[position]
+    byte = 0 if value is None else int(text_byte(value, offset >> 3))
     client.reply.flag(byte & 0x80 >> (offset & 7) != 0)
 
 
@@ -125,14 +127,15 @@ def bitop(client: Client, args: list[bytes]) -> None:
     db, operation = client.db, args[1].lower()
     if operation not in _OPERATIONS:
         raise syntax_error()
-    if operation == b"not" and len(args) != 4:
+    code = _OPERATIONS.index(operation)
+    if code == _NOT and len(args) != 4:
         raise CommandError("ERR BITOP NOT must be called with a single source key.")
-    if operation in _AGAINST_THE_REST and len(args) == 4:
+    if code >= _DIFF and len(args) == 4:
         name = text(operation.upper())
         raise CommandError(f"ERR BITOP {name} must be called with at least two source keys.")
     operands = [db.find_text(key) or b"" for key in args[3:]]
     length = max([text_length(operand) for operand in operands])
-    result = _combined(operation, operands, length)
+    result = _combined(code, operands, length)
     if len(result) == 0:
         db.delete(args[2])
     else:
@@ -144,7 +147,12 @@ def bitop(client: Client, args: list[bytes]) -> None:
 def read_bits(value: bytes | Buffer, first: int, stop: int) -> int:
     """The bits from `first` up to `stop` as a number. Those past the string's end are clear."""
     start, end = first >> 3, (stop + 7) >> 3
-    number = int.from_bytes(text_part(value, start, end).ljust(end - start, b"\0"), "big")
+    if end - start < 8:
+        number = 0
+        for position in range(start, end):
+            number = number << 8 | int(text_byte(value, position))
+    else:
+        number = int.from_bytes(text_part(value, start, end).ljust(end - start, b"\0"), "big")
     if stop & 7:
         number >>= -stop & 7
     return number & (1 << stop - first) - 1 if first & 7 else number
@@ -154,18 +162,21 @@ def _count_bits(data: bytes, first: i64, stop: i64) -> i64:
     """The set bits from `first` up to `stop`, given the bytes that hold them."""
     count = -_ones(i64(data[0]) >> 8 - (first & 7)) - _ones(i64(data[-1]) & (1 << (-stop & 7)) - 1)
     length: i64 = len(data)
-    for index in range(length >> 2):
-        count += _ones(i64(read_i32_le(data, 4 * index)))
-    for index in range(length & ~3, length):
+    for index in range(length >> 3):
+        count += _ones(read_i64_le(data, 8 * index))
+    for index in range(length & ~7, length):
         count += _ones(data[index])
     return count
 
 
 def _ones(bits: i64) -> i64:
-    """Among the lowest 32: the sums of pairs, then of fours, of bytes and of all."""
-    bits = (bits & 0x55555555) + (bits >> 1 & 0x55555555)
-    bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333)
-    return ((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101 >> 24 & 0xFF
+    """The sign, and the other bits by the sums of pairs, then of fours, of bytes and of all."""
+    sign = bits >> 63 & 1
+    bits &= 0x7FFFFFFFFFFFFFFF
+    bits -= bits >> 1 & 0x5555555555555555
+    bits = (bits & 0x3333333333333333) + (bits >> 2 & 0x3333333333333333)
+    bits = (bits + (bits >> 4)) & 0x0F0F0F0F0F0F0F0F
+    return sign + (((bits + (bits >> 32)) & 0xFFFFFFFF) * 0x01010101 >> 24 & 0xFF)
 
 
 def _as_unit(args: list[bytes], position: int) -> int:
@@ -205,32 +216,37 @@ def _find_bit(value: bytes | Buffer, bit: int, first: int, stop: int) -> int:
     return -1
 
 
-def _combined(operation: bytes, operands: list[bytes | Buffer], length: int) -> bytes:
+def _combined(operation: i64, operands: list[bytes | Buffer], length: int) -> bytes:
     out = BytesWriter()
     for start in range(0, length, _CHUNK):
-        size = min(_CHUNK, length - start)
-        # Little-endian, so that a shorter operand is padded with zeros at its end.
-        parts = [int.from_bytes(text_part(one, start, start + size), "little") for one in operands]
-        bits = parts[0] ^ (1 << 8 * size) - 1 if operation == b"not" else _fold(operation, parts)
-        out.write(bits.to_bytes(size, "little"))
+        size = (min(_CHUNK, length - start) + 7) & ~7
+        parts = [text_part(one, start, start + size).ljust(size, b"\0") for one in operands]
+        for index in range(i64(size >> 3)):
+            write_i64_le(out, _combined_word(operation, parts, 8 * index))
+    out.truncate(length)
     return out.getvalue()
 
 
-def _fold(operation: bytes, parts: list[int]) -> int:
-    bits = parts[0]
-    if operation in _AGAINST_THE_REST:
-        rest = _fold(b"or", parts[1:])
-        if operation == b"andor":
-            return bits & rest
-        return bits & ~rest if operation == b"diff" else rest & ~bits
-    repeated = 0
-    for part in parts[1:]:
-        if operation == b"and":
-            bits &= part
-        elif operation == b"or":
-            bits |= part
-        else:
-            if operation == b"one":
-                repeated |= bits & part
-            bits ^= part
-    return bits & ~repeated if repeated else bits
+def _combined_word(operation: i64, parts: list[bytes], at: i64) -> i64:
+    first = read_i64_le(parts[0], at)
+    # The bits that are in all parts, in an odd number, in any but the first, and in several.
+    every, odd, rest, repeated = first, first, i64(0), i64(0)
+    for index in range(1, len(parts)):
+        word = read_i64_le(parts[index], at)
+        repeated |= (first | rest) & word
+        every &= word
+        odd ^= word
+        rest |= word
+    if operation == _AND:
+        return every
+    if operation == _OR:
+        return first | rest
+    if operation == _XOR:
+        return odd
+    if operation == _NOT:
+        return ~first
+    if operation == _ONE:
+        return odd & ~repeated
+    if operation == _DIFF:
+        return first & ~rest
+    return rest & ~first if operation == _DIFF1 else first & rest

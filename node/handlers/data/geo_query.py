@@ -21,6 +21,7 @@ SEARCH_OPTIONS: Final = {
 }
 SEARCH_STORE_OPTIONS: Final = {**SEARCH_OPTIONS, b"storedist": 0}
 
+_EXTRAS: Final = {b"withdist", b"withhash", b"withcoord"}
 _RIVALS: Final = {
     b"frommember": b"fromlonlat",
     b"fromlonlat": b"frommember",
@@ -50,7 +51,7 @@ class GeoQuery:
 
     def extras(self) -> int:
         """How many things besides its name the reply gives for each point."""
-        return len(self.given & {b"withdist", b"withhash", b"withcoord"})
+        return len(self.given & _EXTRAS)
 
     def read_options(self, args: list[bytes], position: int, allowed: dict[bytes, int]) -> None:
         while position < len(args):
@@ -102,9 +103,9 @@ class GeoQuery:
             raise CommandError(
                 f"ERR {culprit} is not compatible with WITHDIST, WITHHASH and WITHCOORD options"
             )
-        if is_search and not self.given & {b"frommember", b"fromlonlat"}:
+        if is_search and not (b"frommember" in self.given or b"fromlonlat" in self.given):
             raise _one_needed("FROMMEMBER or FROMLONLAT", name)
-        if is_search and not self.given & {b"byradius", b"bybox"}:
+        if is_search and not (b"byradius" in self.given or b"bybox" in self.given):
             raise _one_needed("BYRADIUS and BYBOX", name)
         if b"any" in self.given and not self.count:
             raise CommandError("ERR the ANY argument requires COUNT argument")

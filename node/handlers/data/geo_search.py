@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from slotwise.node.commands.keyspec import Keys, KeySpec
 from slotwise.node.commands.table import Family
@@ -60,6 +60,7 @@ class _Destination(KeySpec):
         return {"type": "keyword", "spec": search}, _SOURCE.describe()[1]
 
 
+@mypyc_attr(acyclic=True)
 class _Hit:
     def __init__(self, member: bytes, score: float, metres: float) -> None:
         self.member = member
@@ -187,7 +188,8 @@ def _find(zset: SortedSet, area: Area, enough: int) -> list[_Hit]:
 
 
 def _write_hits(reply: Reply, query: GeoQuery, hits: list[_Hit]) -> None:
-    extras = query.extras()
+    extras, given = query.extras(), query.given
+    distances, hashes, points = b"withdist" in given, b"withhash" in given, b"withcoord" in given
     reply.array(len(hits))
     for hit in hits:
         if extras == 0:
@@ -195,11 +197,11 @@ def _write_hits(reply: Reply, query: GeoQuery, hits: list[_Hit]) -> None:
             continue
         reply.array(extras + 1)
         reply.bulk(hit.member)
-        if b"withdist" in query.given:
+        if distances:
             write_distance(reply, hit.metres / query.unit)
-        if b"withhash" in query.given:
+        if hashes:
             reply.integer(int(hit.score))
-        if b"withcoord" in query.given:
+        if points:
             write_point(reply, point_of(hit.score))
 
 

@@ -13,7 +13,7 @@ from slotwise.node.handlers.data.string_edits import text_length
 from slotwise.node.store import events, hyperloglog
 from slotwise.node.store.buffer import Buffer, text_part
 from slotwise.node.store.database import KEEP_DEADLINE, Database
-from slotwise.node.store.hyperloglog import CACHE, EMPTY, HEADER, REGISTERS, Registers
+from slotwise.node.store.hyperloglog import CACHE, EMPTY, HEADER, Registers
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.numbers import INT64_MAX, format_int
 
@@ -131,12 +131,11 @@ def _add_sparse(client: Client, args: list[bytes]) -> bool:
 
 
 def _merge_sparse(data: bytes, registers: Registers, limit: i64) -> bytes | None:
-    for index in range(REGISTERS):
-        if registers.ranks[index] > 0:
-            raised = hyperloglog.raise_sparse(data, index, i64(registers.ranks[index]), limit)
-            if raised is None:
-                return None
-            data = raised
+    for index in registers.used():
+        raised = hyperloglog.raise_sparse(data, index, i64(registers.ranks[index]), limit)
+        if raised is None:
+            return None
+        data = raised
     return data
 
 

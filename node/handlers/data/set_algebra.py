@@ -9,10 +9,9 @@ from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.data.sets import reply_with_set, set_or_empty
 from slotwise.node.store.collection import ORDERED_LIMIT
-from slotwise.node.store.dicts import shrunk_if_sparse
 from slotwise.node.store.set import Set
 from slotwise.node.wire.errors import CommandError
-from slotwise.node.wire.numbers import INT64_MAX
+from slotwise.node.wire.numbers import INT64_MAX, parse_int
 
 family: Final = Family("set")
 
@@ -37,21 +36,24 @@ def _intersection(sets: list[Set]) -> list[bytes]:
 def _union(sets: list[Set]) -> list[bytes]:
     found: dict[bytes, None] = {}
     for each in sets:
-        found.update(dict.fromkeys(each.names()))
+        for name in each.names():
+            found[name] = None
     return _as_if_added(list(found))
 
 
 def _difference(sets: list[Set]) -> list[bytes]:
-    kept = dict.fromkeys(sets[0].names())
+    names = sets[0].names()
+    # The members of sets that are too small to be worth a pass over `names` each.
+    excluded: dict[bytes, None] = {}
     for other in sets[1:]:
-        if other.length() < len(kept):
-            common = [name for name in other.members if name in kept]
+        if 2 * other.length() < len(names):
+            for name in other.members:
+                excluded[name] = None
         else:
-            common = [name for name in kept if other.has(name)]
-        for name in common:
-            del kept[name]
-            kept = shrunk_if_sparse(kept)
-    return _as_if_added(list(kept))
+            names = [name for name in names if not other.has(name)]
+    if len(excluded) > 0:
+        names = [name for name in names if name not in excluded]
+    return _as_if_added(names)
 
 
 def _length(members: Set) -> int:
@@ -60,7 +62,7 @@ def _length(members: Set) -> int:
 
 def _as_if_added(names: list[bytes]) -> list[bytes]:
     """The order that a small set has after these members are added one by one."""
-    if len(names) > ORDERED_LIMIT:
+    if not 0 < len(names) <= ORDERED_LIMIT or parse_int(names[0]) is None:
         return names
     result = Set(())
     for name in names:
@@ -69,12 +71,14 @@ def _as_if_added(names: list[bytes]) -> list[bytes]:
 
 
 def _declare(name: str, combine: Callable[[list[Set]], list[bytes]], meaning: str) -> None:
+    event = f"{name}store".encode()
+
     def show(client: Client, args: list[bytes]) -> None:
         reply_with_set(client, combine(_operands(client, args[1:])))
 
     def store(client: Client, args: list[bytes]) -> None:
         result = Set(combine(_operands(client, args[2:])))
-        client.db.store_result(args[1], result, f"{name}store".encode())
+        client.db.store_result(args[1], result, event)
         client.reply.integer(result.length())
 
     family.command(

@@ -11,8 +11,9 @@ from slotwise.node.commands.keyspec import CountedKeys, Keys
 from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.data.sorted_set_ranges import store_entries, write_entries
+from slotwise.node.store.collection import Collection
 from slotwise.node.store.database import WRONG_TYPE
-from slotwise.node.store.ranking import ScoredEntries, empty_entries
+from slotwise.node.store.ranking import ScoredEntries, empty_entries, in_order
 from slotwise.node.store.set import Set
 from slotwise.node.store.sorted_set import SortedSet
 from slotwise.node.store.value import Stored
@@ -112,7 +113,7 @@ class _AlgebraRequest:
         return position + taken + 1
 
 
-_Operation = Callable[[_AlgebraRequest], dict[bytes, float]]
+_Operation = Callable[[_AlgebraRequest], ScoredEntries]
 
 
 @family.command(
@@ -209,32 +210,36 @@ def _show(
     client: Client, args: list[bytes], operation: _Operation, allowed: tuple[bytes, ...]
 ) -> None:
     request, reply = _AlgebraRequest(client, args, 1, allowed + (b"withscores",)), client.reply
-    write_entries(reply, _in_order(operation(request)), False, request.with_scores, reply.resp3)
+    write_entries(reply, in_order(operation(request)), False, request.with_scores, reply.resp3)
 
 
 def _store(
     client: Client, args: list[bytes], operation: _Operation, allowed: tuple[bytes, ...]
 ) -> None:
-    scores = operation(_AlgebraRequest(client, args, 2, allowed))
-    store_entries(client, args[1], _in_order(scores), args[0].lower())
+    entries = operation(_AlgebraRequest(client, args, 2, allowed))
+    store_entries(client, args[1], entries, args[0].lower())
 
 
-def _union(request: _AlgebraRequest) -> dict[bytes, float]:
-    operands = request.shortest_first()
-    totals: dict[bytes, float] = {}
-    for operand in operands:
+def _union(request: _AlgebraRequest) -> ScoredEntries:
+    totals = empty_entries()
+    places: dict[bytes, int] = {}
+    for operand in request.shortest_first():
         entries = operand.entries()
         for position, member in enumerate(entries.members):
             score = _nan_as_zero(request.weighted(operand, entries.scores[position]))
-            total = totals.get(member)
-            totals[member] = score if total is None else request.combined(total, score)
+            place = places.get(member)
+            if place is None:
+                places[member] = len(totals.members)
+                totals.add(score, member)
+            else:
+                totals.scores[place] = request.combined(totals.scores[place], score)
     return totals
 
 
-def _intersection(request: _AlgebraRequest) -> dict[bytes, float]:
+def _intersection(request: _AlgebraRequest) -> ScoredEntries:
     others = request.shortest_first()
     shortest = others.pop(0)
-    totals: dict[bytes, float] = {}
+    totals = empty_entries()
     entries = shortest.entries()
     for position, member in enumerate(entries.members):
         total = _nan_as_zero(request.weighted(shortest, entries.scores[position]))
@@ -244,21 +249,28 @@ def _intersection(request: _AlgebraRequest) -> dict[bytes, float]:
                 break
             total = request.combined(total, request.weighted(operand, score))
         else:
-            totals[member] = total
+            totals.add(total, member)
     return totals
 
 
-def _difference(request: _AlgebraRequest) -> dict[bytes, float]:
-    first = request.operands[0]
-    entries = first.entries()
-    kept: dict[bytes, float] = dict(zip(entries.members, entries.scores, strict=True))
+def _difference(request: _AlgebraRequest) -> ScoredEntries:
+    entries = request.operands[0].entries()
+    # The members of operands that are too small to be worth a pass over `entries` each.
+    excluded = Set(())
     for operand in request.operands[1:]:
-        if operand.length < len(kept):
-            shared = operand.value.names()
+        if 2 * operand.length < entries.count():
+            for member in operand.value.names():
+                excluded.add(member)
         else:
-            shared = [member for member in kept if operand.value.has(member)]
-        for member in shared:
-            kept.pop(member, None)
+            entries = _without(entries, operand.value)
+    return _without(entries, excluded) if excluded.length() > 0 else entries
+
+
+def _without(entries: ScoredEntries, other: Collection) -> ScoredEntries:
+    kept = empty_entries()
+    for position, member in enumerate(entries.members):
+        if not other.has(member):
+            kept.add(entries.scores[position], member)
     return kept
 
 
@@ -270,13 +282,6 @@ def _count_common(members: Iterable[bytes], operands: list[_Operand], limit: int
             if count == limit:
                 break
     return count
-
-
-def _in_order(scores: dict[bytes, float]) -> ScoredEntries:
-    entries = empty_entries()
-    for score, member in sorted(zip(scores.values(), scores, strict=True)):
-        entries.add(score, member)
-    return entries
 
 
 def _length_of(operand: _Operand) -> int:

@@ -11,7 +11,7 @@ from slotwise.node.engine.client import Client
 from slotwise.node.handlers.ranges import BY_LEX, BY_RANK, BY_SCORE, limited, read_range
 from slotwise.node.store.database import Database
 from slotwise.node.store.ranking import ScoredEntries, empty_entries
-from slotwise.node.store.sorted_set import SortedSet, sorted_set_of
+from slotwise.node.store.sorted_set import SortedSet
 from slotwise.node.wire.errors import CommandError
 from slotwise.node.wire.reply import Reply
 
@@ -229,7 +229,7 @@ def write_entries(
 
 
 def store_entries(client: Client, key: bytes, entries: ScoredEntries, event: bytes) -> None:
-    client.db.store_result(key, sorted_set_of(entries), event)
+    client.db.store_result(key, SortedSet(entries), event)
     client.reply.integer(entries.count())
 
 

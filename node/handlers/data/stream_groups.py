@@ -1,5 +1,7 @@
 """XGROUP."""
 
+from typing import Final
+
 from slotwise.node.commands.arguments import as_int
 from slotwise.node.commands.keyspec import Keys
 from slotwise.node.engine.client import Client
@@ -15,8 +17,8 @@ from slotwise.node.store.stream_group import UNKNOWN, Group
 from slotwise.node.wire.errors import CommandError, text
 from slotwise.node.wire.numbers import format_int
 
-_INSERT = [Keys("RW insert", 2)]
-_DELETE = [Keys("RW delete", 2)]
+_INSERT: Final = [Keys("RW insert", 2)]
+_DELETE: Final = [Keys("RW delete", 2)]
 
 family.container("xgroup", summary="Manage a stream's consumer groups.")
 declare_help(family, "xgroup")

@@ -1,17 +1,19 @@
 """XINFO."""
 
+from typing import Final
+
 from slotwise.node.commands.arguments import as_int
 from slotwise.node.commands.keyspec import Keys
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.data.stream_forms import family, required_stream
+from slotwise.node.handlers.data.stream_groups import required_group
 from slotwise.node.handlers.server.help import declare_help, subcommand_error
-from slotwise.node.handlers.server.stream_groups import required_group
 from slotwise.node.store.stream import Stream
 from slotwise.node.store.stream_block import MAX_ID, StreamEntry, format_id
 from slotwise.node.store.stream_group import UNKNOWN, Consumer, Group
 from slotwise.node.wire.numbers import INT64_MAX
 
-_READ = [Keys("RO access", 2)]
+_READ: Final = [Keys("RO access", 2)]
 
 family.container("xinfo", summary="Inspect a stream.")
 declare_help(family, "xinfo")

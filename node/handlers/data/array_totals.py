@@ -1,16 +1,15 @@
 """AROP and ARINFO: figures about the values of an array, and about where they stand."""
 
 import operator
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from decimal import Context
 from fractions import Fraction
 from functools import reduce
-from itertools import chain
+from typing import Final
 
 from slotwise.node.commands.arguments import syntax_error
 from slotwise.node.commands.table import wrong_arity
-from slotwise.node.config.kinds import Integer
+from slotwise.node.config.kinds import Integer, PowerOfTwo
 from slotwise.node.config.settings import Setting
 from slotwise.node.engine.client import Client
 from slotwise.node.handlers.data.arrays import READS, array_at, as_index, family, write_index
@@ -18,34 +17,27 @@ from slotwise.node.handlers.long_double import LongDouble, as_long_double
 from slotwise.node.rdb.array_floats import is_kept_as_double
 from slotwise.node.store.sparse_array import MAX_INDEX, SparseArray
 from slotwise.node.wire.errors import CommandError
-from slotwise.node.wire.numbers import INT64_MAX, INT64_MIN, parse_double, parse_int
+from slotwise.node.wire.numbers import INT64_MAX, INT64_MIN, format_int, parse_double, parse_int
 
-
-class _PowerOfTwo(Integer):
-    def parse(self, text: str) -> int:
-        number = super().parse(text)
-        if number.bit_count() != 1:
-            raise ValueError("array-slice-size must be a power of two")
-        return number
-
-
-SLICE_SIZE = Setting(
+SLICE_SIZE: Final = Setting(
     "array-slice-size",
-    _PowerOfTwo(256, 65536),
+    PowerOfTwo("array-slice-size", 256, 65536),
     "4096",
     "ARINFO counts slices of this many indexes.",
 )
-SPARSE_MOST = Setting(
+SPARSE_MOST: Final = Setting(
     "array-sparse-kmax",
     Integer(0, 256),
     "10",
     "ARINFO calls a slice sparse if it has up to this many values.",
 )
 
-_BITWISE = {b"and": operator.and_, b"or": operator.or_, b"xor": operator.xor}
-_DIGITS = 17
+_BITWISE: Final = {b"and": operator.and_, b"or": operator.or_, b"xor": operator.xor}
+_OPERATIONS: Final = {b"match", b"used", b"sum", b"min", b"max", *_BITWISE}
+_DIGITS: Final = 17
+_LONGEST_PLAIN: Final = 10**_DIGITS - 1
 # Redis's directory has an entry for each slice up to this many, and beyond that for each group.
-_GROUP_SLICES = 2048
+_GROUP_SLICES: Final = 2048
 
 
 @family.command(
@@ -57,17 +49,18 @@ _GROUP_SLICES = 2048
 )
 def arop(client: Client, args: list[bytes]) -> None:
     start, end, operation = as_index(args[2]), as_index(args[3]), args[4].lower()
-    if operation not in (b"match", b"used", b"sum", b"min", b"max", *_BITWISE):
+    if operation not in _OPERATIONS:
         raise CommandError("ERR unknown operation")
     if operation == b"match" and len(args) != 6:
         raise CommandError("ERR MATCH requires a value argument")
     if operation != b"match" and len(args) != 5:
         raise wrong_arity("arop")
     array = array_at(client, args[1])
-    values = chain.from_iterable(values for _, values in array.scan(start, end))
     if operation == b"used":
         client.reply.integer(array.count_between(min(start, end), max(start, end)))
-    elif operation == b"match":
+        return
+    values = array.values(start, end)
+    if operation == b"match":
         client.reply.integer(operator.countOf(values, args[5]))
     elif operation in _BITWISE:
         integers = _integers(values)
@@ -128,6 +121,11 @@ def _general_text(number: LongDouble) -> bytes:
     """As C prints it with %.17Lg."""
     if not number.finite:
         return b"inf" if number.significand > 0 else b"-inf"
+    if (
+        number.exponent >= 0
+        and abs(whole := number.significand << number.exponent) <= _LONGEST_PLAIN
+    ):
+        return format_int(whole)
     context = Context(prec=_DIGITS)
     rounded = context.divide(*_exactly(number).as_integer_ratio()).normalize(context)
     if -4 <= (power := rounded.adjusted()) < _DIGITS:
@@ -148,7 +146,7 @@ def arinfo(client: Client, args: list[bytes]) -> None:
     counts = _counts_by_slice(array, size)
     highest = (array.span() - 1) // size
     groups = len({number // _GROUP_SLICES for number in counts}) if highest >= _GROUP_SLICES else 0
-    facts: dict[str, float] = {
+    facts: dict[str, object] = {
         "count": int(array.length()),
         "len": array.span(),
         "next-insert-index": 0 if array.cursor > MAX_INDEX else array.cursor,
@@ -165,20 +163,24 @@ def arinfo(client: Client, args: list[bytes]) -> None:
         if isinstance(fact, int):
             write_index(client.reply, fact)
         else:
-            client.reply.double(fact)
+            client.reply.value(fact)
 
 
-def _counts_by_slice(array: SparseArray, size: int) -> Counter[int]:
-    counts: Counter[int] = Counter()
+def _counts_by_slice(array: SparseArray, size: int) -> dict[int, int]:
+    counts: dict[int, int] = {}
     for block in array.blocks(0, MAX_INDEX):
         if block.first // size == block.last // size:
-            counts[block.first // size] += block.values.count
+            number = block.first // size
+            counts[number] = counts.get(number, 0) + int(block.values.count)
         else:
-            counts.update(index // size for index in block.indexes())
+            for index in block.indexes():
+                counts[index // size] = counts.get(index // size, 0) + 1
     return counts
 
 
-def _densities(array: SparseArray, counts: Counter[int], size: int, most: int) -> dict[str, float]:
+def _densities(
+    array: SparseArray, counts: dict[int, int], size: int, most: int
+) -> dict[str, object]:
     sparse = [_capacity(count, 4) for count in counts.values() if count <= most]
     dense = {number: count for number, count in counts.items() if count > most}
     windows = sum(_capacity(_width(array, number * size, size), 8) for number in dense)

@@ -1,8 +1,10 @@
 """LCS, a whole row of the table at a time (Hyyrö, "Bit-parallel LCS-length computation
-revisited"). The work is in operations on large integers, so compiling it would gain little."""
+revisited")."""
 
-from collections import deque
-from collections.abc import Iterator
+from typing import Final
+
+from librt.vecs import vec
+from mypy_extensions import i64
 
 from slotwise.node.commands.arguments import as_int, syntax_error
 from slotwise.node.commands.keyspec import Keys
@@ -10,10 +12,13 @@ from slotwise.node.commands.table import Family
 from slotwise.node.engine.client import Client
 from slotwise.node.wire.errors import CommandError
 
-family = Family("string")
+family: Final = Family("string")
 
 # The limit is on the table that Redis would allocate. Ours has a bit for each cell.
-_CELL_BYTES = 4
+_CELL_BYTES: Final = 4
+# The sum of two such words fits an i64.
+_WORD_BITS: Final = 62
+_FULL_WORD: Final = (1 << _WORD_BITS) - 1
 
 # Where it starts in the first string and in the second, and its length.
 Match = tuple[int, int, int]
@@ -29,16 +34,16 @@ Match = tuple[int, int, int]
 def lcs(client: Client, args: list[bytes]) -> None:
     first, second = _operand(client, args[1]), _operand(client, args[2])
     flags, shortest = _options(args[3:])
-    if (len(first) + 1) * (len(second) + 1) * _CELL_BYTES > client.engine.bulk_limit:
+    if (len(first) + 1) * (len(second) + 1) * _CELL_BYTES > int(client.engine.bulk_limit):
         raise CommandError(
             "ERR Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len"
         )
     if b"len" in flags:
-        client.reply.integer(_length(*sorted((first, second), key=len)))
+        client.reply.integer(_Table(first, second, False).length)
         return
     matches = _matches(first, second) if first and second else []
     if b"idx" not in flags:
-        client.reply.bulk(b"".join(first[at : at + length] for at, _, length in reversed(matches)))
+        client.reply.bulk(b"".join([first[at : at + size] for at, _, size in matches[::-1]]))
         return
     parts = 3 if b"withmatchlen" in flags else 2
     listed = [
@@ -57,7 +62,8 @@ def _operand(client: Client, key: bytes) -> bytes:
 
 
 def _options(args: list[bytes]) -> tuple[set[bytes], int]:
-    flags, shortest = set(), 0
+    flags: set[bytes] = set()
+    shortest = 0
     words = iter(args)
     for word in words:
         if word.lower() in (b"len", b"idx", b"withmatchlen"):
@@ -66,37 +72,58 @@ def _options(args: list[bytes]) -> tuple[set[bytes], int]:
             shortest = as_int(value)
         else:
             raise syntax_error()
-    if flags >= {b"len", b"idx"}:
+    if b"len" in flags and b"idx" in flags:
         raise CommandError("ERR If you want both the length and indexes, please just use IDX.")
     return flags, shortest
 
 
-def _rows(down: bytes, across: bytes) -> Iterator[int]:
-    """A row for each prefix of `down`, the empty one first. Bit j is clear if taking in
-    `across[j]` lengthens the common subsequence."""
-    backwards = across[::-1]
-    places = {
-        byte: int(b"0" + backwards.translate(b"0" * byte + b"1" + b"0" * (255 - byte)), 2)
-        for byte in set(down)
-    }
-    row = full = (1 << len(across)) - 1
-    yield row
-    for byte in down:
-        matched = row & places[byte]
-        row = (row + matched | row - matched) & full
-        yield row
+class _Table:
+    """A row for each byte of `down`. Its bit j is clear if taking in `across[j]` lengthens the
+    common subsequence."""
+
+    def __init__(self, down: bytes, across: bytes, keeps_rows: bool) -> None:
+        width = i64(len(across)) // _WORD_BITS + 1
+        starts, places = _places(down, across, width)
+        step = width if keeps_rows else i64(0)
+        rows = vec[i64]([_FULL_WORD] * (width + step * len(down)))
+        length: i64 = 0
+        for row in range(i64(len(down))):
+            above, start = row * step, starts[i64(down[row])]
+            carry: i64 = 0
+            for index in range(width):
+                word = rows[above + index]
+                matched = word & places[start + index]
+                total = word + matched + carry
+                carry = total >> _WORD_BITS
+                rows[above + step + index] = (total | word - matched) & _FULL_WORD
+            length += carry
+        self.length = length
+        self._rows = rows
+        self._width = width
+
+    def is_set(self, row: i64, column: i64) -> bool:
+        """Both count from 1."""
+        word = self._rows[row * self._width + (column - 1) // _WORD_BITS]
+        return word >> (column - 1) % _WORD_BITS & 1 == 1
 
 
-def _length(down: bytes, across: bytes) -> int:
-    return len(across) - deque(_rows(down, across), maxlen=1)[0].bit_count()
+def _places(down: bytes, across: bytes, width: i64) -> tuple[vec[i64], vec[i64]]:
+    """For each byte in `down`, a row with the bits of its places in `across`. The first result
+    says where in the second a byte's row starts."""
+    starts, size = vec[i64]([0] * 256), width
+    for index in range(i64(len(down))):
+        if starts[i64(down[index])] == 0:
+            starts[i64(down[index])] = size
+            size += width
+    places = vec[i64]([0] * size)
+    for index in range(i64(len(across))):
+        places[starts[i64(across[index])] + index // _WORD_BITS] |= i64(1) << index % _WORD_BITS
+    return starts, places
 
 
 def _matches(first: bytes, second: bytes) -> list[Match]:
     """The last match first. Among equally long subsequences, it picks the one Redis does."""
-    width = (len(second) + 7) // 8
-    table = bytearray()
-    for bits in _rows(first, second):
-        table += bits.to_bytes(width, "little")
+    table = _Table(first, second, True)
     matches: list[Match] = []
     row, column = len(first), len(second)
     while row and column:
@@ -105,7 +132,7 @@ def _matches(first: bytes, second: bytes) -> list[Match]:
             row, column, length = row - 1, column - 1, length + 1
         if length:
             matches.append((row, column, length))
-        elif table[row * width + (column - 1) // 8] >> (column - 1) % 8 & 1:
+        elif table.is_set(row, column):
             column -= 1
         else:
             row -= 1
