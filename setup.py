@@ -14,10 +14,8 @@ if sys.platform != "linux":
     sys.exit("Slotwise runs only on Linux. On other systems, use its container image.")
 
 CORES = len(os.sched_getaffinity(0))
-# Lets the compiler inline across modules, and mypyc's own helpers too.
-LTO = [f"-flto={CORES}"]
 # Nothing replaces the library's own functions at load time, so calls to them can be direct.
-C_FLAGS = ["-fno-semantic-interposition", "-fno-plt", "-fvisibility=hidden", "-w", *LTO]
+C_FLAGS = ["-fno-semantic-interposition", "-fno-plt", "-fvisibility=hidden", "-w"]
 
 
 class BuildOnEveryCore(build_ext):
@@ -30,7 +28,6 @@ class BuildOnEveryCore(build_ext):
                     lambda path: self.compile_one(extension, path), extension.sources
                 )
             extension.sources, extension.extra_objects = [], list(objects)
-            extension.extra_link_args = [*extension.extra_compile_args, *C_FLAGS]
         super().build_extension(extension)
 
     def compile_one(self, extension, source):

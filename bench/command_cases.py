@@ -123,6 +123,8 @@ def case_of(command: Command, size: Size) -> Case:
     kind = "number" if command.name in _NEED_A_NUMBER else _TYPES.get(command.name, command.group)
     if command.name == "lcs":
         kind = "text"
+    elif "member" in command.name and command.group == "generic":
+        kind = "set"
     name = f"{command.name.upper().replace('|', ' ')}, {size.name}"
     return Case(name, size, bool(command.flags & table.WRITE), kind, words, keys, existing)
 

@@ -94,9 +94,6 @@ class Server:
             with self._explained():
                 raise
 
-    def checked_reply(self) -> Any:
-        return self.checked(self.reply())
-
     def checked(self, reply: Any) -> Any:
         if isinstance(reply, ResponseError):
             raise TransferError(f"{self.name} answered: {reply}")
@@ -191,6 +188,7 @@ class Primaries:
         *,
         is_source: bool = False,
         is_target: bool = False,
+        moves_data: bool = True,
     ) -> None:
         """`timeout` is how many seconds a server may stay silent. The source of an import and the
         target of an export have variables of their own, so that neither side is sent the other's
@@ -216,6 +214,10 @@ class Primaries:
             raise TransferError(
                 "the address must be host:port, or a redis:// or rediss:// URL"
             ) from None
+        if moves_data and (database := pool.connection_kwargs.get("db")):
+            raise TransferError(
+                f"the URL names database {database}, but the command covers all; leave it out"
+            )
         self._connect = _TlsConnection if pool.connection_class is SSLConnection else _Connection
         self._options = {"host": "127.0.0.1", "port": 6379, **pool.connection_kwargs, "db": 0}
         self._servers: dict[tuple[Place, Place | None], Server] = {}

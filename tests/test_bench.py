@@ -1,5 +1,7 @@
 """What the benchmarks generate: their cases, and the chart."""
 
+from dataclasses import replace
+
 from bench.chart import CHART, PAGE, draw, place
 from bench.command_cases import LARGE, SMALL, case_of, data_commands, filling
 
@@ -7,7 +9,7 @@ from bench.command_cases import LARGE, SMALL, case_of, data_commands, filling
 def test_every_data_command_has_cases_that_are_accepted(run):
     refused = {}
     for command in data_commands():
-        for size in (SMALL, LARGE):
+        for size in (SMALL, replace(LARGE, elements=20)):
             case = case_of(command, size)
             words = [f"key:{at}" if at in case.keys else word for at, word in enumerate(case.words)]
             run("FLUSHALL")

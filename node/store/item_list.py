@@ -27,6 +27,8 @@ _OVERHEAD: Final = 144
 _SPREAD_OVERHEAD: Final = 256
 # An end that has just given up a block keeps some items, so that a few pops do not take it back.
 _LONGEST_END: Final = BLOCK_ITEMS + 32
+# Fewer than a block has, as most long lists are seldom popped.
+_ITEMS_UNPACKED_AT_ONCE: Final = 32
 # The head of every list that was always short. Nothing is added to it.
 _NO_HEAD: Final[list[bytes]] = []
 
@@ -140,11 +142,11 @@ class ItemList(Value):
     def pop(self, left: bool) -> bytes:
         near, middle = self._end(left), self._middle
         if len(near) == 0 and middle is not None and middle.length > 0:
-            block = middle.pop(left)
-            near += block.items()
+            before = middle.size
+            near += middle.take(_ITEMS_UNPACKED_AT_ONCE, left)
             if left:
                 near.reverse()
-            self.grow(size_unpacked(near) - block.size)
+            self.grow(size_unpacked(near) + middle.size - before)
         item = near.pop() if len(near) > 0 else self._end(not left).pop(0)
         self.grow(-bytes_size(item) - PER_ITEM)
         if self.recording():

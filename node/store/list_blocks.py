@@ -163,6 +163,17 @@ class Blocks:
             self._resize(len(self._cells) // 4)
         return block
 
+    def take(self, most: i64, left: bool) -> list[bytes]:
+        """Remove items from the block at one end, and return them in the list's order."""
+        block = self.pop(left)
+        count = min(most, block.count)
+        start = i64(0) if left else block.count - count
+        rest = block.edited(start, start + count, [])
+        if rest is None:
+            return block.items()
+        self.push(rest, left)
+        return block.collect(start, start + count, [])
+
     def edit(self, start: i64, stop: i64, items: list[bytes]) -> bool:
         """Put `items` in place of a range, if that changes only one block."""
         cell = self._cell(self._number_at(start))

@@ -37,6 +37,13 @@ if deadline and deadline > 0 then
   redis.call('hpexpireat', KEYS[1], string.format('%.0f', deadline), 'FIELDS', 1, ARGV[1])
 end
 """
+# Redis goes on after an error in a transaction. Should its reply be lost, only this would tell.
+_SPOIL_AFTER_ERRORS: Final = b"""
+local errors = string.match(redis.call('info', 'stats'), 'total_error_replies:(%d+)')
+if tonumber(errors or 0) <= tonumber(ARGV[1]) then return 0 end
+redis.call('set', KEYS[1], ARGV[2])
+return 1
+"""
 _PASSING: Final = (b"-NOREPLICAS", b"-MASTERDOWN", *PASSING_ERRORS)
 # Unlike a lack of memory or of permissions, this is no better at the next try.
 _UNKNOWN_COMMAND: Final = b"-ERR unknown command"
@@ -136,8 +143,7 @@ class Target:
 
     def require_none_evicted(self) -> None:
         """Since the last call. Redis evicts without an error, even a key that it has just taken."""
-        found = re.search(rb"(?m)^evicted_keys:(\d+)", self.ask([b"INFO", b"stats"]))
-        before, self._evictions = self._evictions, int(found[1]) if found else 0
+        before, self._evictions = self._evictions, self._statistic(b"evicted_keys")
         if before is not None and self._evictions > before:
             raise Spoiled(f"{self.name} has evicted keys; raise its maxmemory")
 
@@ -172,14 +178,26 @@ class Target:
         # SWAPDB would carry the old checkpoint off to another database.
         body = [[b"DEL", CHECKPOINT_KEY], [b"SELECT", b"0"], *commands, self._select]
         body += [[b"SET", CHECKPOINT_KEY, stored]] if stored else []
+        spoiled = None
+        if commands and checkpoint and checkpoint.position:
+            spoiled = msgspec.msgpack.encode(msgspec.structs.replace(checkpoint, is_spoiled=True))
+            errors = b"%d" % self._statistic(b"total_error_replies")
+            body.append([b"EVAL", _SPOIL_AFTER_ERRORS, b"1", CHECKPOINT_KEY, errors, spoiled])
         results = self.ask([b"MULTI"], *body, [b"EXEC"])
         if results is None:
             raise Unavailable(f"the checkpoint in {self.name} has changed")
-        self._stored = stored
+        self._stored = spoiled if spoiled and results[-1] == 1 else stored
         for args, result in zip(body, results, strict=True):
             if isinstance(result, CommandError) and not isinstance(args, MayFail):
                 raise Spoiled(self._refusal(args, result.message))
+        if self._stored != stored:
+            # The errors were harmless, or another client's.
+            self.commit([], checkpoint)
         self._read_clock()
+
+    def _statistic(self, name: bytes) -> int:
+        found = re.search(rb"(?m)^%b:(\d+)" % name, self.ask([b"INFO", b"stats"]))
+        return int(found[1]) if found else 0
 
     def _read_clock(self) -> None:
         asked_at = time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -27,7 +27,7 @@ class Remote:
     """Its methods raise TransferError."""
 
     def __init__(self, address: str) -> None:
-        self._servers = Primaries(address, _REPLY_SECONDS)
+        self._servers = Primaries(address, _REPLY_SECONDS, moves_data=False)
         self._surveyor = Surveyor(address, _SURVEY_SECONDS)
         self._turns = count()
         self.places: dict[str, Place] = {}

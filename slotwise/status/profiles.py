@@ -25,7 +25,8 @@ def take_profiles(
     address: str, places: Iterable[Place], seconds: float
 ) -> dict[Place, Profile | TransferError]:
     """`address` says how to connect."""
-    servers, wanted = Primaries(address, seconds + _WALK_SECONDS), list(dict.fromkeys(places))
+    servers = Primaries(address, seconds + _WALK_SECONDS, moves_data=False)
+    wanted = list(dict.fromkeys(places))
 
     def ask(place: Place) -> Profile | TransferError:
         try:

@@ -36,7 +36,7 @@ class ServerAnswers:
 
 class Surveyor:
     def __init__(self, address: str, timeout: float) -> None:
-        self._servers = Primaries(address, timeout)
+        self._servers = Primaries(address, timeout, moves_data=False)
         # Remembered, so that a watch outlives the server that it began with.
         self._known: list[Place] = []
 

@@ -41,7 +41,8 @@ def pair(request, prompt_redis):
         redis = stack.enter_context(prompt_redis.connect())
         if request.param == "proxy":
             port = request.getfixturevalue("three_shards").proxy.port
-            yield Pair(stack.enter_context(Connection(port)), redis, lacks=NOT_THROUGH_THE_PROXY)
+            ours = stack.enter_context(Connection(port))
+            yield Pair(ours, redis, lacks=NOT_THROUGH_THE_PROXY, copies_streams=True)
         else:
             node = LocalNode(Clock(), stream_node_max_entries=4)
             listeners = Pair(PatientSession(node), stack.enter_context(prompt_redis.connect()))

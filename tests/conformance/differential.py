@@ -55,9 +55,11 @@ def _unwrapped(request):
 
 
 class Pair:
-    """Two connections, on which everything is sent alike. `lacks` names commands to leave out."""
+    """Two connections, on which everything is sent alike. `lacks` names commands to leave out.
+    Where streams are copied between shards, their blocks change, so only exact trims compare."""
 
-    def __init__(self, ours, redis, lacks=""):
+    def __init__(self, ours, redis, lacks="", copies_streams=False):
+        self.copies_streams = copies_streams
         self.lacks = lacks
         self.ours = ours
         self.redis = redis
@@ -202,4 +204,6 @@ class Trial:
     def _request(self, command, may_spoil=True):
         spoil = may_spoil and self._random.random() < 0.25
         request = (self._requests.spoiled if spoil else self._requests.well_formed)(command)
+        if self._pair.copies_streams:
+            request = [b"=" if word == b"~" else word for word in request]
         return [b"EVAL", _RELAY, b"0", *request] if self._random.random() < 0.1 else request

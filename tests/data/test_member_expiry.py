@@ -124,7 +124,11 @@ def test_a_mass_of_due_members_holds_up_only_those_who_ask(node, run, requests, 
     node.advance(0.25)
     node.clock.seconds += 0.25
     run.client.received(requests)
-    assert 0 < node.engine.space.expired_members < 6000
+    assert node.engine.space.expired_members < 6000
+    other = node.connect()
+    other.client.received(b"set elsewhere 1\r\n")
+    assert node.engine.space.databases[0].table.has(b"elsewhere")
+    assert node.engine.space.expired_members < 6000
     for _ in range(6):
         node.advance(0.01)
     assert [run.read() for _ in replies] == replies

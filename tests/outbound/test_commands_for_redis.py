@@ -9,13 +9,14 @@ from slotwise.cluster.slots import key_slot
 from slotwise.compare import _difference
 from slotwise.inbound.snapshots import ABSENT, Dump, dumps
 from slotwise.node.changes.entries import commands_in
-from slotwise.node.changes.for_redis import for_redis
+from slotwise.node.changes.for_redis import MayFail, for_redis
 from slotwise.node.changes.replay import apply_change
+from slotwise.node.changes.types import Position
 from slotwise.node.rdb.payload import dump_value
 from slotwise.node.store.hash import Hash
 from slotwise.outbound.deadlines import NEVER, Deadlines
 from slotwise.outbound.in_slots import in_slots
-from slotwise.outbound.target import Target
+from slotwise.outbound.target import Checkpoint, Spoiled, Target
 from slotwise.primaries import Primaries
 from tests.conformance.scope import seeds
 from tests.conformance.test_properties import GROUPS, NOW, Writer, keys_in
@@ -191,3 +192,12 @@ def test_keys_that_are_renamed_while_it_finishes_expire_too(target):
     deadlines.release()
     reads = [[b"PEXPIRETIME", key + b"x"] for key in keys]
     assert set(target.ask([b"SELECT", b"0"], [b"MULTI"], *reads, [b"EXEC"])) == {deadline}
+
+
+def test_a_refused_change_shows_in_the_checkpoint_without_the_exports_help(target):
+    checkpoint = Checkpoint(1, "source", Position(1, "stream", "", 0, {}, {}), NEVER)
+    target.commit([[b"SET", b"k", b"v"], MayFail([b"LPOP", b"k"])], checkpoint)
+    assert target.connect() == checkpoint
+    with pytest.raises(Spoiled):
+        target.commit([[b"LPOP", b"k"]], checkpoint)
+    assert target.connect().is_spoiled

@@ -165,6 +165,11 @@ def test_a_target_with_keys_is_refused_unless_flushed(node, redis, capsys):
     assert "1 member will stay" in capsys.readouterr().out
 
 
+def test_a_url_that_names_a_database_is_refused(node, redis):
+    with pytest.raises(SystemExit, match="names database 3"):
+        export(f"{url(redis)}/3", address=url(node), flush=True)
+
+
 def test_a_target_that_evicts_keys_is_an_error(node, redis):
     for number in range(8):
         ask(node, "SET", f"large{number}", os.urandom(500_000))

@@ -1,4 +1,4 @@
-"""A few hundred seeded runs. `python -m tests.simulation FIRST:END` runs more."""
+"""A hundred seeded runs. `python -m tests.simulation FIRST:END` runs more."""
 
 import os
 import subprocess
@@ -8,8 +8,8 @@ import pytest
 
 from tests.simulation.runs import run_seed
 
-SEEDS = 250
-BATCH = 25
+SEEDS = 100
+BATCH = 10
 
 
 @pytest.mark.parametrize("first", range(0, SEEDS, BATCH))

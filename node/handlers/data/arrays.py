@@ -101,8 +101,16 @@ def armset(client: Client, args: list[bytes]) -> None:
     "ardel key index ...", -3, "write fast", _DELETES, summary="Delete the values at indexes."
 )
 def ardel(client: Client, args: list[bytes]) -> None:
-    indexes = [as_index(arg) for arg in args[2:]]
-    _delete(client, args[1], indexes, indexes, b"ardel")
+    starts: list[int] = []
+    ends: list[int] = []
+    # Each removal rewrites a block, so neighbours go together.
+    for index in sorted([as_index(arg) for arg in args[2:]]):
+        if len(ends) > 0 and index <= ends[-1] + 1:
+            ends[-1] = index
+        else:
+            starts.append(index)
+            ends.append(index)
+    _delete(client, args[1], starts, ends, b"ardel")
 
 
 @family.command(
