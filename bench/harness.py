@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,8 +39,13 @@ class Server:
         """Of all its processes, their children and their threads, in the kernel too."""
         children = [Path(f"/proc/{pid}/task/{pid}/children").read_text() for pid in self.pids]
         pids = [*self.pids, *" ".join(children).split()]
-        threads = [path for pid in pids for path in Path(f"/proc/{pid}/task").iterdir()]
-        return sum(int((path / "schedstat").read_text().split()[0]) for path in threads) / 1e9
+        nanoseconds = 0
+        for pid in pids:
+            # Redis's children come and go.
+            with suppress(FileNotFoundError, ProcessLookupError):
+                for thread in Path(f"/proc/{pid}/task").iterdir():
+                    nanoseconds += int((thread / "schedstat").read_text().split()[0])
+        return nanoseconds / 1e9
 
     def idle_cpu_seconds(self) -> float:
         """The same, once it has finished what earlier requests left it to do."""
