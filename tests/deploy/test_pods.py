@@ -8,6 +8,8 @@ from http.client import HTTPConnection
 import pytest
 from redis import Redis
 
+from slotwise.node.storage.layout import SPARE
+from slotwise.node.system.reserve_file import NAME as RESERVE
 from tests.deploy.containers import WORKDIR, Container
 from tests.deploy.test_kubernetes import (
     PASSWORD,
@@ -112,6 +114,8 @@ def test_a_rollout_and_a_round_trip_of_scaling(pods, tmp_path):
     pods.stop(running, gone)
     pods.execute("cluster", "remove-node", gone)
     files = {path.name: path.read_bytes() for path in (tmp_path / running).iterdir()}
+    # These only hold room on the disk, which the new node takes over.
+    files = {name: data for name, data in files.items() if name not in (RESERVE, SPARE)}
     pods.start(running, gone)
     assert pods.containers[gone].process.wait(60) == 1
     pods.start(gone)
