@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import slotwise
 from slotwise import LocalCluster
 from slotwise.chaos.scenario import load_file
 from slotwise.cli import app
@@ -81,6 +82,8 @@ def test_every_link_leads_somewhere():
     for page in PAGES:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
+            if path.startswith("../slotwise/"):  # The compiled suite has it only as installed.
+                target = Path(slotwise.__file__).parent / path
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append((page.name, path, anchor))
     assert broken == []
