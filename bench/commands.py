@@ -3,9 +3,10 @@
 import os
 import re
 import statistics
+import time
 from functools import partial
 from hashlib import sha1
-from itertools import chain
+from itertools import chain, count
 from random import Random
 from typing import Literal
 
@@ -20,6 +21,8 @@ CALL = b"return redis.call(unpack(ARGV))"
 NO_COMPACTION = {"auto_aof_rewrite_percentage": 0}
 READ_PASSES = 3
 WORST_SHOWN = 10
+# No key has the name of an earlier one, which a server may still have work queued for.
+_FIRST_NUMBERS = count(step=SMALL.keys)
 
 Way = Literal["node", "multi", "lua"]
 
@@ -51,9 +54,9 @@ def main(
         start(REDIS, appendonly="yes", **NO_COMPACTION) as peer,
     ):
         if values:
-            for name, (size, count) in VALUE_SIZES.items():
+            for name, (size, requests) in VALUE_SIZES.items():
                 for verb in ("SET", "GET"):
-                    measure = partial(_load_values, verb=verb, size=size, count=count)
+                    measure = partial(_load_values, verb=verb, size=size, requests=requests)
                     table.add(f"{verb} {name}", ours, peer, measure)
         for case in [] if values else _cases(peer):
             if re.search(only, case.name):
@@ -74,7 +77,8 @@ def _cases(peer: Server) -> list[Case]:
 
 def _measure(case: Case, way: Way, pipeline: int, idle: bool, server: Server) -> Sample:
     """Each request has keys of its own, so a write finds what it is to change or remove."""
-    numbers = list(range(case.size.keys))
+    first = next(_FIRST_NUMBERS)
+    numbers = list(range(first, first + case.size.keys))
     words = _fill(server, case, numbers)
     lookups = [[b"TYPE", _key(place, number)] for place in case.existing for number in numbers]
     if lookups and not idle:
@@ -101,6 +105,9 @@ def _fill(server: Server, case: Case, numbers: list[int]) -> list[bytes]:
     """Returns the case's words."""
     with server.connect() as client:
         client.execute_command("FLUSHALL SYNC")
+        # Otherwise this case would pay for freeing the last one's keys.
+        while client.info("memory")["lazyfree_pending_objects"]:
+            time.sleep(0.005)
         client.script_load(CALL)
         models = [filling(case.kind, case.size, f"model:{shift}", shift) for shift in (0, 2)]
         send_once(server, [[_encoded(words) for words in chain(*models)]])
@@ -127,10 +134,11 @@ def _in_batches(requests: Batch, size: int) -> list[Batch]:
     return [requests[first : first + size] for first in range(0, len(requests), size)]
 
 
-def _load_values(server: Server, verb: str, size: int, count: int) -> Sample:
+def _load_values(server: Server, verb: str, size: int, requests: int) -> Sample:
     # Large values fill the disk's bandwidth. Neither server is to pay for what the other left.
     os.sync()
-    return load(server, ["-d", str(size), "-t", verb], count=count, keys=min(count // 10, 1000))
+    keys = min(requests // 10, 1000)
+    return load(server, ["-d", str(size), "-t", verb], count=requests, keys=keys)
 
 
 if __name__ == "__main__":

@@ -19,16 +19,32 @@ def run(node):
 
 
 @pytest.fixture(scope="session")
-def real_redis(tmp_path_factory):
+def shared_redis(tmp_path_factory):
     with start_redis(tmp_path_factory.mktemp("redis")) as server:
         yield server
 
 
+@pytest.fixture
+def real_redis(shared_redis):
+    return _emptied(shared_redis)
+
+
 @pytest.fixture(scope="session")
-def real_node(tmp_path_factory):
-    """One standalone process that tests share. Leave its settings as you found them."""
+def shared_node(tmp_path_factory):
     with start_node(tmp_path_factory.mktemp("node")) as server:
         yield server
+
+
+@pytest.fixture
+def real_node(shared_node):
+    """One standalone process that tests share, emptied. Leave its settings as you found them."""
+    return _emptied(shared_node)
+
+
+def _emptied(server):
+    with server.connect() as client:
+        client("FLUSHALL")
+    return server
 
 
 @pytest.fixture(params=[2, 3], ids=["resp2", "resp3"])
@@ -37,5 +53,4 @@ def twin(request, real_redis):
     ours.client.reply.resp3 = request.param == 3
     with real_redis.connect() as redis:
         redis("HELLO", request.param)
-        redis("FLUSHALL")
         yield Twin(ours, redis)

@@ -5,7 +5,7 @@ from typing import Final
 
 from slotwise.node.store.glob import glob_matches
 from slotwise.node.wire.errors import CommandError
-from slotwise.node.wire.numbers import INT64_MAX, INT64_MIN, parse_double, parse_int
+from slotwise.node.wire.numbers import INT64_MAX, fits_int64, parse_double, parse_int
 
 NOT_AN_INTEGER: Final = "ERR value is not an integer or out of range"
 NOT_A_FLOAT: Final = "ERR value is not a valid float"
@@ -36,7 +36,9 @@ def as_int_between(arg: bytes, lowest: int, highest: int, error: str = "") -> in
 
 def as_count(arg: bytes, error: str = "ERR value is out of range, must be positive") -> int:
     """Zero or more."""
-    return as_int_between(arg, 0, INT64_MAX, error)
+    if (number := as_int(arg, error)) < 0:
+        raise CommandError(error)
+    return number
 
 
 def as_double(arg: bytes, error: str = NOT_A_FLOAT) -> float:
@@ -48,7 +50,7 @@ def as_double(arg: bytes, error: str = NOT_A_FLOAT) -> float:
 
 def checked_sum(first: int, second: int) -> int:
     total = first + second
-    if not INT64_MIN <= total <= INT64_MAX:
+    if not fits_int64(total):
         raise CommandError("ERR increment or decrement would overflow")
     return total
 

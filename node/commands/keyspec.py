@@ -18,6 +18,10 @@ class KeySpec:
         """Indexes into `args`; none if the arguments are malformed."""
         raise NotImplementedError
 
+    def usual_positions(self, most: int) -> list[int]:
+        """Where its first few keys stand, if a request has that many."""
+        return []
+
     def describe(self) -> tuple[dict[str, object], dict[str, object]]:
         """COMMAND INFO's begin_search and find_keys."""
         return _step("unknown", {}), _step("unknown", {})
@@ -35,6 +39,10 @@ class Keys(KeySpec):
 
     def positions(self, args: list[bytes]) -> list[int]:
         stop = len(args) + self.last + 1 if self.last < 0 else min(self.last + 1, len(args))
+        return _every(self.first, stop, self.step)
+
+    def usual_positions(self, most: int) -> list[int]:
+        stop = self.first + most * self.step if self.last < 0 else self.last + 1
         return _every(self.first, stop, self.step)
 
     def describe(self) -> tuple[dict[str, object], dict[str, object]]:
@@ -59,6 +67,9 @@ class CountedKeys(KeySpec):
         if count is None or first + count * self.step > len(args):
             return []
         return _every(first, first + count * self.step, self.step)
+
+    def usual_positions(self, most: int) -> list[int]:
+        return _every(self.index + 1, self.index + 1 + most * self.step, self.step)
 
     def describe(self) -> tuple[dict[str, object], dict[str, object]]:
         return (

@@ -78,6 +78,7 @@ _GROUP_CATEGORIES: Final = {
     "server": "",
     "cluster": "",
 }
+_USUAL_KEYS: Final = 3
 _QUOTED_LIMIT: Final = 128
 
 # Every command and subcommand; a command's `index` is its place here.
@@ -129,6 +130,14 @@ class Command:
             -1,
             1,
         )
+        # Guesses for prefetching: where its first keys are, where the member that it looks up is,
+        # and whether it uses more of a value than its type and length.
+        self.usual_keys = [at for spec in keys for at in spec.usual_positions(_USUAL_KEYS)]
+        self.usual_keys = sorted(self.usual_keys)[:_USUAL_KEYS]
+        self.usual_member: i64 = self.sole_key + 1 if group in ("hash", "stream") else i64(-1)
+        reads = any("access" in spec.flags for spec in keys)
+        is_plain = group == "generic" or (arity == 2 and not reads)
+        self.uses_members = not (is_plain and "fast" in words)
         # For a command whose flags depend on the request, as EVAL's do on its script's.
         self.refine: Refine | None = None
         self.span = Span.GATHER
@@ -226,6 +235,14 @@ def lookup(args: list[bytes]) -> Command:
             f"Try {command.name.upper()} HELP."
         )
     return subcommand
+
+
+def guess(args: list[bytes]) -> Command | None:
+    """`lookup` for prefetching. It knows only names that are all in one case."""
+    command = _BY_NAME.get(args[0])
+    if command is None or not command.is_container or len(args) == 1:
+        return command
+    return command.subcommands.get(args[1][:_QUOTED_LIMIT].lower())
 
 
 def named(name: bytes) -> Command | None:

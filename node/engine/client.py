@@ -8,6 +8,7 @@ from mypy_extensions import i64
 
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.interfaces import Carrier, Wait
+from slotwise.node.engine.prefetching import prefetch_requests
 from slotwise.node.store.database import Database
 from slotwise.node.wire.errors import CommandError, ProtocolError
 from slotwise.node.wire.interfaces import Outlet, Receiver
@@ -130,7 +131,7 @@ class Client(Receiver):
         if self.parser.can_look_ahead():
             requests = self.parser.look_ahead()
             if len(requests) > 1:
-                self.engine.space.prefetcher.requests(self.db.table, requests)
+                prefetch_requests(self.db, requests)
         args = None
         try:
             args = self.parser.next()

@@ -28,6 +28,7 @@ from slotwise.node.engine.client import Client
 from slotwise.node.engine.dispatch import Dispatcher
 from slotwise.node.engine.interfaces import Clock, Host, Service, Wait
 from slotwise.node.engine.outbox import Outbox
+from slotwise.node.engine.prefetching import prefetch_requests
 from slotwise.node.engine.watches import Watches
 from slotwise.node.store.effects import Effect
 from slotwise.node.store.keyspace import Keyspace
@@ -243,7 +244,7 @@ class Engine:
                 if index % _PREFETCHED_EFFECTS == 0:
                     coming = effects[index : index + _PREFETCHED_EFFECTS]
                     requests = [each for each in coming if isinstance(each, list)]
-                    space.prefetcher.requests(client.db.table, requests)
+                    prefetch_requests(client.db, requests)
                 self.dispatcher.call(client, table.lookup(effect), effect)
                 reply = client.reply.take()
                 if reply.startswith(b"-"):

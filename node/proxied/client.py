@@ -10,6 +10,7 @@ from slotwise.node.commands import table
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.engine import Engine
+from slotwise.node.engine.prefetching import prefetch_requests
 from slotwise.node.proxied.messages import (
     CHANGED,
     CLOSED,
@@ -103,7 +104,7 @@ class ProxiedClient(Client):
             return None
         if self._next > 0 and self._next % PREFETCHED == 0:
             coming = self._commands[self._next : self._next + PREFETCHED]
-            self.engine.space.prefetcher.requests(self.db.table, coming)
+            prefetch_requests(self.db, coming)
         self._is_awaited = True
         self._next += 1
         return self._commands[self._next - 1]

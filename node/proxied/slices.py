@@ -24,6 +24,7 @@ from slotwise.node.engine.eviction import used_memory
 from slotwise.node.engine.interfaces import Postpone, Supervisor
 from slotwise.node.engine.member_expiry import has_backlog
 from slotwise.node.engine.memory_limit import MAXMEMORY
+from slotwise.node.engine.prefetching import prefetch_requests
 from slotwise.node.proxied.client import PREFETCHED, ProxiedClient
 from slotwise.node.proxied.messages import Granted, Part, Refused, Slice, Vote
 from slotwise.node.proxied.stream import ProxyStream
@@ -222,7 +223,7 @@ class Slices(Supervisor):
         for index in range(len(part.commands)):
             if index % PREFETCHED == 0 and index + 1 < len(part.commands):
                 coming = part.requests[index : index + PREFETCHED]
-                engine.space.prefetcher.requests(client.db.table, coming)
+                prefetch_requests(client.db, coming)
             command, args = part.commands[index], part.requests[index]
             self._position += 1
             is_full = command.flags & _MAY_ADD_DATA != 0 and self._is_out_of_room()

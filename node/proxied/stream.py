@@ -21,6 +21,7 @@ from mypy_extensions import i64
 from slotwise.node.clustering.marks import Marks
 from slotwise.node.engine.client import Client
 from slotwise.node.engine.interfaces import Carrier
+from slotwise.node.engine.prefetching import prefetch_requests
 from slotwise.node.network.bus.frames import FrameReader, frame
 from slotwise.node.proxied.client import PREFETCHED, ProxiedClient
 from slotwise.node.proxied.messages import (
@@ -261,7 +262,7 @@ class ProxyStream(Carrier):
         self._prefetched = index
         space = self._engine.space
         if len(requests) > 1:
-            space.prefetcher.requests(space.databases[0].table, requests)
+            prefetch_requests(space.databases[0], requests)
         if len(pieces) > 0:
             space.prefetcher.arguments(space.databases[0].table, pieces)
 

@@ -35,6 +35,9 @@ class Buffer(Value):
     def length(self) -> i64:
         return len(self.content)
 
+    def prefetch(self, step: i64, member: bytes) -> i64:
+        return self.byte(0) if step == 1 else self.length()
+
     def should_delete_key(self) -> bool:
         return False
 

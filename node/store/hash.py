@@ -88,11 +88,13 @@ class Hash(Collection):
         content = self._content
         return self._names.count() if isinstance(content, bytes) else i64(len(content))
 
-    def prefetch(self) -> i64:
+    def prefetch(self, step: i64, member: bytes) -> i64:
         content = self._content
-        if isinstance(content, bytes) and len(content) > 0:
-            return content[-1]
-        return 0
+        if isinstance(content, bytes):
+            return content[-1] if step == 0 and len(content) > 0 else 0
+        if step == 0:
+            return len(content)
+        return len(content.get(member) or b"") if step == 1 else 0
 
     def get(self, field: bytes) -> bytes | None:
         content = self._content

@@ -12,7 +12,7 @@ from slotwise.node.config.settings import Config, Setting
 from slotwise.node.store import events, packing
 from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.list_blocks import BLOCK_ITEMS, PER_ITEM, Blocks, block_of, size_unpacked
-from slotwise.node.store.value import Value
+from slotwise.node.store.value import PREFETCHED_MEMBERS, Value
 from slotwise.node.wire.numbers import parse_int
 
 LISTPACK_SIZE: Final = Setting(
@@ -28,7 +28,7 @@ _SPREAD_OVERHEAD: Final = 256
 # An end that has just given up a block keeps some items, so that a few pops do not take it back.
 _LONGEST_END: Final = BLOCK_ITEMS + 32
 # Fewer than a block has, as most long lists are seldom popped.
-_ITEMS_UNPACKED_AT_ONCE: Final = 32
+_ITEMS_UNPACKED_AT_ONCE: Final = 16
 # The head of every list that was always short. Nothing is added to it.
 _NO_HEAD: Final[list[bytes]] = []
 
@@ -65,6 +65,16 @@ class ItemList(Value):
 
     def length(self) -> i64:
         return self._tail_start() + len(self._tail)
+
+    def prefetch(self, step: i64, member: bytes) -> i64:
+        total, tail = self.length(), self._tail
+        if step == 1 and len(tail) > 0:
+            total += len(tail[-1])
+        elif step == 2 and len(self._head) > 0:
+            total += len(self._head[-1])
+        elif step == 2 and len(tail) <= PREFETCHED_MEMBERS:
+            total += size_unpacked(tail)
+        return total
 
     def copy(self) -> ItemList:
         clone = ItemList([])
@@ -165,7 +175,7 @@ class ItemList(Value):
             self._edit_end(True, length - stop, length - start, items[::-1])
         else:
             before = middle.size
-            is_inside = length < start and stop < tail_start
+            is_inside = length <= start and stop <= tail_start
             if not (is_inside and middle.edit(start - length, stop - length, items)):
                 self._splice_blocks(middle, start, stop, items)
             self.grow(middle.size - before)

@@ -140,11 +140,7 @@ class Records(KeyIndex):
     def prefetch_record(self, position: i64) -> i64:
         entry, page = self._entries[position], self._pages[position >> _PAGE_SHIFT]
         start, count = entry & _OFFSET_BITS, _record_words(entry)
-        total = page[start] ^ page[start + count - 1] if count > 0 else i64(0)
-        if _form(entry) != OBJECT:
-            return total
-        value = self.value(position)
-        return total ^ (i64(value[-1]) if isinstance(value, bytes) else value.prefetch())
+        return page[start] ^ page[start + count - 1] if count > 0 else i64(0)
 
     def add(self, key: bytes, value: Stored, stamp: i32) -> i64:
         position = self._add_key(key)

@@ -14,6 +14,7 @@ from slotwise.node.store import events, packing
 from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.collection import ORDERED_LIMIT, PACKED_HEADER, Collection
 from slotwise.node.store.dicts import DICT_ENTRY, Dict, free_entries, reordered, resized
+from slotwise.node.store.value import PREFETCHED_MEMBERS
 from slotwise.node.wire.numbers import parse_int
 
 INTEGER_ENTRIES: Final = Setting(
@@ -77,6 +78,15 @@ class Set(Collection):
 
     def length(self) -> i64:
         return len(self.members)
+
+    def prefetch(self, step: i64, member: bytes) -> i64:
+        total: i64 = len(self.members)
+        if step == 1 and member in self.members:
+            total += 1
+        elif step == 2 and len(member) == 0 and total <= PREFETCHED_MEMBERS:
+            for name in self.members:
+                total += len(name)
+        return total
 
     def has(self, name: bytes) -> bool:
         return name in self.members

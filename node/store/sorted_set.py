@@ -14,6 +14,7 @@ from slotwise.node.config.settings import Config, Setting
 from slotwise.node.store import events, packing
 from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.collection import PACKED_HEADER, Collection
+from slotwise.node.store.key_hash import key_hash
 from slotwise.node.store.key_index import KeyIndex
 from slotwise.node.store.ranking import (
     ScoredEntries,
@@ -22,6 +23,7 @@ from slotwise.node.store.ranking import (
     in_order,
     tree_of,
 )
+from slotwise.node.store.value import PREFETCHED_MEMBERS
 
 LISTPACK_ENTRIES: Final = Setting(
     "zset-max-listpack-entries",
@@ -113,6 +115,19 @@ class SortedSet(Collection):
 
     def length(self) -> i64:
         return self._length
+
+    def prefetch(self, step: i64, member: bytes) -> i64:
+        members, index = self._ranking.members, self._index
+        total: i64 = len(members)
+        if step == 0 or total == 0:
+            return total if index is None else total + index.count
+        if index is not None:
+            return index.prefetch_index(key_hash(member)) if step == 1 else index.find(member)
+        if step == 1:
+            return len(members[0]) + (self._ranking.scores[0] > 0.0)
+        for position in range(min(total, i64(PREFETCHED_MEMBERS))):
+            total += len(members[position])
+        return total
 
     def copy(self) -> SortedSet:
         clone = SortedSet(self.between(0, self._length))

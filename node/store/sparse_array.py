@@ -49,6 +49,12 @@ class SparseArray(Value):
     def length(self) -> i64:
         return self._count
 
+    def prefetch(self, step: i64, member: bytes) -> i64:
+        if step == 0 or len(self._blocks) == 0:
+            return len(self._blocks) + len(self._firsts)
+        values = self._blocks[-1].values
+        return values.count + (self._firsts[0] > 0) if step == 1 else len(values.content)
+
     def copy(self) -> SparseArray:
         clone = SparseArray()
         clone.size, clone.cursor, clone._count = self.size, self.cursor, self._count

@@ -50,6 +50,15 @@ class Stream(StreamEntries):
             length += group.pending.count + len(group.consumers)
         return length
 
+    def prefetch(self, step: i64, member: bytes) -> i64:
+        if step == 0 or len(self.blocks) == 0:
+            return len(self.blocks) + len(self.groups) + len(self._bases) + (self.last_id > 0)
+        block, group = self.blocks[-1], self.groups.get(member)
+        if step == 1:
+            return block.count + (self._bases[0] > 0)
+        total: i64 = len(block.data) + len(block.names)
+        return total if group is None else total + group.pending.count + len(group.consumers)
+
     def should_delete_key(self) -> bool:
         return False
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # The account of values that no key holds. It is never read.
 UNATTACHED: Final = MemoryAccount(UndoLog())
+# The members of a collection this short are all prefetched.
+PREFETCHED_MEMBERS: Final = 8
 
 
 @mypyc_attr(acyclic=True)
@@ -41,8 +43,9 @@ class Value:
     def length(self) -> i64:
         raise NotImplementedError
 
-    def prefetch(self) -> i64:
-        """Read memory that any use of the value will. See `Prefetcher`."""
+    def prefetch(self, step: i64, member: bytes) -> i64:
+        """Read memory that a command is likely to: at each step from 0 to 2, what the last one
+        leads to. `member` is what it may look up, or empty. See `Prefetcher`."""
         return 0
 
     def should_delete_key(self) -> bool:

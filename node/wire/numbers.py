@@ -27,6 +27,11 @@ _INFINITY: Final = re.compile(rb"(?i)[+-]?inf(?:inity)?")
 _shortest: Final[Callable[[float], bytes]] = msgspec.json.Encoder().encode
 
 
+def fits_int64(number: int) -> bool:
+    # Compiled code must make an object of a number to compare it with a bound past 62 bits.
+    return -_SAFE_MAGNITUDE < number < _SAFE_MAGNITUDE or INT64_MIN <= number <= INT64_MAX
+
+
 def parse_int(text: bytes) -> int | None:
     """A 64-bit integer in its one canonical spelling: no plus sign, space or leading zero."""
     length: i64 = len(text)
@@ -47,7 +52,7 @@ def parse_int(text: bytes) -> int | None:
     if length - start <= _SAFE_DIGITS:
         return int(-magnitude if start else magnitude)
     number = int(text)
-    return number if INT64_MIN <= number <= INT64_MAX else None
+    return number if fits_int64(number) else None
 
 
 def parse_double(text: bytes) -> float | None:

@@ -14,8 +14,8 @@ FACTS = ["arity", "flags", "first key", "last key", "key step", "categories", "t
 
 
 @pytest.fixture(scope="module")
-def redis(real_redis):
-    with real_redis.connect() as connection:
+def redis(shared_redis):
+    with shared_redis.connect() as connection:
         connection("HELLO 3")
         yield connection
 

@@ -98,7 +98,6 @@ def same(run, real_redis):
             assert run.raw(*request) == redis.raw(*request), request
 
         yield compare
-        redis("FLUSHALL")
 
 
 def test_totals_are_those_of_redis(same):
@@ -110,6 +109,11 @@ def test_totals_are_those_of_redis(same):
     for start in range(0, 300, 2):
         for operation in ("SUM", "MIN", "MAX", "XOR"):
             same("AROP", "a", start, start + start % 3, operation)
+    same("ARSET", "a", 0, 5, -5, "-0", 2**62, 2**62, 2**62 + 1, 2**62, 3, 1.5, 7)
+    for start in range(10):
+        for end in range(10):
+            for operation in ("SUM", "MIN", "MAX", "OR"):
+                same("AROP", "a", start, end, operation)
 
 
 def test_a_new_array_is_described_as_redis_describes_it(same):

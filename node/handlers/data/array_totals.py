@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from decimal import Context
 from fractions import Fraction
 from functools import reduce
+from itertools import chain
 from typing import Final
 
 from slotwise.node.commands.arguments import syntax_error
@@ -17,7 +18,14 @@ from slotwise.node.handlers.long_double import LongDouble, as_long_double
 from slotwise.node.rdb.array_floats import is_kept_as_double
 from slotwise.node.store.sparse_array import MAX_INDEX, SparseArray
 from slotwise.node.wire.errors import CommandError
-from slotwise.node.wire.numbers import INT64_MAX, INT64_MIN, format_int, parse_double, parse_int
+from slotwise.node.wire.numbers import (
+    INT64_MAX,
+    INT64_MIN,
+    fits_int64,
+    format_int,
+    parse_double,
+    parse_int,
+)
 
 SLICE_SIZE: Final = Setting(
     "array-slice-size",
@@ -72,16 +80,38 @@ def arop(client: Client, args: list[bytes]) -> None:
 
 def _integers(values: Iterable[bytes]) -> Iterator[int]:
     """The whole part of each number that a 64-bit integer can hold."""
-    for number in filter(None, map(_number, values)):
-        if number.finite and INT64_MIN <= (exact := _exactly(number)) <= INT64_MAX:
+    for value in values:
+        if (whole := parse_int(value)) is not None:
+            yield whole
+            continue
+        number = _number(value)
+        if number and number.finite and INT64_MIN <= (exact := _exactly(number)) <= INT64_MAX:
             yield int(exact)
 
 
-def _combine(operation: bytes, values: Iterable[bytes]) -> bytes | None:
+def _with_integers_combined(operation: bytes, values: Iterator[bytes]) -> Iterable[bytes]:
+    """The leading integers become one. A long double holds each 64-bit total exactly."""
+    total: int | None = None
+    adds, wants_most = operation == b"sum", operation == b"max"
+    rest: list[bytes] = []
+    for value in values:
+        whole = parse_int(value)
+        if whole is not None and total is not None:
+            whole = (
+                total + whole if adds else max(total, whole) if wants_most else min(total, whole)
+            )
+        if whole is None or not fits_int64(whole):
+            rest.append(value)
+            break
+        total = whole
+    return chain(rest if total is None else [format_int(total), *rest], values)
+
+
+def _combine(operation: bytes, values: Iterator[bytes]) -> bytes | None:
     total: LongDouble | None = None
     # A LongDouble's zero has no sign, so that is kept apart.
     is_negative = False
-    for value in values:
+    for value in _with_integers_combined(operation, values):
         if (number := _number(value)) is None:
             continue
         if total is not None and operation == b"sum":

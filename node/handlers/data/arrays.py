@@ -9,7 +9,7 @@ from slotwise.node.commands.table import Family, wrong_arity
 from slotwise.node.engine.client import Client
 from slotwise.node.store.sparse_array import MAX_INDEX, SparseArray
 from slotwise.node.wire.errors import CommandError
-from slotwise.node.wire.numbers import INT64_MAX, format_int, parse_int
+from slotwise.node.wire.numbers import fits_int64, format_int, parse_int
 from slotwise.node.wire.reply import Reply
 
 family: Final = Family("array")
@@ -28,6 +28,8 @@ _EMPTY: Final = SparseArray()
 
 def as_index(arg: bytes, highest: int = MAX_INDEX) -> int:
     index = parse_int(arg)
+    if index is not None and index >= 0:
+        return index
     if index is None and (match := _UNSIGNED.fullmatch(arg)):
         index = int(match.group(2) or b"0")
         if match.group(1) == b"-" and 0 < index <= MAX_INDEX + 1:
@@ -52,7 +54,7 @@ def array_at(client: Client, key: bytes) -> SparseArray:
 
 def write_index(reply: Reply, index: int) -> None:
     """Past the largest integer it is a big number, which RESP2 gives as a string."""
-    if index <= INT64_MAX:
+    if fits_int64(index):
         reply.integer(index)
     elif reply.resp3:
         reply.raw(b"(" + format_int(index) + b"\r\n")

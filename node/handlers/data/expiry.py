@@ -9,7 +9,7 @@ from slotwise.node.engine.client import Client
 from slotwise.node.store import events
 from slotwise.node.store.database import Database
 from slotwise.node.wire.errors import CommandError, text
-from slotwise.node.wire.numbers import INT64_MAX, INT64_MIN, format_int
+from slotwise.node.wire.numbers import fits_int64, format_int
 
 family: Final = Family("generic")
 
@@ -60,7 +60,7 @@ def _setter(name: str, unit_ms: int, relative: bool) -> Handler:
         conditions = _read_conditions(args)
         amount = as_int(args[2]) * unit_ms
         deadline = amount + int(db.space.now) if relative else amount
-        if amount < INT64_MIN or deadline > INT64_MAX:
+        if not (fits_int64(amount) and fits_int64(deadline)):
             raise CommandError(f"ERR invalid expire time in '{name}' command")
         allowed = db.get(key) is not None
         for condition in conditions:

@@ -13,7 +13,7 @@ from slotwise.node.handlers.long_double import LARGEST, LongDouble, as_long_doub
 from slotwise.node.store import events
 from slotwise.node.store.database import KEEP_DEADLINE
 from slotwise.node.wire.errors import CommandError
-from slotwise.node.wire.numbers import INT64_MAX, INT64_MIN, format_int
+from slotwise.node.wire.numbers import INT64_MAX, INT64_MIN, fits_int64, format_int
 from slotwise.node.wire.reply import Reply
 
 _CROSSED_BOUNDS: Final = "ERR LBOUND can't be greater than UBOUND"
@@ -99,7 +99,7 @@ class _IntegerIncrement(_Increment):
         is_refused = new != old + self._amount and not saturates
         if is_refused:
             new = old
-        elif not INT64_MIN <= new - old <= INT64_MAX:
+        elif not fits_int64(new - old):
             raise CommandError("ERR applied increment would overflow")
         reply.array(2)
         reply.integer(new)

@@ -7,7 +7,7 @@ from mypy_extensions import i64
 from slotwise.node.commands.arguments import as_int, syntax_error
 from slotwise.node.store.database import KEEP_DEADLINE
 from slotwise.node.wire.errors import CommandError
-from slotwise.node.wire.numbers import INT64_MAX
+from slotwise.node.wire.numbers import fits_int64
 
 EXPIRY_SYNTAX: Final = "EX seconds | PX milliseconds | EXAT unix-seconds | PXAT unix-milliseconds"
 TIMED: Final = (b"ex", b"px", b"exat", b"pxat")
@@ -60,7 +60,7 @@ def as_deadline(unit: bytes, arg: bytes, now: int, command: str) -> int:
     deadline = amount * 1000 if unit.startswith(b"e") else amount
     if not unit.endswith(b"at"):
         deadline += now
-    if amount <= 0 or deadline > INT64_MAX:
+    if amount <= 0 or not fits_int64(deadline):
         raise CommandError(f"ERR invalid expire time in '{command}' command")
     return deadline
 
