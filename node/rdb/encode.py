@@ -1,7 +1,7 @@
 """Writes values, each in the oldest and plainest RDB form that carries it."""
 
 from collections.abc import Iterator
-from typing import Final
+from typing import Any, Final
 
 from mypy_extensions import i64
 
@@ -18,6 +18,7 @@ from slotwise.node.store.ranking import ScoredEntries
 from slotwise.node.store.set import Set
 from slotwise.node.store.sorted_set import SortedSet
 from slotwise.node.store.sparse_array import SparseArray
+from slotwise.node.store.split_dict import SplitDict
 from slotwise.node.store.stream import Stream
 from slotwise.node.store.value import Stored
 
@@ -67,6 +68,10 @@ def write_value(out: Output, value: Stored) -> Iterator[bool]:
         return _write_list(out, value.copy())
     if isinstance(value, SparseArray):
         return write_array(out, value.copy())
+    if isinstance(value, (Hash, Set)) and value.deadlines is None:
+        members = value.fields() if isinstance(value, Hash) else value.members
+        if isinstance(members, SplitDict):
+            return _write_parts(out, value.length(), members.frozen_parts())
     if isinstance(value, Hash):
         names, values = value.names(), value.values()
         if value.deadlines is None:
@@ -77,8 +82,8 @@ def write_value(out: Output, value: Stored) -> Iterator[bool]:
     assert isinstance(value, Collection)
     deadlines = None if value.deadlines is None else _MemberDeadlines(value.deadlines)
     ranked = value.between(0, value.length()) if isinstance(value, SortedSet) else None
-    members = value.names() if ranked is None else ranked.members
-    return _write_members(out, members, ranked, deadlines)
+    names = value.names() if ranked is None else ranked.members
+    return _write_members(out, names, ranked, deadlines)
 
 
 def _write_string(out: Output, data: bytes) -> Iterator[bool]:
@@ -121,6 +126,18 @@ def _write_members(
         out.aux(format.MEMBER_EXPIRY_FIELD, field.take())
         if out.is_full():
             yield True
+
+
+def _write_parts(out: Output, count: i64, parts: list[dict[bytes, Any]]) -> Iterator[bool]:
+    """Of a large hash or set. A part that has been written is let go, which saves a copy."""
+    out.number(count)
+    while len(parts) > 0:
+        for name, value in parts.pop().items():
+            out.string(name)
+            if value is not None:
+                out.string(value)
+            if out.is_full():
+                yield True
 
 
 def _write_hash(out: Output, fields: list[bytes], values: list[bytes]) -> Iterator[bool]:

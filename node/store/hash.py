@@ -127,6 +127,10 @@ class Hash(Collection):
             return packing.unpack(content, 0, self._names.count(), [])
         return list(content.values())
 
+    def fields(self) -> Dict[bytes, bytes] | None:
+        """Only to be read. None while they are packed."""
+        return None if isinstance(self._content, bytes) else self._content
+
     def is_small(self) -> bool:
         return isinstance(self._content, bytes) or super().is_small()
 

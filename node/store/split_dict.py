@@ -2,12 +2,15 @@
 
 The parts are the buckets of linear hashing: whenever their average length passes a limit, the next
 in turn is split in two. The dict that it began as only loses entries, a few with each change.
+
+Copies and snapshots share parts. A part that anything else refers to is copied before it changes.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import chain
+from sys import getrefcount
 from typing import Final, Generic, TypeVar
 
 from mypy_extensions import i64
@@ -15,10 +18,17 @@ from mypy_extensions import i64
 Name = TypeVar("Name")
 Item = TypeVar("Item")
 
-_PART_LENGTH: Final = 4096
+_PART_LENGTH: Final = 1024
 # A dict goes by the lowest bits, which must not be the same throughout a part.
 _UNUSED_BITS: Final = 32
 _PART_BITS: Final = 0xFFFFFF
+
+
+def _references(parts: list[dict[Name, Item]], index: i64) -> int:
+    return getrefcount(parts[index])
+
+
+_ONLY_IN_LIST: Final = _references([{}], 0)
 
 
 class SplitDict(Generic[Name, Item]):
@@ -26,9 +36,9 @@ class SplitDict(Generic[Name, Item]):
 
     def __init__(self, first: dict[Name, Item]) -> None:
         """Takes `first` over."""
-        self._first = first
-        self._parts: list[dict[Name, Item]] = [{}]
-        # The greatest power of two up to the number of parts.
+        # That dict, and then the buckets.
+        self._parts: list[dict[Name, Item]] = [first, {}]
+        # The greatest power of two up to the number of buckets.
         self._round: i64 = 1
         self._length: i64 = len(first)
 
@@ -36,69 +46,82 @@ class SplitDict(Generic[Name, Item]):
         return self._length
 
     def __contains__(self, name: Name) -> bool:
-        return name in self._holder(name)
+        return name in self._parts[self._holder(name)]
 
     def __getitem__(self, name: Name) -> Item:
-        return self._holder(name)[name]
+        return self._parts[self._holder(name)][name]
 
     def __setitem__(self, name: Name, item: Item) -> None:
-        holder = self._holder(name)
-        before: i64 = len(holder)
-        holder[name] = item
-        if len(holder) > before:
+        if self._put(self._holder(name), name, item):
             self._length += 1
             self._rebalance()
 
     def __delitem__(self, name: Name) -> None:
-        del self._holder(name)[name]
+        del self._unshared(self._holder(name))[name]
         self._length -= 1
         self._rebalance()
 
     def __iter__(self) -> Iterator[Name]:
-        return chain(self._first, *self._parts)
+        return chain(*self._parts)
 
     def get(self, name: Name) -> Item | None:
-        return self._holder(name).get(name)
+        return self._parts[self._holder(name)].get(name)
 
     def keys(self) -> Iterator[Name]:
         return self.__iter__()
 
     def values(self) -> Iterator[Item]:
-        return chain(self._first.values(), *[part.values() for part in self._parts])
+        return chain(*[part.values() for part in self._parts])
 
     def items(self) -> Iterator[tuple[Name, Item]]:
-        return chain(self._first.items(), *[part.items() for part in self._parts])
+        return chain(*[part.items() for part in self._parts])
+
+    def frozen_parts(self) -> list[dict[Name, Item]]:
+        """Its entries as they are now, only to be read. Later changes do not show in them."""
+        return self._parts.copy()
 
     def copy(self) -> SplitDict[Name, Item]:
-        clone = SplitDict(self._first.copy())
-        clone._parts = [part.copy() for part in self._parts]
-        clone._round, clone._length = self._round, self._length
+        clone: SplitDict[Name, Item] = SplitDict({})
+        clone._parts, clone._round, clone._length = self.frozen_parts(), self._round, self._length
         return clone
 
     def popitem(self) -> tuple[Name, Item]:
         """Only to free it, as lookups fail afterwards."""
-        while len(self._first) == 0:
-            self._first = self._parts.pop()
+        while len(self._parts[-1]) == 0:
+            self._parts.pop()
         self._length -= 1
-        return self._first.popitem()
+        return self._unshared(len(self._parts) - 1).popitem()
 
-    def _holder(self, name: Name) -> dict[Name, Item]:
-        return self._first if len(self._first) > 0 and name in self._first else self._part(name)
+    def _holder(self, name: Name) -> i64:
+        first = self._parts[0]
+        return 0 if len(first) > 0 and name in first else self._bucket(name)
 
-    def _part(self, name: Name) -> dict[Name, Item]:
-        index = _code(name) & (2 * self._round - 1)
-        return self._parts[index if index < len(self._parts) else index - self._round]
+    def _bucket(self, name: Name) -> i64:
+        index = 1 + (_code(name) & (2 * self._round - 1))
+        return index if index < len(self._parts) else index - self._round
+
+    def _unshared(self, index: i64) -> dict[Name, Item]:
+        if _references(self._parts, index) > _ONLY_IN_LIST:
+            self._parts[index] = self._parts[index].copy()
+        return self._parts[index]
+
+    def _put(self, index: i64, name: Name, item: Item) -> bool:
+        """Says whether the name is new."""
+        part = self._unshared(index)
+        before: i64 = len(part)
+        part[name] = item
+        return len(part) > before
 
     def _rebalance(self) -> None:
-        if len(self._first) > 0:
-            name, item = self._first.popitem()
-            self._part(name)[name] = item
-            if len(self._first) == 0:
-                self._first = {}
-        count: i64 = len(self._parts)
-        if self._length - len(self._first) > count * _PART_LENGTH:
-            self._split(count - self._round)
-        elif count > 1 and 4 * self._length < count * _PART_LENGTH:
+        if len(self._parts[0]) > 0:
+            name, item = self._unshared(0).popitem()
+            self._put(self._bucket(name), name, item)
+            if len(self._parts[0]) == 0:
+                self._parts[0] = {}
+        buckets: i64 = len(self._parts) - 1
+        if self._length - len(self._parts[0]) > buckets * _PART_LENGTH:
+            self._split(1 + buckets - self._round)
+        elif buckets > 1 and 4 * self._length < buckets * _PART_LENGTH:
             self._merge_last()
 
     def _split(self, index: i64) -> None:
@@ -111,12 +134,12 @@ class SplitDict(Generic[Name, Item]):
                 lower[name] = item
         self._parts[index] = lower
         self._parts.append(upper)
-        if len(self._parts) == 2 * self._round:
+        if len(self._parts) - 1 == 2 * self._round:
             self._round *= 2
 
     def _merge_last(self) -> None:
         upper = self._parts.pop()
-        if len(self._parts) < self._round:
+        if len(self._parts) - 1 < self._round:
             self._round //= 2
         index = len(self._parts) - self._round
         # A new dict, as one never shrinks.

@@ -5,6 +5,10 @@ from random import Random
 
 import pytest
 
+from slotwise.node.rdb.encode import type_of, version_for, write_value
+from slotwise.node.rdb.output import Output
+from slotwise.node.rdb.payload import restore_value, with_footer
+from slotwise.node.store.hash import Hash
 from slotwise.node.store.set import Set
 from slotwise.node.store.split_dict import SplitDict
 from slotwise.node.wire.responses import decode
@@ -23,10 +27,6 @@ return {count, redis.call('HLEN', ARGV[1])}
 """
 
 
-def dicts_in(table):
-    return [table._first, *table._parts]
-
-
 def test_a_split_dict_acts_as_a_dict_with_no_large_part():
     random, model = Random(1), dict.fromkeys(NAMES, 0)
     table = SplitDict(model.copy())
@@ -40,10 +40,49 @@ def test_a_split_dict_acts_as_a_dict_with_no_large_part():
                 del table[name], model[name]
         for each in (table, table.copy()):
             assert len(each) == len(model) and dict(zip(each, each.values(), strict=True)) == model
-        assert max(map(len, dicts_in(table))) < 10_000
+        assert max(map(len, table.frozen_parts())) < 10_000
     for name in list(model)[100:]:
         del table[name], model[name]
-    assert {name: table[name] for name in model} == model and len(dicts_in(table)) <= 2
+    assert {name: table[name] for name in model} == model and len(table.frozen_parts()) <= 2
+
+
+def test_a_split_dict_and_its_copies_change_apart():
+    random = Random(2)
+    pairs = [(SplitDict(dict.fromkeys(NAMES, 0)), dict.fromkeys(NAMES, 0))]
+    for step in range(40_000):
+        table, model = random.choice(pairs)
+        name = b"m%d" % random.randrange(2 * DUE)
+        if step % 10_000 == 500:
+            pairs.append((table.copy(), model.copy()))
+        elif step % 3:
+            table[name] = model[name] = step
+        elif name in model:
+            del table[name], model[name]
+    for table, model in pairs:
+        assert dict(table.popitem() for _ in range(len(table))) == model
+
+
+@pytest.mark.parametrize("kind", [Hash, Set])
+def test_a_large_value_is_saved_as_it_was_while_it_changes(kind):
+    names = [b"m%d" % number for number in range(70_000)]
+    value = Hash({}) if kind is Hash else Set(())
+    add = (lambda name: value.put(name, name)) if kind is Hash else value.add
+    for name in names:
+        add(name)
+    out, saved, unchanged = Output(False), Output(False), names.copy()
+    saved.byte(type_of(value))
+    steps = write_value(out, value)
+    Random(3).shuffle(unchanged)
+    while True:
+        for _ in range(500):
+            add(unchanged[-1] + b"new"), value.remove(unchanged.pop())
+        if not next(steps, False):
+            break
+        saved.raw(out.take())
+    saved.raw(out.take())
+    restored = restore_value(with_footer(saved, version_for(type_of(value))), 2**30)
+    assert len(unchanged) < 69_000 and sorted(restored.names()) == sorted(names)
+    assert kind is Set or restored.values() == restored.names()
 
 
 def test_a_set_and_a_hash_grow_past_one_dict_and_shrink_again():
