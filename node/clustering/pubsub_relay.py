@@ -108,6 +108,8 @@ class BusRelay(Relay):
         broker.relay = self
         bus.serve(_BUS_CHANNEL, self._listen)
         topology.listeners.append(self._follow)
+        # What is in the batch has been committed, so it goes out first.
+        topology.engine.outbox.abandoned += [self.flush, history.forget_unsent]
 
     def publish(self, kind: int, channel: bytes, message: bytes) -> int:
         numbered = self._history.add_own(kind, channel, message)

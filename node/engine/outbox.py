@@ -33,6 +33,8 @@ class Outbox:
         self.writes: i64 = 0
         self.overflows: i64 = 0
         self.commit_times = Timings()
+        # Called when `abandon` has cancelled the actions that waited.
+        self.abandoned: list[Callable[[], None]] = []
         self._clock = clock
         self._effect_buffer = effect_buffer
         self._host = host
@@ -146,6 +148,8 @@ class Outbox:
         while self._held:
             in_doubt += self._held.popleft().clients
         self.released = self._ticket
+        for listener in self.abandoned:
+            listener()
         for client in in_doubt:
             client.kill()
 

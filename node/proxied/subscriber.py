@@ -9,7 +9,6 @@ Invariants:
 
 from typing import Final
 
-from slotwise.cluster.map import Shard
 from slotwise.node.commands import table
 from slotwise.node.commands.table import Command
 from slotwise.node.engine.client import Client
@@ -38,7 +37,6 @@ from slotwise.node.pubsub.broker import (
 )
 from slotwise.node.pubsub.history import History
 from slotwise.node.pubsub.tracking import is_removal_by_node
-from slotwise.node.replication.role import RoleListener
 from slotwise.node.store.database import Database
 from slotwise.node.store.events import KeyListener
 from slotwise.node.store.table import KeyTable
@@ -47,7 +45,7 @@ _MOST_UNSENT_BYTES: Final = 64 * 1024**2
 _EVENT_OVERHEAD: Final = 32
 
 
-class StreamSubscribers(RoleListener):
+class StreamSubscribers:
     def __init__(self, broker: Broker, history: History, monitors: Monitors) -> None:
         self._broker = broker
         self._history = history
@@ -67,9 +65,6 @@ class StreamSubscribers(RoleListener):
     def stream_closed(self, stream: ProxyStream) -> None:
         if stream in self._by_stream:
             self._by_stream.pop(stream).close()
-
-    def started_leading(self, shard: Shard) -> None:
-        self._history.forget_unsent()
 
     def _publisher(self) -> ProxiedClient | None:
         client = self._broker.engine.dispatcher.current

@@ -1,9 +1,10 @@
 """Numbers published messages and keeps the recent ones, so that a proxy can resume its
 subscriptions at any node without a gap or a repeat.
 
-A message's origin is the run of the node that it was published at. Each origin numbers its
-messages, and every node gets them in that order. A set of positions, the last number from each
-origin, therefore says which messages someone has had.
+A message's origin is a run of the node that it was published at, which also ends when the node
+gives up on messages that waited for a commit. Each origin numbers its messages, and every node gets
+them in that order. A set of positions, the last number from each origin, therefore says which
+messages someone has had.
 
 A proxy sends a PUBLISH again if its reply was lost. Of the two copies, this node passes on only the
 first to arrive. If the reply was kept instead, so was the message. The shard's next primary passes
@@ -112,9 +113,11 @@ class History(Service):
         return payload
 
     def forget_unsent(self) -> None:
-        """They may never be committed. Those that are come back from the log."""
+        """They may never be committed. Those that are come back from the log, and would be taken
+        for old if a later number of their origin had gone out first."""
         if self._unsent:
             self.positions[self._origin] = self._unsent[0].number - 1
+            self._origin += 1
         self._unsent.clear()
 
     def add_received(self, payload: bytes) -> list[Message]:

@@ -152,7 +152,7 @@ def build_node(
             context, transactions, access, marks, relay, runner, subscribers
         )
         replication.listeners.append(changes.role)
-        replication.listeners += [transactions, subscribers, proxy_streams, config_service]
+        replication.listeners += [transactions, proxy_streams, config_service]
         new_metadata = partial(ShardMetadata, libraries, scripts, access)
         migrator = Migrator(
             replication, transactions, network, round_log, new_metadata, changes.is_awaited

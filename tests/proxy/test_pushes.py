@@ -297,3 +297,23 @@ def test_nodes_stop_reporting_changes_when_the_last_client_stops_tracking(rig):
     assert len(space.listeners) == before + 1
     other.hang_up()
     rig.sim.wait(lambda: len(space.listeners) == before)
+
+
+def test_a_logged_message_arrives_though_its_deposed_primary_has_published_since(replicated):
+    sim, proxy, client = replicated.sim, replicated.proxy, replicated.connect()
+    listener = Listener(replicated, "SUBSCRIBE news")
+    old, replica = sim.primary_of(A), replica_of(sim, A)
+    sim.cuts.add((replica, old))
+    client.post("MULTI", ["INCR", A], "PUBLISH news logged", "EXEC")
+    sim.run(0.02)
+    sim.partition([proxy])
+    sim.partition([old])
+    sim.wait(lambda: sim.primary_of(A) is replica, "the failover")
+    sim.heal()
+    sim.partition([proxy])
+    sim.wait(sim.is_settled)
+    assert sim.ask(old, "PUBLISH news later") == 0
+    sim.run(0.02)
+    sim.heal()
+    assert [client.read() for _ in range(4)][-1] == [1, 1]
+    assert sorted(listener.bodies()) == [b"later", b"logged"]
