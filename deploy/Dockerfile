@@ -1,4 +1,4 @@
-# Build from the project's root: docker build --file deploy/Dockerfile --tag slotwise:0.1.0 .
+# Build from the project's root: docker build --file deploy/Dockerfile --tag slotwise:0.2.0 .
 FROM python:3.11-slim-bookworm AS base
 
 FROM base AS build

@@ -7,4 +7,4 @@ resources:
 images:
   # Add newName to say where you pushed the image.
   - name: slotwise
-    newTag: 0.1.0
+    newTag: 0.2.0
