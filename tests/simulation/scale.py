@@ -97,6 +97,8 @@ class MeteredSimulation(Simulation):
 def survey(nodes):
     """By situation: its outage; messages, then bytes, at the median node and the leader; CPU."""
     sim = MeteredSimulation(nodes).start()
+    # A new cluster's map changes once more, when it adopts its users.
+    sim.run(IDLE_SECONDS)
     rows = {"idle": sim.measure(IDLE_SECONDS)}
     for name, choose, fault in (
         ("a primary is killed", sim.a_primary, "kill"),
