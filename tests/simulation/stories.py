@@ -205,6 +205,21 @@ def a_returning_replica_is_slow_to_sync(stage):
     stage.fail_over_to_a_disk_after_a_power_cut()
 
 
+@story(replicas=1, spares=1)
+def a_returning_replica_syncs_its_backlog_and_no_more(stage):
+    primary, heir = stage.primary, stage.heir
+    stage.drop_and_restart(heir)
+    feeds = getattr(primary.cluster.replication.role, "feeds", {})
+    stage.until(lambda: heir.id in feeds and feeds[heir.id].is_streaming)
+    stage.stall(REPLICATION, [heir])
+    stage.pause(0.01)
+    heir.log_slowness = _STALLED
+    stage.write(primary, wait=True)
+    stage.sim.heal()
+    stage.pause(0.08)
+    stage.fail_over_to_a_disk_after_a_power_cut()
+
+
 @story(replicas=2, spares=2)
 def a_proposal_arrives_a_term_late(stage):
     sim, primary, heir, other = stage.sim, stage.primary, stage.heir, stage.other
