@@ -237,14 +237,6 @@ def lookup(args: list[bytes]) -> Command:
     return subcommand
 
 
-def guess(args: list[bytes]) -> Command | None:
-    """`lookup` for prefetching. It knows only names that are all in one case."""
-    command = _BY_NAME.get(args[0])
-    if command is None or not command.is_container or len(args) == 1:
-        return command
-    return command.subcommands.get(args[1][:_QUOTED_LIMIT].lower())
-
-
 def named(name: bytes) -> Command | None:
     """A command by its full name, such as b"get" or b"config|get"."""
     top, bar, sub = name.lower().partition(b"|")

@@ -6,6 +6,7 @@ from slotwise.node.commands import table
 from slotwise.node.commands.table import Command
 from slotwise.node.store.database import Database
 from slotwise.node.store.prefetch import is_worth_prefetching
+from slotwise.node.wire.errors import CommandError
 
 
 def prefetch_requests(db: Database, requests: list[list[bytes]]) -> None:
@@ -20,8 +21,11 @@ def prefetch_requests(db: Database, requests: list[list[bytes]]) -> None:
         if count < 2:
             continue
         if args[0] != name:
-            command = table.guess(args)
             name = args[0]
+            try:
+                command = table.lookup(args)
+            except CommandError:
+                command = None
         if command is None:
             continue
         member: bytes | None = None

@@ -14,7 +14,6 @@ Each position has an entry, which from its highest bits to its lowest holds:
     stamp (31) | form (2) | length of the key (7) | length of the value (9) | offset in page (14)
 """
 
-from sys import getrefcount
 from typing import Final
 
 from librt.strings import BytesWriter
@@ -25,6 +24,7 @@ from slotwise.node.store.accounting import bytes_size
 from slotwise.node.store.key_index import KeyIndex
 from slotwise.node.store.packed_values import pack_value, unpack_value
 from slotwise.node.store.packing import LONGEST_IN_RECORD
+from slotwise.node.store.references import has_other_references
 from slotwise.node.store.value import Stored, Value, size_of
 from slotwise.node.wire import words
 from slotwise.node.wire.reply import Reply
@@ -53,13 +53,6 @@ _HEADER: Final = 2
 # A key's share of the index and the arrays, and a word's size with its share of a page's gaps.
 _KEY_OVERHEAD: Final = 32
 _WORD_COST: Final = 9
-
-
-def _references(objects: list[Stored | None], position: i64) -> int:
-    return getrefcount(objects[position])
-
-
-_ONLY_IN_LIST: Final = _references([Value(0)], 0)
 
 
 @mypyc_attr(acyclic=True)
@@ -173,7 +166,7 @@ class Records(KeyIndex):
     def is_shared(self, position: i64) -> bool:
         """Whether a command, an undo step or anything else refers to what `held` gives. It could
         then change that object later, so a record must not take the object's place."""
-        return _references(self._objects, position) > _ONLY_IN_LIST
+        return has_other_references(self._objects, position)
 
     def pack(self, position: i64) -> None:
         """Move a `Value` that is not shared into its record, if it is small enough."""

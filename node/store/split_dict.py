@@ -10,10 +10,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import chain
-from sys import getrefcount
 from typing import Final, Generic, TypeVar
 
 from mypy_extensions import i64
+
+from slotwise.node.store.references import has_other_references
 
 Name = TypeVar("Name")
 Item = TypeVar("Item")
@@ -22,13 +23,6 @@ _PART_LENGTH: Final = 1024
 # A dict goes by the lowest bits, which must not be the same throughout a part.
 _UNUSED_BITS: Final = 32
 _PART_BITS: Final = 0xFFFFFF
-
-
-def _references(parts: list[dict[Name, Item]], index: i64) -> int:
-    return getrefcount(parts[index])
-
-
-_ONLY_IN_LIST: Final = _references([{}], 0)
 
 
 class SplitDict(Generic[Name, Item]):
@@ -101,7 +95,7 @@ class SplitDict(Generic[Name, Item]):
         return index if index < len(self._parts) else index - self._round
 
     def _unshared(self, index: i64) -> dict[Name, Item]:
-        if _references(self._parts, index) > _ONLY_IN_LIST:
+        if has_other_references(self._parts, index):
             self._parts[index] = self._parts[index].copy()
         return self._parts[index]
 

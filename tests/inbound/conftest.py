@@ -12,7 +12,7 @@ def source(tmp_path):
 @pytest.fixture
 def target(real_node):
     def reset():
-        for command in "FLUSHALL", "FUNCTION FLUSH", "CONFIG SET hold-expiry no":
+        for command in "FUNCTION FLUSH", "CONFIG SET hold-expiry no":
             ask(real_node, command)
 
     reset()

@@ -59,9 +59,7 @@ def proxy(cluster):
 
 @pytest.fixture
 def node(real_node):
-    ask(real_node, "FLUSHALL")
     yield real_node
-    ask(real_node, "FLUSHALL")
     ask(real_node, "FUNCTION FLUSH")
 
 

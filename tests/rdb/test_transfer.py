@@ -24,13 +24,7 @@ from tests.support.processes import SLOTWISE, start_node
 
 @pytest.fixture
 def address(real_node):
-    def flush():
-        with real_node.connect() as run:
-            run("FLUSHALL")
-
-    flush()
-    yield f"127.0.0.1:{real_node.port}"
-    flush()
+    return f"127.0.0.1:{real_node.port}"
 
 
 def file_with(path, *scripts):
